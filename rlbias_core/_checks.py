@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+__all__ = ["Array", "aligned", "as_array", "count", "number", "one_of", "positive"]
+
 Array = NDArray[Any]
-Device = str | torch.device | None
 
 
-def as_array(name: str, value: object, dtype: type | None = np.float64) -> Array:
-    """Copy lists, arrays or tensors (on any device) into a finite, real NumPy array."""
+def as_array(name: str, value: object, dtype: type | None = np.float64, *, finite: bool = True) -> Array:
+    """Copy lists, arrays or tensors (on any device) into a real NumPy array, which by default must be finite."""
     try:
         array = np.array(_on_host(value))
     except (ValueError, TypeError) as error:
@@ -21,11 +22,11 @@ def as_array(name: str, value: object, dtype: type | None = np.float64) -> Array
     if array.dtype == object and array.size:
         items = array.ravel().tolist()
         if all(isinstance(item, np.ndarray | list | int | float | np.number) for item in items):
-            return as_array(name, array.tolist(), dtype)
+            return as_array(name, array.tolist(), dtype, finite=finite)
     if array.dtype.kind not in "biuf":
-        found = type(array.ravel().tolist()[0]).__name__ if array.size else array.dtype
-        raise ValueError(f"{name} must hold real numbers, but holds {found}.")
-    if not np.isfinite(array).all():
+        kind = type(array.ravel().tolist()[0]).__name__ if array.size else array.dtype
+        raise ValueError(f"{name} must hold real numbers, but holds {kind}.")
+    if finite and not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         place = f" at index {where}" if where else ""
         raise ValueError(f"{name} must be finite, but is {array[where]}{place}.")
@@ -81,17 +82,3 @@ def aligned(names: str, *values: Any) -> list[list[Any]]:
     if 0 in lengths or len(set(lengths) - {1}) > 1:
         raise ValueError(f"{names} must have one common length or 1, but have {lengths}.")
     return [column * (max(lengths) // len(column)) for column in columns]
-
-
-def pick_device(device: Device) -> torch.device:
-    """Return the device named or, for None, CUDA when present and otherwise the CPU."""
-    if device is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(device).partition(":")
-    if kind not in ("cpu", "cuda") or (index and not index.isdigit()):
-        raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:N', but is {device!r}.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
-        raise ValueError(
-            f"device {str(device)!r} is absent: torch sees {torch.cuda.device_count()} CUDA devices. Use device='cpu'."
-        )
-    return torch.device(device)

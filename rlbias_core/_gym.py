@@ -8,6 +8,8 @@ import numpy as np
 
 from rlbias_core._checks import Array
 
+__all__ = ["encode", "is_instance", "opened"]
+
 
 def is_instance(env: Any) -> bool:
     """Whether ``env`` is an environment itself, rather than an id or a factory."""
@@ -19,19 +21,23 @@ def opened(env: Any) -> Iterator[Any]:
     """Yield an environment from an id, a factory or itself. Close it only if we made it."""
     import gymnasium
 
+    instance = env
     try:
-        made = gymnasium.make(env) if isinstance(env, str) else env if is_instance(env) else callable(env) and env()
+        if isinstance(env, str):
+            instance = gymnasium.make(env)
+        elif callable(env) and not is_instance(env):
+            instance = env()
     except gymnasium.error.DependencyNotInstalled as error:
         raise ImportError(f"{env!r} needs a package that is missing: {error}") from error
     except gymnasium.error.Error as error:
         raise ValueError(f"env {env!r} is not an environment that Gymnasium can make: {error}") from error
-    if not isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv):
+    if not isinstance(instance, gymnasium.Env | gymnasium.vector.VectorEnv):
         raise ValueError(f"env must be a Gymnasium id, an environment or a function that makes one, but is {env!r}.")
     try:
-        yield made
+        yield instance
     finally:
-        if made is not env:
-            made.close()
+        if instance is not env:
+            instance.close()
 
 
 def encode(space: Any, observation: Any) -> Array:

@@ -1,132 +1,103 @@
-"""The report on a Q-network."""
+"""Compute the report on a temporal-difference update."""
 
 import warnings
-from dataclasses import dataclass
 
 import numpy as np
 import torch
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.interpolate import RegularGridInterpolator
 from torch import nn
 
-from rlbias_core._checks import Array, Device, as_array, count, number, positive
-from rlbias_core.diagnose.report import Report, angle_between
+from rlbias_core._checks import Array, as_array, count, number, positive
+from rlbias_core._torch import Device, trainable
+from rlbias_core.diagnose.angles import angle_between
+from rlbias_core.diagnose.q_report import PLAIN_SCOPE, QReport
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
-from rlbias_core.landscape.solve import HELD_MASS_LIMIT
 from rlbias_core.mdp import Transitions
-from rlbias_core.value import Stability, bellman_force, stability
-from rlbias_core.value.bellman import METHODS, check_problem, precise_problem, trainable
-from rlbias_core.value.jacobian import MAX_ROWS
-from rlbias_core.value.sections import Section, row_growth, section
-from rlbias_core.views.notebook import Table, table
-from rlbias_core.views.reports import q_figure
+from rlbias_core.value import TDUpdate
+from rlbias_core.value.stability import MAX_ROWS, Section, judge, precisely, rewards_of, row_growth, section
 
 CELLS = 80
-VERDICTS = {
-    "stable": "This point is stable: the update undoes any small change to the values.",
-    "saddle": "This point is a saddle: the update draws some changes back, and makes others grow.",
-    "unstable": "This point is unstable: the update makes small changes grow.",
-    "marginal": "This point is marginal: nothing grows, but the update does not undo every change.",
-    "undecided": "We could not decide whether this point is stable.",
-    "not a fixed point": "The network is still moving, so its eigenvalues say how nearby runs draw together or apart.",
-}
-SCOPE = (
-    "This analyses the plain full-batch update on the squared error, without a target network, Huber loss or Adam. "
-    "Each of those changes the dynamics."
-)
 
 
-@dataclass(frozen=True, repr=False)
-class QReport(Report):
-    """What ``diagnose_q`` found.
+def diagnose_update(
+    update: TDUpdate,
+    *,
+    plane: ArrayLike | None = None,
+    radius: float | None = None,
+    sigma: float | None = None,
+    probes: int = 21,
+    max_rows: int = 2000,
+    seed: int = 0,
+    device: Device = None,
+) -> QReport:
+    """Report on a semi-gradient update at its model's present parameters. The model is left untouched.
 
-    Attributes:
-        semi: The semi-gradient's force, over the flat trainable parameters.
-        residual: The residual gradient's.
-        angle: Between them, in degrees; NaN if one vanishes.
-        stability: The verdict, with its eigenvalues and modes.
-        rows: The rows of the batch that were used.
-        total_rows: The number of rows in the batch.
-        growth: Each used row's part in the leading mode's rate of growth; they sum to that rate.
-        frozen_rate: That rate if the targets were held still.
-        plane: The landscape's axes, as orthonormal rows over the parameters.
-        landscape: The effective landscape of the force within that plane. The network is at 0.
-        leak: The length of the force that leaves the plane, as a share of the whole, over the square drawn.
+    As in ``stability``, the modes and the landscape are for small plain steps, with a target that follows the model.
+
+    Args:
+        update: What to report on.
+        plane: Two directions over the flat trainable parameters; by default, those of the two leading modes.
+        radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
+        sigma: The landscape's noise; by default the force's largest size times half a cell's width.
+        probes: The force is computed at this many points an axis, and interpolated between them.
+        max_rows: A longer update is sampled down to this many rows, at most 5000.
+        seed: For that sample, and for ``stability``.
+        device: By default, where the model is.
+
+    Example:
+        >>> from rlbias_core.problems import counterexamples
+        >>> star = counterexamples.baird()
+        >>> update = TDUpdate.q_learning(star.q, star.batch, star.gamma, loss=nn.HuberLoss(reduction="none"))
+        >>> diagnose_update(update).stability.verdict
+        'not a fixed point'
     """
+    if not isinstance(update, TDUpdate):
+        raise ValueError(f"update must be a TDUpdate(...), but is a {type(update).__name__}.")
+    parameters = trainable(update.model)
+    size = sum(parameter.numel() for parameter in parameters)
+    given_plane = None if plane is None else _checked_plane(plane, size)
+    radius = None if radius is None else positive("radius", radius)
+    sigma = None if sigma is None else positive("sigma", sigma)
+    probes = count("probes", probes, 3)
+    rng = np.random.default_rng(count("seed", seed, 0))
+    rows = _sample(update.data.shares, count("max_rows", number("max_rows", max_rows, 1, MAX_ROWS)), rng)
+    sample = update.take(rows)
+    # The analysis lets the target follow the model. The forces themselves come from the real target network.
+    lagged_forces = None if update.lagged is None else _forces(sample)
 
-    semi: Array
-    residual: Array
-    angle: float
-    stability: Stability
-    rows: Array
-    total_rows: int
-    growth: Array
-    frozen_rate: float
-    plane: Array
-    landscape: Landscape
-    leak: float
-
-    @property
-    def drivers(self) -> Array:
-        """The rows of the batch that push the leading mode to grow, strongest first."""
-        return self.rows[
-            np.argsort(-self.growth, kind="stable")[: (self.growth > 1e-9 * np.abs(self.growth).max()).sum()]
-        ]
-
-    def table(self) -> Table:
-        """Return the main figures."""
-        top = self.stability.eigenvalues[:3]
-        rows: list[tuple[str, object]] = [
-            ("verdict", self.stability.verdict),
-            ("leading eigenvalues", ", ".join(f"{z if z.imag else z.real:+.3g}" for z in top) or "none"),
-            ("root-mean-square δ", self.stability.residual),
-            ("length of the semi-gradient", float(np.linalg.norm(self.semi))),
-            ("length of the residual gradient", float(np.linalg.norm(self.residual))),
-            ("angle between them", "undefined" if np.isnan(self.angle) else f"{self.angle:.1f}°"),
-            ("share of the update that leaves the plane", f"{self.leak:.0%}"),
-        ]
-        return table(["Q-learning", f"{len(self.rows):,} of {self.total_rows:,} transitions"], rows)
-
-    def figure(self) -> Figure:
-        """Draw the landscape, and the rows that matter most to the leading mode."""
-        return q_figure(self.landscape, self.rows, self.growth)
-
-    @property
-    def reading(self) -> list[str]:
-        """What it means, in a few short paragraphs."""
-        found = self.stability
-        first = f"{VERDICTS[found.verdict]} {found.reason}"
-        if len(self.rows) < self.total_rows:
-            first += f" All this is for a random sample of {len(self.rows):,} transitions."
-        if np.isnan(self.angle):
-            angle = "An update vanishes here, so there is no angle between the two."
-        else:
-            effect = "lowers" if self.angle < 90 else "does not lower"
-            angle = f"The updates are {self.angle:.0f}° apart, so a small semi-gradient step {effect} the Bellman loss."
-        faithful = "shows most of the motion" if self.leak < 0.5 else "is only a slice of the motion"
-        plane = f"Over the picture, {self.leak:.0%} of the update's length leaves the plane, so it {faithful}."
-        if self.landscape.held_mass > HELD_MASS_LIMIT:
-            plane += " Its lowest ground is at an edge: the update leads out of the picture."
-        return [first, self._mode(), f"{angle} {plane}", SCOPE]
-
-    def _mode(self) -> str:
-        top = self.stability.eigenvalues.real.max(initial=0)
-        if top <= max(self.stability.zero, self.stability.error):
-            return "No mode of this point's Jacobian is seen to grow."
-        pushes, named = np.sort(self.growth[self.growth > 0])[::-1], list(map(str, self.drivers[:5]))
-        cause = f"With the targets held still its rate would be {self.frozen_rate:+.2g}, so " + (
-            "bootstrapping is what makes it grow."
-            if self.frozen_rate <= 0
-            else "it grows even without bootstrapping: the network's own curvature has a part."
-        )
-        return (
-            f"The leading mode doubles in about {np.log(2) / top:.2g} / lr steps. {cause} Of all the push on it, "
-            f"{pushes[:5].sum() / (pushes.sum() or 1):.0%} comes from row{'s' * (len(named) > 1)} {', '.join(named)}."
+    def examine(precise: TDUpdate) -> QReport:
+        stability = judge(precise, trained_in=parameters[0].dtype, rng=np.random.default_rng(seed))
+        semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
+        only_rounding = stability.residual <= 1e-13 * rewards_of(precise).abs().max()
+        growth = np.zeros(len(rows))
+        frozen_rate = 0.0
+        if len(stability.modes):
+            growth = row_growth(precise, stability.modes[0])
+            frozen_rate = float(row_growth(precise, stability.modes[0], targets_as_in="semi").sum())
+        basis = given_plane
+        if basis is None:
+            modes = [part for mode in stability.modes for part in (mode.real, mode.imag)]
+            basis = _orthonormal([*modes, semi, residual, *rng.standard_normal((2, size))])
+        on_plane = section(precise, basis, radius, probes)
+        return QReport(
+            semi=semi,
+            residual=residual,
+            angle=np.nan if only_rounding else angle_between(semi, residual),
+            stability=stability,
+            rows=rows,
+            total_rows=len(update),
+            growth=growth,
+            frozen_rate=frozen_rate,
+            plane=basis,
+            landscape=_landscape(on_plane, sigma, device),
+            leak=on_plane.leak,
+            scope=_scope(update),
         )
 
+    return precisely(sample, examine, device)
 
-@torch.inference_mode(False)
+
 def diagnose_q(
     q: nn.Module,
     batch: Transitions,
@@ -140,43 +111,53 @@ def diagnose_q(
     seed: int = 0,
     device: Device = None,
 ) -> QReport:
-    """Report on the plain semi-gradient update at q's parameters. The network is left untouched.
+    """Report on plain Q-learning: ``diagnose_update`` on ``TDUpdate.q_learning(q, batch, gamma)``.
 
     Args:
         q: Any torch module that maps N states to action values of shape ``(N, A)``.
         batch: The transitions.
         gamma: The discount.
         plane: Two directions over the flat trainable parameters; by default, those of the two leading modes.
-        radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
-        sigma: The landscape's noise; by default the force's largest size times half a cell's width.
-        probes: The force is computed at this many points an axis, and interpolated between them.
+        radius: How far the picture reaches.
+        sigma: The landscape's noise.
+        probes: The force is computed at this many points an axis.
         max_rows: A longer batch is sampled down to this many rows, at most 5000.
         seed: For that sample, and for ``stability``.
         device: By default, where q is.
-    """
-    gamma, rng = check_problem(batch, gamma), np.random.default_rng(count("seed", seed, 0))
-    probes, size = count("probes", probes, 3), sum(p.numel() for p in trainable(q).values())
-    radius, sigma = (None if x is None else positive(name, x) for name, x in (("radius", radius), ("sigma", sigma)))
-    basis = None if plane is None else _given_plane(plane, size)
-    used, limit = np.flatnonzero(batch.weights), count("max_rows", number("max_rows", max_rows, 1, MAX_ROWS))
-    used = np.sort(rng.choice(used, limit, replace=False)) if len(used) > limit else used
-    columns = (batch.states, batch.actions, batch.rewards, batch.next_states, batch.terminated)
-    states, actions, rewards, reached, ended = (column[used] for column in columns)
-    some = Transitions(states, actions, rewards, reached, ended, batch.n_actions, batch.weights[used])
 
-    found = stability(q, some, gamma, seed=seed, device=device)
-    q, rows = precise_problem(q, some, gamma, device)
-    semi, residual = (bellman_force(q, some, gamma, method) for method in METHODS)
-    growth, frozen = np.zeros((2, len(used)))
-    if len(found.modes):
-        growth, frozen = (row_growth(q, rows, found.modes[0], moves) for moves in (True, False))
-    if basis is None:
-        parts = [part for mode in found.modes for part in (mode.real, mode.imag)]
-        basis = _orthonormal([*parts, semi, residual, *rng.standard_normal((2, size))])
-    cut = section(q, rows, basis, radius, probes)
-    angle = angle_between(semi, residual) if found.residual > 1e-13 * np.abs(rewards).max() else np.nan
-    land = _landscape(cut, sigma, device)
-    return QReport(semi, residual, angle, found, used, len(batch), growth, float(frozen.sum()), basis, land, cut.leak)
+    Example:
+        >>> from rlbias_core.problems import four_states
+        >>> from rlbias_core.value import linear_q
+        >>> batch = four_states.batch()
+        >>> diagnose_q(linear_q(batch, [2 / 9, 20 / 9]), batch, gamma=0.9).stability.verdict
+        'saddle'
+    """
+    update = TDUpdate.q_learning(q, batch, gamma)
+    return diagnose_update(
+        update, plane=plane, radius=radius, sigma=sigma, probes=probes, max_rows=max_rows, seed=seed, device=device
+    )
+
+
+def _sample(weights: Array, limit: int, rng: np.random.Generator) -> Array:
+    """Return the numbers of the rows that have weight, or of a random sample of them."""
+    rows = np.flatnonzero(weights)
+    return np.sort(rng.choice(rows, limit, replace=False)) if len(rows) > limit else rows
+
+
+def _forces(update: TDUpdate) -> tuple[Array, Array]:
+    return update.force("semi"), update.force("residual")
+
+
+def _scope(update: TDUpdate) -> str:
+    if update.lagged is None and update.optimizer is None and update.loss is torch.square:
+        return PLAIN_SCOPE
+    text = "This analyses small full-batch steps on the update's own loss. An optimiser such as Adam changes them."
+    if update.lagged is not None:
+        text += (
+            " Both gradients hold the target network still. The verdict, modes and picture are for a target that has "
+            "caught up with the model and follows it; how often it is refreshed also matters."
+        )
+    return text
 
 
 def _orthonormal(candidates: list[Array]) -> Array:
@@ -189,21 +170,25 @@ def _orthonormal(candidates: list[Array]) -> Array:
     return np.array(kept)
 
 
-def _given_plane(plane: ArrayLike, size: int) -> Array:
-    given = as_array("plane", plane)
-    if given.shape != (2, size):
+def _checked_plane(plane: ArrayLike, size: int) -> Array:
+    directions = as_array("plane", plane)
+    if directions.shape != (2, size):
         raise ValueError(
-            f"plane must be two directions over the parameters, shape (2, {size}), but has shape {given.shape}."
+            f"plane must be two directions over the parameters, shape (2, {size}), but has shape {directions.shape}."
         )
-    if len(basis := _orthonormal(list(given))) < 2:
+    basis = _orthonormal(list(directions))
+    if len(basis) < 2:
         raise ValueError("plane must be two independent directions, but they are parallel, or one is zero.")
     return basis
 
 
-def _landscape(cut: Section, sigma: float | None, device: Device) -> Landscape:
-    axes = [cut.offsets] * cut.force.shape[-1]
-    grid = Grid([cut.offsets[[0, -1]]] * len(axes), CELLS)
-    sigma = sigma or float(np.abs(cut.force).max() * grid.spacing[0] / 2) or 1.0
+def _landscape(on_plane: Section, sigma: float | None, device: Device) -> Landscape:
+    dimensions = on_plane.force.shape[-1]
+    grid = Grid([on_plane.offsets[[0, -1]]] * dimensions, CELLS)
+    if sigma is None:
+        strongest = np.abs(on_plane.force).max()
+        sigma = float(strongest * grid.spacing[0] / 2) if strongest else 1.0
+    force = RegularGridInterpolator([on_plane.offsets] * dimensions, on_plane.force)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* held by a wall", LandscapeWarning)  # the reading says so
-        return solve_landscape(RegularGridInterpolator(axes, cut.force), grid, sigma, device=device)
+        return solve_landscape(force, grid, sigma, device=device)

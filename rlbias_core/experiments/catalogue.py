@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from rlbias_core._checks import Device, one_of
+from rlbias_core._checks import one_of
+from rlbias_core._torch import Device
 from rlbias_core.experiments.policy_studies import CORRECTIONS, OFF_POLICY, TASKS
 from rlbias_core.experiments.sweep import run_sweep
 from rlbias_core.experiments.value_studies import ESCAPES, SADDLES

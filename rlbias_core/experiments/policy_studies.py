@@ -10,10 +10,9 @@ from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from rlbias_core import views
-from rlbias_core._checks import Device
+from rlbias_core._torch import Device
 from rlbias_core.experiments.sweep import Protocol, Settings
-from rlbias_core.policy import Episodes, PolicyConfig, bias_spread, train_policy
-from rlbias_core.policy.config import WEIGHTINGS
+from rlbias_core.policy import WEIGHTINGS, Episodes, PolicyConfig, bias_spread, train_policy
 from rlbias_core.problems import control
 from rlbias_core.results import Study
 

@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from rlbias_core import __version__
-from rlbias_core._checks import Device, count, pick_device
-from rlbias_core._running import progress_bar
+from rlbias_core._checks import count
+from rlbias_core._progress import progress_bar
+from rlbias_core._torch import Device, pick_device
 from rlbias_core.results import ResultError, Study, load, save
 
 Settings = dict[str, Any]

@@ -103,5 +103,12 @@ def _level(separator: Array, sides: list[Array], place: Array, neighbour: Array)
     there = there.clip(0)
     entry = np.concatenate([here * size + there, there * size + here], 1)
     if not sides:  # one cell must remain at the end, to fix the scale of the density
-        separator, ring = separator[:, :-1], separator[:, -1:]
-    return Level(separator, ring, in_parent, rate.reshape(boxes, -1), entry.reshape(boxes, -1))
+        ring = separator[:, -1:]
+        separator = separator[:, :-1]
+    return Level(
+        separator=separator,
+        ring=ring,
+        in_parent=in_parent,
+        rate=rate.reshape(boxes, -1),
+        entry=entry.reshape(boxes, -1),
+    )

@@ -1,15 +1,17 @@
 """Wang's landscape: the stationary state of a noisy update, and the split of its force."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from rlbias_core._checks import Array, Device, aligned, pick_device, positive
+from rlbias_core._checks import Array, aligned
+from rlbias_core._torch import Device, pick_device
 from rlbias_core.landscape.elimination import log_stationary
 from rlbias_core.landscape.grid import MAX_CELLS, Grid
-from rlbias_core.landscape.scheme import Force, face_force, log_rates, sample_force
+from rlbias_core.landscape.process import Force, JumpProcess
 
 WALL_STRIP = 0.05
 PECLET_LIMIT = 20.0
@@ -49,6 +51,11 @@ class Landscape:
     held_mass: float
     peclet: float
 
+    @property
+    def held_by_a_wall(self) -> bool:
+        """Whether ``held_mass`` is above 10%, so that the box shapes this landscape."""
+        return self.held_mass > HELD_MASS_LIMIT
+
 
 def solve_landscape(force: Force, grid: Grid, sigma: float, *, device: Device = None) -> Landscape:
     """Solve ∇·(Fρ − σ∇ρ) = 0, with a small relative error in every cell.
@@ -61,8 +68,15 @@ def solve_landscape(force: Force, grid: Grid, sigma: float, *, device: Device = 
 
     Warns:
         LandscapeWarning: If ``peclet`` is above 20, or ``held_mass`` is above 10%.
+
+    Example:
+        A double well, whose barrier is 1/4 over σ high:
+
+        >>> land = solve_landscape(lambda x: x - x**3, Grid([(-2, 2)], cells=400), sigma=0.05)
+        >>> round(float(land.potential[200]), 2)
+        5.0
     """
-    return _solve([force], [grid], [sigma], device)[0]
+    return _solve([JumpProcess.of(force, grid, sigma)], device)[0]
 
 
 def solve_landscapes(
@@ -72,61 +86,82 @@ def solve_landscapes(
     *,
     device: Device = None,
 ) -> list[Landscape]:
-    """Solve many landscapes as one batch. Each argument is one value for all, or one for each.
+    """Solve many landscapes as one batch. Each of the first three arguments is one value for all, or one for each.
 
-    The grids may differ in their bounds, but not in their cells or periodic axes.
+    Args:
+        forces: As in ``solve_landscape``.
+        grids: They may differ in their bounds, but not in their cells or periodic axes.
+        sigmas: The diffusion constants.
+        device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
     """
-    forces, grids, sigmas = aligned("forces, grids and sigmas", forces, grids, sigmas)
-    return _solve(forces, grids, sigmas, device)
+    columns = aligned("forces, grids and sigmas", forces, grids, sigmas)
+    return _solve([JumpProcess.of(*problem) for problem in zip(*columns, strict=True)], device)
 
 
-def _solve(forces: Sequence[Force], grids: Sequence[Grid], sigmas: Sequence[float], device: Device) -> list[Landscape]:
+def _solve(processes: list[JumpProcess], device: Device) -> list[Landscape]:
     where = pick_device(device)
-    sigmas = [positive("sigma", sigma) for sigma in sigmas]
-    values = [sample_force(force, grid) for force, grid in zip(forces, grids, strict=True)]
-    if len({(grid.cells, grid.periodic) for grid in grids}) > 1:
+    if len({(process.grid.cells, process.grid.periodic) for process in processes}) > 1:
         raise ValueError("grids must all have the same cells and periodic axes. Solve the others apart.")
-    problems = list(zip(values, grids, sigmas, strict=True))
-    at_once = MAX_CELLS // values[0][..., 0].size
+    at_once = MAX_CELLS // math.prod(processes[0].grid.cells)
     lands = []
-    for start in range(0, len(problems), at_once):
-        some = problems[start : start + at_once]
-        logs = log_stationary(np.stack([log_rates(*problem) for problem in some]), grids[0], where)
-        lands += [_describe(log.max() - log, *problem) for log, problem in zip(logs, some, strict=True)]
+    for start in range(0, len(processes), at_once):
+        batch = processes[start : start + at_once]
+        for process, log_density in zip(batch, log_stationary(batch, where), strict=True):
+            lands.append(_describe(process, potential=log_density.max() - log_density))
     for land in lands:
         _warn(land)
     return lands
 
 
-def _describe(potential: Array, force: Array, grid: Grid, sigma: float) -> Landscape:
-    flux = np.empty_like(force)
-    for axis, h in enumerate(grid.spacing):
-        slope = (np.roll(potential, -1, axis) - potential) / h
-        upper = (face_force(force, axis) + sigma * slope).swapaxes(0, axis)
-        lower = np.roll(upper, 1, 0)
-        if not grid.periodic[axis]:
-            lower[0], upper[-1] = upper[0], lower[-1]  # a cell at a wall has one inner face
-        flux[..., axis] = ((lower + upper) / 2).swapaxes(0, axis)
+def _describe(process: JumpProcess, potential: Array) -> Landscape:
+    flux = _flux(process, potential)
     with np.errstate(under="ignore"):
         mass = np.exp(-potential)
         mass /= mass.sum()
-        density = mass / grid.cell_volume
-        wall_mass, held_mass = _at_walls(mass, force, grid)
-    peclet = float((np.abs(force) * grid.spacing).max() / sigma)
-    return Landscape(grid, sigma, potential, density, force, force - flux, flux, wall_mass, held_mass, peclet)
+        density = mass / process.grid.cell_volume
+        wall_mass, held_mass = _at_walls(process, mass)
+    return Landscape(
+        grid=process.grid,
+        sigma=process.sigma,
+        potential=potential,
+        density=density,
+        force=process.force,
+        gradient=process.force - flux,
+        flux=flux,
+        wall_mass=wall_mass,
+        held_mass=held_mass,
+        peclet=process.peclet,
+    )
 
 
-def _at_walls(mass: Array, force: Array, grid: Grid) -> tuple[float, float]:
+def _flux(process: JumpProcess, potential: Array) -> Array:
+    """Return F + σ∇U, as the mean of its values on each cell's two faces."""
+    flux = np.empty_like(process.force)
+    for axis, h in enumerate(process.grid.spacing):
+        slope = (np.roll(potential, -1, axis) - potential) / h
+        upper = (process.face_force(axis) + process.sigma * slope).swapaxes(0, axis)
+        lower = np.roll(upper, 1, 0)
+        if not process.grid.periodic[axis]:  # a cell at a wall has one inner face
+            lower[0] = upper[0]
+            upper[-1] = lower[-1]
+        flux[..., axis] = ((lower + upper) / 2).swapaxes(0, axis)
+    return flux
+
+
+def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     """Return the mass near any wall, and the part of it that the force presses into the wall."""
-    clear, unheld = np.ones(grid.cells), np.ones(grid.cells)  # each cell's share outside those parts
+    grid = process.grid
+    clear = np.ones(grid.cells)  # each cell's share that is near no wall
+    unheld = np.ones(grid.cells)  # and that no wall holds
     for axis, n in enumerate(grid.cells):
         if grid.periodic[axis]:
             continue
         near = np.clip(WALL_STRIP * n - np.arange(n), 0, 1)
-        push = (mass * force[..., axis]).swapaxes(axis, -1)
+        push = (mass * process.force[..., axis]).swapaxes(axis, -1)
         for strip, outward in ((near, -push), (near[::-1], push)):
             # 1 if all the strip's mass is pushed outward; 0 if the force sweeps as much out as in.
-            pressed = max((outward * strip).sum(), 0) / ((np.abs(outward) * strip).sum() or 1)
+            net = (outward * strip).sum()
+            pressed = net / (np.abs(outward) * strip).sum() if net > 0 else 0.0
             clear.swapaxes(axis, -1)[:] *= 1 - strip
             unheld.swapaxes(axis, -1)[:] *= 1 - pressed * strip
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())
@@ -141,7 +176,7 @@ def _warn(land: Landscape) -> None:
             LandscapeWarning,
             stacklevel=4,
         )
-    if land.held_mass > HELD_MASS_LIMIT:
+    if land.held_by_a_wall:
         warnings.warn(
             f"{land.held_mass:.0%} of the mass is held by a wall that the force pushes into, so the box "
             "shapes this landscape. Widen the bounds; if the mass follows the wall, the force has no "

@@ -1,22 +1,22 @@
 """Measures of the bias in sampled episodes."""
 
 from dataclasses import dataclass, replace
+from typing import get_args
 
 import numpy as np
 import torch
 from torch import nn
 
 from rlbias_core._checks import Array, count, number, one_of
-from rlbias_core._copies import frozen_copy
-from rlbias_core._running import evaluating, flat_gradient
+from rlbias_core._torch import as_floats, evaluating, flat_gradient, on_copies, trainable, with_gradients
 from rlbias_core.policy.config import PolicyConfig
-from rlbias_core.policy.episodes import Episodes, weigh
-from rlbias_core.policy.exact import VISITS, Visits
-from rlbias_core.policy.learners import learner, ratio_deviation
-from rlbias_core.policy.network import as_tensor, log_probability
+from rlbias_core.policy.episodes import Episodes
+from rlbias_core.policy.estimator import Estimator, Visits
+from rlbias_core.policy.network import log_probability
+from rlbias_core.policy.training import learner_for, ratio_deviation
 
 
-@torch.enable_grad()
+@with_gradients
 def sampled_gradients(
     policy: nn.Module,
     episodes: Episodes,
@@ -27,19 +27,38 @@ def sampled_gradients(
 ) -> Array:
     """Return Σₜ wₜ Gₜ ∇ ln π(aₜ | sₜ) for each episode, with raw returns: one row over the flat parameters.
 
-    The mean of the rows estimates ``exact_gradient``; wₜ is γᵗ, or 1 for ``"uniform"``. With ``groups``, each row
-    is the mean over one of that many runs of consecutive episodes.
+    The mean of the rows estimates ``exact_gradient``.
+
+    Args:
+        policy: The module that played the episodes.
+        episodes: As ``collect`` returns them.
+        gamma: The discount.
+        weighting: ``"discounted"`` has wₜ = γᵗ, and ``"uniform"`` has wₜ = 1.
+        groups: If given, each row is the mean over one of this many runs of consecutive episodes.
     """
-    one_of("weighting", weighting, VISITS)
-    gamma, starts = number("gamma", gamma, 0, 1), np.flatnonzero(episodes.time == 0)
-    sets = np.array_split(starts, len(starts) if groups is None else min(count("groups", groups), len(starts)))
-    pull = weigh(episodes, weighting, gamma)[0] * episodes.returns(gamma)
-    parameters, rows = [p for p in policy.parameters() if p.requires_grad], []
+    one_of("weighting", weighting, get_args(Visits))
+    estimator = Estimator(number("gamma", gamma, 0, 1), weighting)
+    advantages = estimator.advantages(episodes)
+    weights = estimator.state_weights(episodes)
+    parameters = trainable(policy, "policy")
+    starts = np.flatnonzero(episodes.time == 0)
+    n_groups = len(starts) if groups is None else min(count("groups", groups), len(starts))
+    grouped_starts = np.array_split(starts, n_groups)
+    ends = [*(group[0] for group in grouped_starts[1:]), len(episodes)]
+    gradients = []
     with evaluating(policy):
-        for some, end in zip(sets, [*(later[0] for later in sets[1:]), len(episodes)], strict=True):
-            s, a, w = (as_tensor(policy, x[some[0] : end]) for x in (episodes.observations, episodes.actions, pull))
-            rows.append(flat_gradient(log_probability(policy, s, a) @ w / len(some), parameters))
-    return torch.stack(rows).double().cpu().numpy()
+        for group, end in zip(grouped_starts, ends, strict=True):
+            steps = slice(group[0], end)
+            observations = as_floats(policy, episodes.observations[steps])
+            log_pi = log_probability(policy, observations, as_floats(policy, episodes.actions[steps]))
+            terms = estimator.objective(
+                log_pi=log_pi,
+                log_old=log_pi.detach(),
+                advantages=as_floats(policy, advantages[steps]),
+                weights=as_floats(policy, weights[steps]),
+            )
+            gradients.append(flat_gradient(terms.sum() / len(group), parameters))
+    return torch.stack(gradients).double().cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -70,27 +89,47 @@ def bias_spread(
     kl: float = 0.3,
     seed: int = 0,
 ) -> Spread:
-    """Run Figure 4's probes on copies of a policy. They share one order of samples, and start new optimisers."""
+    """Run the probes of Figure 4 of Pan et al. They share one order of samples, and start new optimisers.
 
-    def probe(order: int, **changes: object) -> Array:
-        settings = {"optimizer": "sgd", "kl": 0.0, "reverse_kl": 0.0, "weighting": "discounted"} | changes
-        student = learner(frozen_copy(policy), replace(config, **settings))  # type: ignore[arg-type]
-        finite = student.update(episodes, epoch, np.random.default_rng([seed, epoch, 2 + order])) is not None
-        return student.log_probabilities(episodes) if finite else np.full(len(episodes), np.nan)
+    Args:
+        policy: The module that played the episodes. It is left untouched.
+        episodes: One epoch's.
+        config: Gives the rate, the discount and whether to standardise.
+        epoch: Which epoch this is, for the rate and the order of the samples.
+        kl: α, for the corrected updates.
+        seed: For the order of the samples.
+    """
+    sgd = replace(config, optimizer="sgd", kl=0.0, reverse_kl=0.0, weighting="discounted")
+    corrected = replace(sgd, optimizer="rmsprop", kl=kl)
+
+    def log_pi_after(settings: PolicyConfig, order: int = 0) -> Array:
+        def train() -> Array:
+            learner = learner_for(policy, settings)
+            if learner.update(episodes, epoch, np.random.default_rng([seed, epoch, 2 + order])) is None:
+                return np.full(len(episodes), np.nan)
+            return learner.log_probabilities(episodes)
+
+        return on_copies(policy, train)
 
     with evaluating(policy):
-        start = learner(policy, config).log_probabilities(episodes)
-    plain, corrected = probe(0), probe(0, optimizer="rmsprop", kl=kl)
-    return Spread(
-        ratio_deviation(plain, probe(0, weighting="uniform")),
-        ratio_deviation(corrected, probe(0, weighting="uniform", optimizer="rmsprop", kl=kl)),
-        ratio_deviation(plain, probe(1)),
-        ratio_deviation(plain, start),
-        ratio_deviation(corrected, start),
-    )
+        start = learner_for(policy, config).log_probabilities(episodes)
+        after_sgd = log_pi_after(sgd)
+        after_corrected = log_pi_after(corrected)
+        return Spread(
+            plain=ratio_deviation(after_sgd, log_pi_after(replace(sgd, weighting="uniform"))),
+            corrected=ratio_deviation(after_corrected, log_pi_after(replace(corrected, weighting="uniform"))),
+            noise=ratio_deviation(after_sgd, log_pi_after(sgd, order=1)),
+            plain_step=ratio_deviation(after_sgd, start),
+            corrected_step=ratio_deviation(after_corrected, start),
+        )
 
 
 def relative_spread(corrected: Array, plain: Array) -> Array:
-    """Return dis% = (dis₁ − dis₂) / (dis₁ + dis₂), from −1 to 1. An overflow counts as the largest distance."""
+    """Return dis% = (dis₁ − dis₂) / (dis₁ + dis₂), from −1 to 1. An overflow counts as the largest distance.
+
+    Args:
+        corrected: dis₁, the distances with RMSProp and KL.
+        plain: dis₂, those with SGD.
+    """
     first, second = (np.clip(np.asarray(distance, dtype=float), 1e-300, 1e300) for distance in (corrected, plain))
     return (first - second) / (first + second)

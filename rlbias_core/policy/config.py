@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from rlbias_core._checks import count, number, one_of, positive
+from rlbias_core.policy.estimator import Estimator, Weighting
 
-Weighting = Literal["uniform", "discounted", "rescaled", "sampled", "matched", "learned", "perturbed"]
 Optimizer = Literal["sgd", "momentum", "rmsprop", "adam"]
 OPTIMIZERS: tuple[Optimizer, ...] = get_args(Optimizer)
-WEIGHTINGS: dict[str, Literal["uniform", "discounted"]] = {"biased": "uniform", "unbiased": "discounted"}
 
 
 @dataclass(frozen=True)
@@ -55,14 +54,36 @@ class PolicyConfig:
     def __post_init__(self) -> None:
         one_of("weighting", self.weighting, get_args(Weighting))
         one_of("optimizer", self.optimizer, OPTIMIZERS)
-        counted = ["epochs", "episodes", "decay_every"] + ["max_steps"] * (self.max_steps is not None)
-        checked: dict[str, float] = {name: count(name, getattr(self, name)) for name in counted}
-        checked |= {name: positive(name, getattr(self, name)) for name in ("lr", "lr_decay")}
-        checked |= {name: number(name, getattr(self, name), 0, 1) for name in ("gamma", "momentum")}
-        checked |= {name: number(name, getattr(self, name), 0) for name in ("kl", "reverse_kl")}
+        checked: dict[str, float] = {}
+        for name in ("epochs", "episodes", "decay_every"):
+            checked[name] = count(name, getattr(self, name))
+        if self.max_steps is not None:
+            checked["max_steps"] = count("max_steps", self.max_steps)
+        for name in ("lr", "lr_decay"):
+            checked[name] = positive(name, getattr(self, name))
+        for name in ("gamma", "momentum"):
+            checked[name] = number(name, getattr(self, name), 0, 1)
+        for name in ("kl", "reverse_kl"):
+            checked[name] = number(name, getattr(self, name), 0)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
+    @property
+    def estimator(self) -> Estimator:
+        """The part of these settings that says how a sample counts."""
+        return Estimator(
+            gamma=self.gamma,
+            weighting=self.weighting,
+            standardize=self.standardize,
+            kl=self.kl,
+            reverse_kl=self.reverse_kl,
+        )
+
     def rate(self, epoch: int, samples: int) -> float:
-        """Return the learning rate of each single-sample step of an epoch."""
+        """Return the learning rate of each single-sample step of an epoch.
+
+        Args:
+            epoch: Counted from 0.
+            samples: The number of samples in the epoch, D.
+        """
         return self.lr * self.lr_decay ** (epoch // self.decay_every) * 1000 / samples

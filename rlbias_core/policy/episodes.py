@@ -1,14 +1,10 @@
-"""Episodes as flat arrays of samples, and how much each sample counts."""
+"""Episodes as flat arrays of samples."""
 
 from dataclasses import dataclass
 
-import numpy as np
 from numba import njit
 
 from rlbias_core._checks import Array
-from rlbias_core.policy.config import Weighting
-
-FEATURES = 32  # random ReLU features, for the learned weights
 
 
 @dataclass(frozen=True)
@@ -33,11 +29,19 @@ class Episodes:
         return len(self.time)
 
     def returns(self, gamma: float) -> Array:
-        """Return Gₜ = Σₖ γᵏ rₜ₊ₖ for each step. Nothing is added for an episode that was cut short."""
+        """Return Gₜ = Σₖ γᵏ rₜ₊ₖ for each step. Nothing is added for an episode that was cut short.
+
+        Args:
+            gamma: The discount.
+        """
         return _returns(self.rewards, self.time, float(gamma))
 
     def totals(self, gamma: float = 1.0) -> Array:
-        """Return each episode's return."""
+        """Return each episode's return.
+
+        Args:
+            gamma: The discount.
+        """
         return self.returns(gamma)[self.time == 0]
 
 
@@ -48,36 +52,3 @@ def _returns(rewards: Array, time: Array, gamma: float) -> Array:
         if time[k]:
             result[k - 1] += gamma * result[k]
     return result
-
-
-def weigh(episodes: Episodes, weighting: Weighting, gamma: float) -> tuple[Array, Array]:
-    """Return each sample's weight in the objective, and its relative chance of being drawn."""
-    discounts, ones = (gamma ** np.arange(episodes.time.max() + 1.0))[episodes.time], np.ones(len(episodes))
-    states = episodes.observations.reshape(len(episodes), -1)
-    match weighting:
-        case "uniform":
-            return ones, ones
-        case "discounted":
-            return discounts, ones
-        case "rescaled":
-            return discounts / discounts.mean(), ones
-        case "sampled":
-            return ones, discounts
-        case "matched":
-            return ones * discounts.mean(), ones
-        case "learned":
-            return _regress(states, discounts), ones
-        case "perturbed":
-            return ones, np.where(np.abs(states[:, 0]) < 0.01, 5.0, 1.0)
-
-
-def _regress(states: Array, targets: Array) -> Array:
-    """Fit the targets by least squares on the standardised state and fixed random ReLU features of it."""
-    rng, spread = np.random.default_rng(0), states.std(0)
-    standard = (states - states.mean(0)) / np.where(spread > 0, spread, 1)
-    mixed = standard @ rng.standard_normal((states.shape[1], FEATURES)) / np.sqrt(states.shape[1])
-    hidden = np.maximum(mixed + rng.standard_normal(FEATURES), 0)
-    features = np.column_stack([standard[:, :FEATURES], hidden - hidden.mean(0)])
-    ridge = 1e-6 * len(states) * np.eye(features.shape[1])
-    fitted = features @ np.linalg.solve(features.T @ features + ridge, features.T @ targets)
-    return np.clip(targets.mean() + fitted, targets.min(), targets.max())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,16 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Normal
 
 from rlbias_core._checks import Array, count
-from rlbias_core._running import seeded
+from rlbias_core._torch import (
+    FEW,
+    as_floats,
+    evaluating,
+    is_repeatable,
+    rehearse,
+    rows_are_independent,
+    seeded,
+    trainable,
+)
 
 HIDDEN = 16
 
@@ -31,6 +41,12 @@ class PolicyNetwork(nn.Module):
 
     That is a softmax if ``discrete``, and otherwise a Gaussian whose log standard deviation is learned, starts at
     0 and does not depend on the state.
+
+    Args:
+        inputs: The size of a flattened observation.
+        actions: The number of choices, or of continuous components.
+        discrete: Whether the action is a choice.
+        seed: For the first weights.
     """
 
     def __init__(self, inputs: int, actions: int, *, discrete: bool = False, seed: int = 0) -> None:
@@ -38,29 +54,36 @@ class PolicyNetwork(nn.Module):
         self.widths = (count("inputs", inputs), HIDDEN, HIDDEN, count("actions", actions))
         self.discrete = discrete
         self.log_std = nn.Parameter(torch.zeros(0 if discrete else actions, dtype=torch.float64, device="cpu"))
-        with seeded(seed):
+        with seeded(count("seed", seed, 0)):
             self.layers = nn.ModuleList(nn.Linear(*pair, device="cpu").double() for pair in pairwise(self.widths))
 
     def features(self, observations: Tensor) -> list[Tensor]:
-        """Return the outputs of the two hidden layers."""
+        """Return the outputs of the two hidden layers.
+
+        Args:
+            observations: Shape ``(N, ...)``.
+        """
         first = self.layers[0](observations.flatten(1).to(self.log_std)).relu()
         return [first, self.layers[1](first).relu()]
 
     def output(self, observations: Tensor) -> Tensor:
-        """Return the logits, or the Gaussian's mean."""
+        """Return the logits, or the Gaussian's mean.
+
+        Args:
+            observations: Shape ``(N, ...)``.
+        """
         return self.layers[2](self.features(observations)[1])
 
     def forward(self, observations: Tensor) -> Distribution:
+        """Return the distribution of the action.
+
+        Args:
+            observations: Shape ``(N, ...)``.
+        """
         output = self.output(observations)
         if self.discrete:
             return Categorical(logits=output, validate_args=False)
         return Normal(output, self.log_std.exp(), validate_args=False)
-
-
-def as_tensor(policy: nn.Module, array: Array) -> Tensor:
-    """Return an array on a policy's device, in its precision."""
-    like = next(policy.parameters())
-    return torch.tensor(array, dtype=like.dtype, device=like.device)
 
 
 def distribution(policy: Callable[[Tensor], Any], observations: Tensor) -> Distribution:
@@ -88,25 +111,55 @@ def unchecked() -> Iterator[None]:
 
 
 def check_policy(policy: nn.Module, spaces: Spaces) -> None:
-    """Refuse a policy that does not fit an environment."""
-    if not isinstance(policy, nn.Module) or not any(p.requires_grad for p in policy.parameters()):
-        raise ValueError(f"policy must be a torch.nn.Module with trainable parameters, but is {policy!r}.")
+    """Refuse a policy that does not fit an environment, or whose choice in one state depends on the other states."""
+    trainable(policy, "policy")
+    log_pi = partial(probe_log_probability, policy, spaces)
+
+    def check() -> None:
+        _check_output(policy, spaces)
+        # Rows cannot be compared across two passes of a network that is noisy by design.
+        if is_repeatable(log_pi, FEW) and not rows_are_independent(log_pi, FEW, trainable(policy)):
+            raise ValueError(
+                "policy's output for one observation depends on the others. Look for a softmax() or mean() along "
+                "dim=0, or a recurrent layer that runs along the batch."
+            )
+
+    with evaluating(policy), unchecked():
+        rehearse(policy, check)
+
+
+def probe_samples(spaces: Spaces) -> tuple[Array, Array]:
+    """Return a few observations and actions, always the same, on which to probe a policy."""
+    observations = np.random.default_rng(0).random((FEW, *spaces.observation))
+    if spaces.discrete:
+        return observations, np.arange(FEW, dtype=float)[:, None] % spaces.actions
+    return observations, np.full((FEW, spaces.actions), 0.5)
+
+
+def probe_log_probability(policy: nn.Module, spaces: Spaces, picked: Array) -> Tensor:
+    """Return ln π at some of the ``probe_samples``."""
+    observations, actions = probe_samples(spaces)
+    return log_probability(policy, as_floats(policy, observations[picked]), as_floats(policy, actions[picked]))
+
+
+@torch.no_grad()
+def _check_output(policy: nn.Module, spaces: Spaces) -> None:
     n = spaces.actions + 2  # so that no axis can pass for another
     try:
-        with torch.no_grad():
-            output = policy(as_tensor(policy, np.zeros((n, *spaces.observation))))
+        output = policy(as_floats(policy, np.zeros((n, *spaces.observation))))
     except (RuntimeError, IndexError) as error:
         raise ValueError(f"policy cannot take observations of shape {spaces.observation}: {error}") from error
-    shape, found = None, type(output).__name__
+    shape = None
     if spaces.discrete and isinstance(output, Tensor | Categorical):
         shape = tuple((output if isinstance(output, Tensor) else output.logits).shape)
     elif not spaces.discrete and isinstance(output, Distribution) and not isinstance(output, Categorical):
         shape = (*output.batch_shape, *output.event_shape)
     if shape != (n, spaces.actions):
         wanted = "logits or a Categorical" if spaces.discrete else "a distribution, such as a Normal,"
+        returned = f"{type(output).__name__} of shape {shape}" if shape else type(output).__name__
         raise ValueError(
             f"policy must return {wanted} of shape ({n}, {spaces.actions}) for {n} observations, but returned "
-            f"a {found}{f' of shape {shape}' if shape else ''}."
+            f"a {returned}."
         )
     if isinstance(output, Tensor) and (output > 0).all() and (output.sum(1) - 1).abs().max() < 1e-6:
         raise ValueError("policy returns probabilities. Return logits, or Categorical(probs=...).")

@@ -1,7 +1,7 @@
 """The loss around a policy, on a filter-normalised plane, through a learned score (Appendix D.2 of Pan et al.)."""
 
-import copy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,13 +9,15 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.distributions import kl_divergence
 
-from rlbias_core._checks import Array, as_array, number
-from rlbias_core._running import seeded
+from rlbias_core._checks import Array, as_array, count, number
+from rlbias_core._torch import on_copies, seeded, with_gradients
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.network import PolicyNetwork
 
-STATES, DRAWS = 256, 4  # the sample behind each point of a surface
-FIT_STEPS, FIT_ROWS = 1500, 256
+STATES = 256  # the sample behind each point of a surface
+DRAWS = 4  # actions in each of those states
+FIT_STEPS = 1500
+FIT_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -40,42 +42,63 @@ def loss_surfaces(
 
     Each of two random directions has, for every unit, the length of that unit's own weights, and leaves biases
     alone (Li et al. 2018). Actions are clipped to the range of the data before they are scored.
+
+    Args:
+        policy: A network with continuous actions. It is left untouched.
+        episodes: What the score model is fitted to.
+        gamma: The discount of the returns that it predicts.
+        offsets: The n places along each direction.
+        seed: For the fit, the directions and the sample.
     """
     if not isinstance(policy, PolicyNetwork) or policy.discrete:
         raise ValueError("policy must be a PolicyNetwork with continuous actions.")
-    moved, along = copy.deepcopy(policy).cpu().float(), as_array("offsets", offsets).ravel()
-    states, actions, returns = (
-        torch.tensor(array, dtype=torch.float32, device="cpu").reshape(len(episodes), -1)
-        for array in (episodes.observations, episodes.actions, episodes.returns(number("gamma", gamma, 0, 1)))
-    )
-    with seeded(seed), torch.device("cpu"):
+    along = as_array("offsets", offsets).ravel()
+    states = _as_rows(episodes.observations)
+    actions = _as_rows(episodes.actions)
+    returns = _as_rows(episodes.returns(number("gamma", gamma, 0, 1)))
+    with seeded(count("seed", seed, 0)), torch.device("cpu"):
         score, explained = _fit(torch.cat([states, actions], 1), (returns - returns.mean()) / returns.std())
-        weights = [p.detach() for p in moved.parameters() if p.ndim == 2]
-        draws = [torch.randn(2, *weight.shape) for weight in weights]
-        ways = [
-            d * w.norm(dim=1, keepdim=True) / d.norm(dim=2, keepdim=True) for d, w in zip(draws, weights, strict=True)
-        ]
-        some, noise = states[torch.randint(len(states), (STATES,))], torch.randn(DRAWS, STATES, actions.shape[1])
-    home, bounds, terms = (
-        [weight.clone() for weight in weights],
-        actions.aminmax(dim=0),
-        np.empty((2, len(along), len(along))),
-    )
-    with torch.no_grad():
-        start = moved(some)
-        for i, j in np.ndindex(len(along), len(along)):
-            for weight, centre, (first, second) in zip(weights, home, ways, strict=True):
-                weight.copy_(centre + along[i] * first + along[j] * second)
-            now = moved(some)
-            pairs = torch.cat([some.expand(DRAWS, -1, -1), (now.mean + now.stddev * noise).clamp(*bounds)], 2)
-            terms[:, i, j] = -score(pairs).mean().item(), kl_divergence(start, now).sum(1).mean().item()
-    return Surfaces(terms[0], terms[1], explained)
+        scan = partial(_scan, policy, score, states, actions, along)
+        loss, kl = on_copies(policy, scan, torch.float32, "cpu")
+    return Surfaces(loss, kl, explained)
 
 
-@torch.enable_grad()
+def _as_rows(array: Array) -> Tensor:
+    return torch.tensor(array, dtype=torch.float32, device="cpu").reshape(len(array), -1)
+
+
+@torch.no_grad()
+def _scan(policy: nn.Module, score: nn.Module, states: Tensor, actions: Tensor, along: Array) -> tuple[Array, Array]:
+    """Move the policy's weights over the plane, and return the loss and the KL divergence at each place."""
+    weights = [parameter for parameter in policy.parameters() if parameter.ndim == 2]
+    centres = [weight.clone() for weight in weights]
+    directions = [_two_directions(weight) for weight in weights]
+    sample = states[torch.randint(len(states), (STATES,))]
+    noise = torch.randn(DRAWS, STATES, actions.shape[1])
+    lowest, highest = actions.aminmax(dim=0)
+    start = policy(sample)
+    loss = np.empty((len(along), len(along)))
+    kl = np.empty_like(loss)
+    for i, j in np.ndindex(loss.shape):
+        for weight, centre, (first, second) in zip(weights, centres, directions, strict=True):
+            weight.copy_(centre + along[i] * first + along[j] * second)
+        moved = policy(sample)
+        drawn = (moved.mean + moved.stddev * noise).clamp(lowest, highest)
+        loss[i, j] = -score(torch.cat([sample.expand(DRAWS, -1, -1), drawn], 2)).mean().item()
+        kl[i, j] = kl_divergence(start, moved).sum(1).mean().item()
+    return loss, kl
+
+
+def _two_directions(weight: Tensor) -> Tensor:
+    draws = torch.randn(2, *weight.shape)
+    return draws * weight.norm(dim=1, keepdim=True) / draws.norm(dim=2, keepdim=True)
+
+
+@with_gradients
 def _fit(inputs: Tensor, targets: Tensor) -> tuple[nn.Module, float]:
     """Regress on the first nine tenths of the rows; return the model and its R² on the rest."""
-    scale, split = nn.Linear(inputs.shape[1], inputs.shape[1]).requires_grad_(False), len(inputs) * 9 // 10
+    split = len(inputs) * 9 // 10
+    scale = nn.Linear(inputs.shape[1], inputs.shape[1]).requires_grad_(False)
     scale.weight.copy_(torch.diag(1 / inputs.std(0).clamp(min=1e-6)))
     scale.bias.copy_(-scale.weight @ inputs.mean(0))
     model = nn.Sequential(
@@ -86,5 +109,5 @@ def _fit(inputs: Tensor, targets: Tensor) -> tuple[nn.Module, float]:
         optimizer.zero_grad()
         (model(inputs[rows]) - targets[rows]).square().mean().backward()
         optimizer.step()
-    left = (model(inputs[split:]).detach() - targets[split:]).square().mean()
-    return model, float(1 - left / targets[split:].var())
+    unexplained = (model(inputs[split:]).detach() - targets[split:]).square().mean()
+    return model, float(1 - unexplained / targets[split:].var())

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlbias_core._running import seeded
+from rlbias_core._checks import count
+from rlbias_core._torch import seeded
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import Phase, linear_q
@@ -61,6 +62,6 @@ def grid_world(embedding_seed: int = 4, network_seed: int = 75) -> Switch:
 
 def relu_network(widths: tuple[int, ...], seed: int) -> nn.Sequential:
     """Return dense layers with ReLU between them, as torch initialises them after ``manual_seed(seed)``."""
-    with seeded(seed):
+    with seeded(count("seed", seed, 0)):
         layers = [nn.Linear(*pair, device="cpu") for pair in pairwise(widths)]
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])

@@ -1,14 +1,18 @@
-"""The Bellman loss, its two updates, and where they come to rest."""
+"""The temporal-difference update, its two forces, and where they come to rest."""
 
-from rlbias_core.value.assessment import Flow, Stability, stability
-from rlbias_core.value.bellman import bellman_force, bellman_loss
-from rlbias_core.value.descent import Trajectories, trajectories
-from rlbias_core.value.ensemble import train_q_ensemble
-from rlbias_core.value.equilibria import FixedPoint, fixed_points, segment_cosine
-from rlbias_core.value.history import History, Phase
-from rlbias_core.value.jacobian import spectrum
-from rlbias_core.value.linear import linear_force, linear_loss, linear_q
-from rlbias_core.value.training import train_q
+from rlbias_core.value.linear import (
+    FixedPoint,
+    Trajectories,
+    fixed_points,
+    linear_force,
+    linear_loss,
+    linear_q,
+    segment_cosine,
+    trajectories,
+)
+from rlbias_core.value.stability import Flow, Stability, spectrum, stability
+from rlbias_core.value.training import History, Phase, train_q, train_q_ensemble, train_update
+from rlbias_core.value.update import TDUpdate, bellman_force, bellman_loss
 
 __all__ = [
     "FixedPoint",
@@ -16,6 +20,7 @@ __all__ = [
     "History",
     "Phase",
     "Stability",
+    "TDUpdate",
     "Trajectories",
     "bellman_force",
     "bellman_loss",
@@ -28,5 +33,6 @@ __all__ = [
     "stability",
     "train_q",
     "train_q_ensemble",
+    "train_update",
     "trajectories",
 ]

@@ -1,47 +1,34 @@
-"""The rule of SGD, and the form that every way of applying it takes."""
+"""The rule of SGD with momentum, and the rule for when a run has diverged."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
-FLUSH_EVERY = 50
+from rlbias_core._checks import Array
+from rlbias_core.value.update import Method
+
+DIVERGED = 1e12
 
 
-class Rule(NamedTuple):
-    """One step of SGD: v ← momentum · v + gain · gradient, then θ ← θ − lr · v."""
+@dataclass(frozen=True)
+class Rule:
+    """One step along a method's gradient: v ← momentum · v + gain · gradient, then θ ← θ − lr · v."""
 
-    residual: bool
+    method: Method
     lr: float
     momentum: float = 0.0
     gain: float = 1.0
-    ceiling: float = 0.0  # the loss that ends a run; 0 sets it from the first loss
+
+    @torch.no_grad()
+    def apply(self, parameter: Tensor, velocity: Tensor, gradient: Tensor) -> None:
+        """Move a parameter and, with momentum, its velocity."""
+        if self.momentum:
+            gradient = velocity.mul_(self.momentum).add_(gradient, alpha=self.gain)
+        parameter.add_(gradient, alpha=-self.lr)
 
 
-# Takes a rule, a velocity for each parameter and a number of steps. Moves the network and the velocities,
-# and returns the loss (steps,) and the distinct states' action values (steps, M, A) before each step.
-Stepper = Callable[[Rule, list[Tensor], int], tuple[Tensor, Tensor]]
-Step = Callable[[Rule, list[Tensor]], tuple[Tensor, Tensor]]
-
-
-def repeated(step: Step) -> Stepper:
-    def run(rule: Rule, velocities: list[Tensor], steps: int) -> tuple[Tensor, Tensor]:
-        records = []
-        for index in range(steps):
-            if rule.momentum and index % FLUSH_EVERY == 0:
-                # An idle unit's velocity decays into denormal numbers, which slow a CPU down.
-                for velocity in velocities:
-                    velocity.copy_(velocity.hardshrink(torch.finfo(velocity.dtype).tiny ** (2 / 3)))
-            records.append(step(rule, velocities))
-        losses, tables = zip(*records, strict=True)
-        return torch.stack(losses), torch.stack(tables)
-
-    return run
-
-
-@torch.no_grad()
-def move(parameter: Tensor, velocity: Tensor, gradient: Tensor, rule: Rule) -> None:
-    if rule.momentum:
-        gradient = velocity.mul_(rule.momentum).add_(gradient, alpha=rule.gain)
-    parameter.add_(gradient, alpha=-rule.lr)
+def loss_ceiling(first_loss: Array) -> Array:
+    """Return the loss at which a run has diverged: 10¹² times the larger of its first loss and 1."""
+    return DIVERGED * np.maximum(first_loss, 1.0)

@@ -14,13 +14,15 @@ from rlbias_core.views.landscapes import (
     two_updates,
 )
 from rlbias_core.views.learning import controls, corrections, draw_runs, five_tasks, off_policy
-from rlbias_core.views.notebook import Picture, show, table
+from rlbias_core.views.notebook import Picture, Table, show, table
 from rlbias_core.views.policies import draw_intervals, feature_maps
+from rlbias_core.views.reports import policy_figure, q_figure
 from rlbias_core.views.style import curves, panels
 from rlbias_core.views.switches import draw_greedy, draw_history_loss, escape_study, switch_run
 
 __all__ = [
     "Picture",
+    "Table",
     "alias_diagram",
     "controls",
     "corrections",
@@ -44,6 +46,8 @@ __all__ = [
     "loss_and_landscape",
     "off_policy",
     "panels",
+    "policy_figure",
+    "q_figure",
     "show",
     "strips",
     "switch_run",

@@ -14,7 +14,6 @@ from rlbias_core.landscape import Grid, Landscape, solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
-from rlbias_core.value.bellman import METHODS
 from rlbias_core.value.linear import LinearProblem
 from rlbias_core.views.style import (
     GREEN,
@@ -139,7 +138,7 @@ def two_updates(batch: Transitions, gamma: float, starts: Sequence[tuple[float, 
     figure, (left, right) = panels(2, height=4.1)
     draw_loss(left, batch, gamma, land.grid, "The Bellman loss")
     draw_potential(right, land, batch, gamma, "The landscape that Q-learning follows")
-    for ax, method in zip((left, right), METHODS[::-1], strict=True):
+    for ax, method in zip((left, right), ("residual", "semi"), strict=True):
         paths = trajectories(batch, gamma, starts, steps=50_000, lr=lr, method=method, every=50)
         draw_paths(ax, paths.theta, method)
     return figure

@@ -13,11 +13,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import number, positive
-from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
-from rlbias_core.landscape.scheme import Force
+from rlbias_core.landscape import Force, Grid, Landscape, LandscapeWarning, solve_landscape
 from rlbias_core.mdp import Transitions
-from rlbias_core.policy import PolicyConfig, train_policy
-from rlbias_core.policy.config import OPTIMIZERS, WEIGHTINGS
+from rlbias_core.policy import OPTIMIZERS, WEIGHTINGS, PolicyConfig, train_policy
 from rlbias_core.problems import control, four_states
 from rlbias_core.value import fixed_points, linear_force
 from rlbias_core.views.landscapes import ARROWS, draw_arrows, draw_field, draw_solutions, plane_problem

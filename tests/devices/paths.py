@@ -23,6 +23,7 @@ from rlbias_core.policy import (
 from rlbias_core.problems import alias, four_states, switching
 from rlbias_core.value import (
     Phase,
+    TDUpdate,
     bellman_force,
     linear_force,
     linear_q,
@@ -30,9 +31,9 @@ from rlbias_core.value import (
     stability,
     train_q,
     train_q_ensemble,
+    train_update,
 )
-from rlbias_core.value.bellman import Rows
-from rlbias_core.value.sections import row_growth, section
+from rlbias_core.value.stability import precisely, row_growth, section
 
 BATCH, PAIR = switching.grid_world().batch, four_states.batch()
 CONFIG = PolicyConfig(epochs=2, episodes=4, lr=1e-4, optimizer="rmsprop", kl=0.3)
@@ -63,6 +64,11 @@ def q_training(device, steps=10, smooth=False):
     return train_q(network(smooth=smooth), BATCH, 0.9, phases(steps), device=device, progress=False).loss
 
 
+def lagged_training(device, steps=10):
+    update = TDUpdate.q_learning(network(), BATCH, 0.9, network(1), True, torch.nn.HuberLoss(reduction="none"))
+    return train_update(update, phases(steps), device=device, progress=False).loss
+
+
 def linear_training(device):
     return train_q(linear_q(PAIR, [-2, 1]), PAIR, 0.9, phases(10), device=device, progress=False).loss
 
@@ -83,10 +89,13 @@ def slow_spectrum(device):
 
 
 def sections(device):
-    q = network().to(device)
-    rows, ways = Rows.of(q, BATCH, 0.9), np.eye(400)[-2:]
-    found = [bellman_force(q, BATCH, 0.9), row_growth(q, rows, ways[0] + 0j), section(q, rows, ways, None, 3).force]
-    return np.concatenate([each.ravel() for each in found])
+    plane = np.eye(400)[-2:]
+
+    def probe(update):
+        return np.append(row_growth(update, plane[0] + 0j), section(update, plane, None, 3).force)
+
+    force = bellman_force(network().to(device), BATCH, 0.9)
+    return np.append(force, precisely(TDUpdate.q_learning(network(), BATCH, 0.9), probe, device))
 
 
 def policy_training(device, engine="torch"):
@@ -113,6 +122,7 @@ PATHS = {
     "train_q, dense": q_training,
     "train_q, autograd": partial(q_training, smooth=True),
     "train_q, linear": linear_training,
+    "train_update": lagged_training,
     "train_q_ensemble": q_ensemble,
     "spectrum": lambda device: spectrum(network(), BATCH, 0.9, device=device)[:5].real,
     "spectrum, row by row": slow_spectrum,

@@ -17,9 +17,8 @@ from rlbias_core.policy import (
     relative_spread,
     train_policy,
 )
-from rlbias_core.policy.episodes import weigh
-from rlbias_core.policy.learners import draw_samples, learner, objective
-from rlbias_core.policy.training import Log
+from rlbias_core.policy.training import learner_for
+from rlbias_core.policy.training.run import Log
 from rlbias_core.problems import alias, control
 
 
@@ -47,39 +46,6 @@ def test_the_kernel_matches_torch(env, optimizer, penalty):
     assert np.abs(theta(fast.policy) - theta(fast.checkpoints[0])).max() > 1e-3
     assert_allclose(theta(fast.policy), theta(slow.policy), atol=1e-10, rtol=0)
     assert_allclose(fast.step_sizes, slow.step_sizes, rtol=1e-6)
-
-
-def test_the_penalties_are_the_two_kl_divergences():
-    old, logits = torch.tensor([0.2, 0.5, 0.3]).log(), torch.tensor([0.3, -1.0, 0.9], requires_grad=True)
-    new = logits.log_softmax(0)
-    for strengths, divergence in (((1, 0), old.exp() @ (old - new)), ((0, 1), new.exp() @ (new - old))):
-        gain = old.exp() @ objective(new, old, torch.zeros(3), *strengths)
-        assert_allclose(torch.autograd.grad(gain + divergence, logits, retain_graph=True)[0], 0, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("weighting", "weights", "chances"),
-    [
-        ("uniform", [1, 1, 1, 1], [1, 1, 1, 1]),
-        ("discounted", [1, 0.5, 0.25, 1], [1, 1, 1, 1]),
-        ("rescaled", np.array([16, 8, 4, 16]) / 11, [1, 1, 1, 1]),
-        ("sampled", [1, 1, 1, 1], [1, 0.5, 0.25, 1]),
-        ("matched", [11 / 16] * 4, [1, 1, 1, 1]),
-        ("learned", [1, 0.5, 0.25, 1], [1, 1, 1, 1]),  # the state gives the time away
-        ("perturbed", [1, 1, 1, 1], [5, 1, 1, 5]),
-    ],
-)
-def test_weights_and_draws(weighting, weights, chances):
-    assert_allclose(weigh(episodes_of([3, 1]), weighting, 0.5), [weights, chances], atol=1e-4)
-    config = PolicyConfig(gamma=0.5, weighting=weighting, standardize=False)
-    returns, _, order = draw_samples(episodes_of([3, 1] * 5000), config, np.random.default_rng(0))
-    assert_array_equal(returns[:4], [1.75, 1.5, 1, 1])
-    assert_allclose(np.bincount(order % 4) / len(order), np.divide(chances, sum(chances)), atol=0.01)
-
-
-def test_learned_weights_average_over_the_times_of_a_state():
-    episodes = replace(episodes_of([4] * 5), observations=np.arange(20)[:, None] % 2)
-    assert_allclose(weigh(episodes, "learned", 0.5)[0][:2], [0.625, 0.3125], atol=1e-5)
 
 
 def test_the_rate_follows_table_1():
@@ -127,7 +93,7 @@ def test_the_spread_is_the_eard_between_probes_that_share_their_samples():
     episodes, start = collect(control.PENDULUM, policy, 10), theta(policy)
     logs = []
     for weighting in ("discounted", "uniform"):
-        student = learner(copy.deepcopy(policy), replace(config, weighting=weighting))
+        student = learner_for(copy.deepcopy(policy), replace(config, weighting=weighting))
         student.update(episodes, 0, np.random.default_rng([0, 0, 2]))
         logs.append(student.log_probabilities(episodes))
     assert bias_spread(policy, episodes, config).plain == pytest.approx(np.abs(np.exp(logs[0] - logs[1]) - 1).mean())

@@ -10,7 +10,8 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states, switching
-from rlbias_core.value import bellman_force, fixed_points, jacobian, linear_q, spectrum, stability, train_q
+from rlbias_core.value import bellman_force, fixed_points, linear_q, spectrum, stability, train_q
+from rlbias_core.value.stability import jacobian
 
 
 class Handwritten(nn.Module):

@@ -8,7 +8,9 @@ from torch import nn
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import switching
-from rlbias_core.value import Phase, bellman_loss, dense, history, train_q
+from rlbias_core.value import Phase, bellman_loss, train_q
+from rlbias_core.value.training import history
+from rlbias_core.value.training._fast import choice
 
 PHASES = [
     Phase("residual", 60, 0.05, momentum=0.8, dampening=0.1),
@@ -64,7 +66,7 @@ def make(name):
 @pytest.mark.parametrize("sort_from", [0, 10**9])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_path_matches_a_plain_autograd_loop(name, sort_from, monkeypatch):
-    monkeypatch.setattr(dense, "SORT_FROM", sort_from)
+    monkeypatch.setattr(choice, "SORT_FROM", sort_from)
     q, twin, batch = make(name), make(name), random_batch()
     run = train_q(q, batch, 0.9, PHASES, watch=lambda q: 0, watch_every=17)
     assert_allclose(run.loss, plain_loop(twin, batch, 0.9, PHASES), rtol=1e-9)

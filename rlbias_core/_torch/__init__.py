@@ -1,0 +1,62 @@
+"""All handling of a user's module: calling it, its inputs, precision, devices, seeds, and the probe.
+
+We call the module itself, and never a copy of it, which a closure would not follow. Where other parameters or another
+precision are needed, it holds them for the length of a call. Every shortcut is first probed against its plain pass.
+"""
+
+from rlbias_core._torch.calling import call_with, copies_of, evaluating, has_hooks, on_copies, rehearse
+from rlbias_core._torch.devices import Device, device_of, on_device, pick_device
+from rlbias_core._torch.inputs import as_floats, as_tensor, input_form
+from rlbias_core._torch.modes import Float64, undetached, with_gradients
+from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
+from rlbias_core._torch.precision import in_float64
+from rlbias_core._torch.probe import (
+    FEW,
+    agree,
+    check_second_derivative,
+    close,
+    is_pure,
+    is_repeatable,
+    rows_are_independent,
+)
+from rlbias_core._torch.seeds import generator_of, seeded
+from rlbias_core._torch.stacking import Stack, check_stackable
+from rlbias_core._torch.tracing import DenseCall, Trace
+
+__all__ = [
+    "FEW",
+    "DenseCall",
+    "Device",
+    "Float64",
+    "Stack",
+    "Trace",
+    "agree",
+    "as_floats",
+    "as_tensor",
+    "assign",
+    "call_with",
+    "check_second_derivative",
+    "check_stackable",
+    "close",
+    "copies_of",
+    "device_of",
+    "evaluating",
+    "flat_gradient",
+    "flatten",
+    "generator_of",
+    "has_hooks",
+    "in_float64",
+    "input_form",
+    "is_pure",
+    "is_repeatable",
+    "on_copies",
+    "on_device",
+    "pick_device",
+    "rehearse",
+    "rows_are_independent",
+    "seeded",
+    "trainable",
+    "undetached",
+    "unflatten",
+    "with_gradients",
+]

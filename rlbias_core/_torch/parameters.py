@@ -1,0 +1,47 @@
+"""A module's trainable parameters, and gradients in them, as flat vectors."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+
+def trainable(module: nn.Module, name: str = "model") -> list[nn.Parameter]:
+    """Return the parameters that training moves. ``name`` is the module's, for errors."""
+    if not isinstance(module, nn.Module):
+        raise ValueError(f"{name} must be a torch.nn.Module, but is a {type(module).__name__}.")
+    parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    if not parameters:
+        raise ValueError(f"{name} has no parameter with requires_grad=True. Pass the network that learns, unfrozen.")
+    if any(map(nn.parameter.is_lazy, parameters)):
+        raise ValueError(f"{name} has lazy layers with no weights yet. Call it once first.")
+    return parameters
+
+
+def flatten(tensors: Sequence[Tensor]) -> Tensor:
+    """Return tensors, one after another, as a new vector with no graph."""
+    return torch.cat([tensor.detach().flatten() for tensor in tensors])
+
+
+def unflatten(vector: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Return views of a flat vector, in the parameters' shapes."""
+    parts = vector.split([parameter.numel() for parameter in parameters])
+    return [part.view(parameter.shape) for parameter, part in zip(parameters, parts, strict=True)]
+
+
+def assign(parameters: Sequence[Tensor], vector: Tensor) -> None:
+    """Copy a flat vector into parameters, which keep their own memory and device."""
+    for parameter, part in zip(parameters, unflatten(vector, parameters), strict=True):
+        parameter.detach().copy_(part)
+
+
+def flat_gradient(
+    outputs: Tensor, parameters: Sequence[Tensor], mix: Tensor | None = None, *, create_graph: bool = False
+) -> Tensor:
+    """Return Σᵢ mixᵢ ∇outputsᵢ as one vector, with zeros for unused parameters. A scalar needs no ``mix``."""
+    if not outputs.requires_grad:
+        return torch.zeros_like(flatten(parameters))
+    parts = torch.autograd.grad(
+        outputs, parameters, mix, retain_graph=True, create_graph=create_graph, materialize_grads=True
+    )
+    return torch.cat([part.to_dense().flatten() for part in parts])

@@ -1,0 +1,86 @@
+"""Modules of one architecture, called as one."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._torch.calling import call_with
+from rlbias_core._torch.devices import device_of
+from rlbias_core._torch.parameters import assign, flatten, trainable, unflatten
+from rlbias_core._torch.probe import close
+
+
+def check_stackable(modules: Sequence[nn.Module]) -> None:
+    """Refuse modules that differ in anything but the values of their parameters and buffers."""
+
+    def architecture(module: nn.Module) -> object:
+        tensors = [*module.parameters(), *module.buffers()]
+        return repr(module), [(tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in tensors]
+
+    first = architecture(modules[0])
+    for module in modules[1:]:
+        if architecture(module) != first:
+            raise ValueError("The members must be one architecture. Train the others apart.")
+        for ours, theirs in zip(modules[0].modules(), module.modules(), strict=True):
+            for name, value in vars(ours).items():
+                if name != "training" and not _same_numbers(value, vars(theirs).get(name, value)):
+                    raise ValueError(
+                        f"The members must be one architecture, but differ in {name!r}. "
+                        "If it is a tensor, use register_buffer."
+                    )
+
+
+def _same_numbers(ours: object, theirs: object) -> bool:
+    if isinstance(ours, Tensor | np.ndarray):
+        return torch.equal(torch.as_tensor(ours, device="cpu"), torch.as_tensor(theirs, device="cpu"))
+    return not isinstance(ours, int | float) or ours == theirs
+
+
+class Stack:
+    """Copies of K modules' tensors on one device. The first module is called with each member's in turn, by ``vmap``.
+
+    Attributes:
+        theta: The trainable parameters, one flat row a member.
+    """
+
+    def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
+        self._modules = modules
+        self._trainable = trainable(modules[0])
+        self._fixed = _fixed_tensors(modules[0])
+        self._fixed_values = [
+            torch.stack(members).detach().to(device) for members in zip(*map(_fixed_tensors, modules), strict=True)
+        ]
+        self.theta = torch.stack([flatten(trainable(module)).to(device) for module in modules]).requires_grad_()
+
+    def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+        """Return ``function(module, *inputs)`` for every member. Inputs and outputs have a first axis of K."""
+
+        def of_one_member(theta: Tensor, fixed: list[Tensor], *own_inputs: Tensor) -> Tensor:
+            values = [*unflatten(theta, self._trainable), *fixed]
+            substitutes = dict(zip([*self._trainable, *self._fixed], values, strict=True))
+            return call_with(self._modules[0], substitutes, lambda: function(self._modules[0], *own_inputs))
+
+        return torch.vmap(of_one_member)(self.theta, self._fixed_values, *inputs)
+
+    @torch.no_grad()
+    def agrees(self, function: Callable[..., Tensor], *inputs: Tensor) -> bool:
+        """Whether ``map`` runs at all, and gives each member what its own module gives."""
+        try:
+            together = self.map(function, *inputs)
+        except RuntimeError:  # not everything can be mapped
+            return False
+        for member, module in enumerate(self._modules):
+            alone = function(module, *(each[member].to(device_of(module)) for each in inputs))
+            if not close(together[member].to(alone), alone):
+                return False
+        return True
+
+    def hand_back(self, member: int) -> None:
+        """Copy a member's row of ``theta`` into its own module."""
+        assign(trainable(self._modules[member]), self.theta[member].detach())
+
+
+def _fixed_tensors(module: nn.Module) -> list[Tensor]:
+    return [*(parameter for parameter in module.parameters() if not parameter.requires_grad), *module.buffers()]

@@ -1,0 +1,60 @@
+"""Watch one forward pass, to learn what a network is made of however it was written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+KINKED = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "selu", "abs"}  # each bends where its input is 0
+CHOOSING = {"max": 1, "amax": 1, "argmax": 1, "maximum": 1, "min": -1, "amin": -1, "argmin": -1, "minimum": -1}
+
+
+@dataclass(frozen=True)
+class DenseCall:
+    """One call of a dense layer."""
+
+    inputs: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    outputs: Tensor
+
+
+class Trace(TorchFunctionMode):
+    """Records some of the torch functions that run inside its ``with`` block.
+
+    Attributes:
+        dense: The calls of dense layers.
+        bends: The inputs of functions with a kink at zero, such as ReLU.
+        choices: The options of each maximum or minimum, along a last axis, and signed so that the largest wins.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dense: list[DenseCall] = []
+        self.bends: list[Tensor] = []
+        self.choices: list[Tensor] = []
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "").rstrip("_")
+        given = [*args, *(kwargs or {}).values()]
+        if name in KINKED and given[0].requires_grad:
+            self.bends.append(given[0].detach().clone())
+        if name in CHOOSING and given[0].requires_grad:
+            rival = args[1] if len(args) > 1 else (kwargs or {}).get("dim", (kwargs or {}).get("other"))
+            self.choices.append(CHOOSING[name] * _options(given[0].detach(), rival))
+        result = func(*args, **(kwargs or {}))
+        if name == "linear" and len(args) >= 2:
+            bias = given[2] if len(given) > 2 else None
+            self.dense.append(DenseCall(inputs=args[0], weight=args[1], bias=bias, outputs=result))
+            return result.clone()  # an in-place activation must not overwrite what we keep
+        return result
+
+
+def _options(values: Tensor, rival: object) -> Tensor:
+    """A maximum is taken against a second tensor, along an axis, or else over everything."""
+    if isinstance(rival, Tensor):
+        return torch.stack(torch.broadcast_tensors(values, rival.detach()), dim=-1)
+    return values.movedim(rival, -1) if isinstance(rival, int) else values.flatten()

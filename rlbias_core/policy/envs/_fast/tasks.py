@@ -1,0 +1,154 @@
+"""Gymnasium's five v5 tasks on ``mujoco.batch``: the same physics, observations, rewards and endings."""
+
+import math
+from importlib.resources import files
+from importlib.util import find_spec
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from rlbias_core._checks import Array
+from rlbias_core.policy.network import Spaces
+
+PENDULUM, REACHER, SWIMMER, HOPPER, DOUBLE_PENDULUM = range(5)
+
+
+class Task(NamedTuple):
+    """What Gymnasium's registry and constructors say about a task."""
+
+    kind: int
+    model: str
+    frame_skip: int
+    observations: int
+    noise: float
+    limit: int = 1000
+
+
+TASKS = {
+    "InvertedPendulum-v5": Task(PENDULUM, "inverted_pendulum.xml", frame_skip=2, observations=4, noise=0.01),
+    "Reacher-v5": Task(REACHER, "reacher.xml", frame_skip=2, observations=10, noise=0.1, limit=50),
+    "Swimmer-v5": Task(SWIMMER, "swimmer.xml", frame_skip=4, observations=8, noise=0.1),
+    "Hopper-v5": Task(HOPPER, "hopper.xml", frame_skip=4, observations=11, noise=0.005),
+    "InvertedDoublePendulum-v5": Task(
+        DOUBLE_PENDULUM, "inverted_double_pendulum.xml", frame_skip=5, observations=9, noise=0.1
+    ),
+}
+
+
+class BatchSimulator:
+    """``width`` copies of a task, stepped together on one thread."""
+
+    def __init__(self, name: str, width: int) -> None:
+        if not find_spec("mujoco"):
+            raise ImportError(f"{name} needs MuJoCo: pip install 'rlbias-core[mujoco]'.")
+        import mujoco
+        from mujoco.batch import Batch
+
+        self.task = task = TASKS[name]
+        self.model = model = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / task.model))
+        if not model.geom_contype.any() and not model.npair:  # nothing can touch, so do not look for contacts
+            model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
+        self.batch = batch = Batch(model, width, nthread=1)
+        self.spaces = Spaces((task.observations,), model.nu, discrete=False)
+        self.width, self.limit = width, task.limit
+        # Gymnasium's action spaces hold these bounds in float32.
+        self._bounds = model.actuator_ctrlrange.astype(np.float32).astype(float)
+        self._ctrl = batch.ctrl
+        self._before = np.zeros(width)  # the first coordinate at the last step, for the speed
+        self._dt = model.opt.timestep * task.frame_skip
+        places = batch.xpos[:, -2:] if task.kind == REACHER else batch.site_xpos  # the fingertip, then the target
+        self._state = (batch.qpos, batch.qvel, places, batch.qfrc_constraint)
+
+    def reset(self, n: int, rng: np.random.Generator) -> Array:
+        """Start n episodes. One episode draws from the generator just as Gymnasium's does."""
+        model, noise, kind = self.model, self.task.noise, self.task.kind
+        qpos = model.qpos0 + rng.uniform(-noise, noise, (n, model.nq))
+        if kind == REACHER:
+            far = np.ones(n, dtype=bool)
+            while far.any():
+                qpos[far, 2:] = rng.uniform(-0.2, 0.2, (far.sum(), 2))
+                far = np.linalg.norm(qpos[:, 2:], axis=1) >= 0.2
+            qvel = rng.uniform(-0.005, 0.005, (n, model.nv)) * (1, 1, 0, 0)
+        elif kind == DOUBLE_PENDULUM:
+            qvel = rng.standard_normal((n, model.nv)) * noise
+        else:
+            qvel = rng.uniform(-noise, noise, (n, model.nv))
+        live = np.arange(n, dtype=np.int32)
+        self.batch.reset(stage=0)
+        self.batch.qpos[:n] = qpos
+        self.batch.qvel[:n] = qvel
+        self.batch.forward(live)
+        return self._outcome(live)[0]
+
+    def step(self, live: Array, actions: Array) -> tuple[Array, Array, Array]:
+        """Step the episodes ``live``; return their observations, rewards and fates (0 goes on, 1 has ended)."""
+        _control(live, actions, self._bounds, self._ctrl)
+        self.batch.step(None if len(live) == self.width else live, self.task.frame_skip)
+        return self._outcome(live)
+
+    def _outcome(self, live: Array) -> tuple[Array, Array, Array]:
+        return _outcome(self.task.kind, self.task.observations, live, *self._state, self._ctrl, self._before, self._dt)
+
+
+@njit(cache=True)
+def _control(live: Array, actions: Array, bounds: Array, ctrl: Array) -> None:
+    for k, i in enumerate(live):
+        for j, (low, high) in enumerate(bounds):
+            ctrl[i, j] = min(actions[k, j], high) if actions[k, j] > low else low
+
+
+@njit(cache=True)
+def _fill(row: Array, values: tuple[float, ...]) -> None:
+    for j, value in enumerate(values):
+        row[j] = value
+
+
+@njit(cache=True)
+def _outcome(
+    kind: int,
+    size: int,
+    live: Array,
+    qpos: Array,
+    qvel: Array,
+    places: Array,
+    constraint: Array,
+    ctrl: Array,
+    before: Array,
+    dt: float,
+) -> tuple[Array, Array, Array]:
+    observations = np.empty((len(live), size))
+    rewards = np.empty(len(live))
+    fates = np.zeros(len(live), np.int8)
+    for k, i in enumerate(live):
+        seen = observations[k]
+        q = qpos[i]
+        v = qvel[i]
+        effort = 0.0
+        for u in ctrl[i]:
+            effort += u * u
+        speed, before[i] = (q[0] - before[i]) / dt, q[0]
+        if kind == PENDULUM:
+            _fill(seen, (q[0], q[1], v[0], v[1]))
+            fates[k] = not (abs(q[1]) <= 0.2 and math.isfinite(seen.sum()))
+            rewards[k] = 1 - fates[k]
+        elif kind == REACHER:
+            gap = places[i, 0] - places[i, 1]
+            angles = (math.cos(q[0]), math.cos(q[1]), math.sin(q[0]), math.sin(q[1]))
+            _fill(seen, (*angles, q[2], q[3], v[0], v[1], gap[0], gap[1]))
+            rewards[k] = -math.sqrt(gap[0] ** 2 + gap[1] ** 2 + gap[2] ** 2) - effort
+        elif kind == SWIMMER:
+            seen[:3], seen[3:] = q[2:], v
+            rewards[k] = speed - 1e-4 * effort
+        elif kind == HOPPER:
+            seen[:5], seen[5:] = q[1:], np.clip(v, -10, 10)
+            fates[k] = not (q[1] > 0.7 and abs(q[2]) < 0.2 and max(np.abs(q[2:]).max(), np.abs(v).max()) < 100)
+            rewards[k] = speed + (1 - fates[k]) - 1e-3 * effort
+        else:
+            x, height = places[i, 0, 0], places[i, 0, 2]
+            _fill(seen, (q[0], math.sin(q[1]), math.sin(q[2]), math.cos(q[1]), math.cos(q[2])))
+            seen[5:8], seen[8] = np.clip(v, -10, 10), min(max(constraint[i, 0], -10), 10)
+            fates[k] = height <= 1
+            penalty = 0.01 * x**2 + (height - 2) ** 2 + 1e-3 * v[1] ** 2 + 5e-3 * v[2] ** 2
+            rewards[k] = 10 * (1 - fates[k]) - penalty
+    return observations, rewards, fates

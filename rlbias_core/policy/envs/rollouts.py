@@ -1,0 +1,117 @@
+"""Play episodes with a policy."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlbias_core._checks import Array, count
+from rlbias_core._torch import as_floats, device_of, evaluating, seeded
+from rlbias_core.policy._fast import is_compiled
+from rlbias_core.policy.envs import _fast
+from rlbias_core.policy.envs.simulators import ENDED, Simulator, simulator
+from rlbias_core.policy.episodes import Episodes
+from rlbias_core.policy.network import Spaces, check_policy, distribution, unchecked
+
+ENDLESS = 20_000  # steps of one episode, if nothing limits it
+Actor = Callable[[Array, Array], Array]  # from the live episodes and their observations to their actions
+
+
+def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None = None, seed: int = 0) -> Episodes:
+    """Play episodes with a policy, in evaluation mode.
+
+    Args:
+        env: As in ``train_policy``.
+        policy: As in ``train_policy``.
+        episodes: How many to play.
+        max_steps: Where to cut an episode short; by default, at the environment's own limit.
+        seed: For the environment and the actions.
+
+    Example:
+        >>> from rlbias_core.policy import PolicyNetwork
+        >>> played = collect("CartPole-v1", PolicyNetwork(4, 2, discrete=True), episodes=3, max_steps=5)
+        >>> played.totals().tolist()
+        [5.0, 5.0, 5.0]
+    """
+    episodes = count("episodes", episodes)
+    max_steps = None if max_steps is None else count("max_steps", max_steps)
+    rng = np.random.default_rng(count("seed", seed, 0))
+    with simulator(env, episodes) as world:
+        check_policy(policy, world.spaces)
+        with evaluating(policy):
+            return Player(world, policy, max_steps).play(episodes, rng)
+
+
+class _Step(NamedTuple):
+    """One step of each episode that is still live."""
+
+    episode: Array
+    observations: Array
+    actions: Array
+    rewards: Array
+    fates: Array
+
+
+class Player:
+    """A policy in a simulator."""
+
+    def __init__(self, world: Simulator, policy: nn.Module, max_steps: int | None) -> None:
+        self.world = world
+        self.policy = policy
+        self.limit = min((limit for limit in (max_steps, world.limit) if limit), default=None)
+        self.make_actor = _fast.compiled_actor if is_compiled(policy) else plain_actor
+
+    def play(self, episodes: int, rng: np.random.Generator) -> Episodes:
+        """Play episodes, as many at once as the simulator allows."""
+        steps: list[_Step] = []
+        times: list[int] = []
+        with torch.no_grad(), unchecked(), seeded(int(rng.integers(2**31)), device_of(self.policy)):
+            for first in range(0, episodes, self.world.width):
+                numbers = np.arange(first, min(first + self.world.width, episodes))
+                new_steps = self._play_side_by_side(numbers, rng)
+                steps += new_steps
+                times += range(len(new_steps))
+        joined = _Step(*map(np.concatenate, zip(*steps, strict=True)))
+        order = joined.episode.argsort(kind="stable")
+        time = np.repeat(times, [len(step.episode) for step in steps])[order]
+        is_last = np.roll(time, -1) == 0
+        return Episodes(
+            observations=joined.observations[order],
+            actions=joined.actions[order],
+            rewards=joined.rewards[order],
+            time=time,
+            truncated=joined.fates[order][is_last] != ENDED,
+        )
+
+    def _play_side_by_side(self, episodes: Array, rng: np.random.Generator) -> list[_Step]:
+        observations = self.world.reset(len(episodes), rng)
+        live = np.arange(len(episodes), dtype=np.int32)  # the simulator's own numbers for them
+        actor = self.make_actor(self.policy, self.world.spaces, len(episodes), rng)
+        steps = []
+        for _ in range(ENDLESS if self.limit is None else self.limit):
+            actions = actor(live, observations)
+            next_observations, rewards, fates = self.world.step(live, actions)
+            steps.append(_Step(episodes, observations, actions, rewards, fates))
+            observations = next_observations
+            if np.count_nonzero(fates):
+                going = fates == 0
+                observations = observations[going]
+                live = live[going]
+                episodes = episodes[going]
+                if not len(live):
+                    return steps
+        if self.limit is None:
+            raise ValueError(f"An episode of env has not ended after {ENDLESS:,} steps. Set max_steps.")
+        return steps
+
+
+def plain_actor(policy: nn.Module, spaces: Spaces, n: int, rng: np.random.Generator) -> Actor:
+    """Return the function that draws actions from a policy's own distribution."""
+
+    def act(live: Array, observations: Array) -> Array:
+        actions = distribution(policy, as_floats(policy, observations)).sample()
+        return actions.reshape(len(live), -1).cpu().double().numpy()
+
+    return act

@@ -1,0 +1,90 @@
+"""The one place that says how a sample counts in a policy gradient: state weight × surrogate of its advantage."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from torch import Tensor
+
+from rlbias_core._checks import Array
+from rlbias_core.policy.episodes import Episodes
+
+Weighting = Literal["uniform", "discounted", "rescaled", "sampled", "matched", "learned", "perturbed"]
+Visits = Literal["discounted", "uniform"]  # the two that need no sample, and so have an exact gradient
+WEIGHTINGS: dict[str, Visits] = {"biased": "uniform", "unbiased": "discounted"}
+FEATURES = 32  # random ReLU features, for the learned weights
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """An update ascends w · (ρ A + α ln π − β ρ ln ρ), where ρ = π / π_t: equations 23 and 24 of Pan et al.
+
+    The advantage A and the state weight w come from episodes of π_t, and are held still. At π = π_t, and without the
+    two penalties, the gradient is w A ∇ ln π. ``PolicyConfig`` describes the fields.
+    """
+
+    gamma: float
+    weighting: Weighting = "uniform"
+    standardize: bool = False
+    kl: float | Tensor = 0.0
+    reverse_kl: float | Tensor = 0.0
+
+    def advantages(self, episodes: Episodes) -> Array:
+        """Return each sample's A: its Monte-Carlo return."""
+        returns = episodes.returns(self.gamma)
+        if self.standardize:
+            return (returns - returns.mean()) / (returns.std() + 1e-8)
+        return returns
+
+    def state_weights(self, episodes: Episodes) -> Array:
+        """Return each sample's w."""
+        discounts = self._discounts(episodes)
+        match self.weighting:
+            case "uniform" | "sampled" | "perturbed":
+                return np.ones(len(episodes))
+            case "discounted":
+                return discounts
+            case "rescaled":
+                return discounts / discounts.mean()
+            case "matched":
+                return np.full(len(episodes), discounts.mean())
+            case "learned":
+                return _regress(episodes.observations.reshape(len(episodes), -1), discounts)
+
+    def chances(self, episodes: Episodes) -> Array:
+        """Return each sample's relative chance of being drawn, which is a second way to weight it."""
+        match self.weighting:
+            case "sampled":
+                return self._discounts(episodes)
+            case "perturbed":
+                first_components = episodes.observations.reshape(len(episodes), -1)[:, 0]
+                return np.where(np.abs(first_components) < 0.01, 5.0, 1.0)
+            case _:
+                return np.ones(len(episodes))
+
+    def draw(self, episodes: Episodes, rng: np.random.Generator) -> Array:
+        """Return the numbers of as many samples as there are, drawn with replacement."""
+        edges = self.chances(episodes).cumsum()
+        return edges[:-1].searchsorted(rng.random(len(episodes)) * edges[-1], "right")
+
+    def objective(self, log_pi: Tensor, log_old: Tensor, advantages: Tensor, weights: Tensor) -> Tensor:
+        """Return each sample's term, from ln π and ln π_t at its action."""
+        log_ratio = log_pi - log_old
+        surrogate = log_ratio.exp() * (advantages - self.reverse_kl * log_ratio) + self.kl * log_pi
+        return weights * surrogate
+
+    def _discounts(self, episodes: Episodes) -> Array:
+        return (self.gamma ** np.arange(episodes.time.max() + 1.0))[episodes.time]
+
+
+def _regress(states: Array, targets: Array) -> Array:
+    """Fit the targets by least squares on the standardised state and fixed random ReLU features of it."""
+    rng = np.random.default_rng(0)
+    spread = states.std(0)
+    standard = (states - states.mean(0)) / np.where(spread > 0, spread, 1)
+    mixed = standard @ rng.standard_normal((states.shape[1], FEATURES)) / np.sqrt(states.shape[1])
+    hidden = np.maximum(mixed + rng.standard_normal(FEATURES), 0)
+    features = np.column_stack([standard[:, :FEATURES], hidden - hidden.mean(0)])
+    ridge = 1e-6 * len(states) * np.eye(features.shape[1])
+    fitted = features @ np.linalg.solve(features.T @ features + ridge, features.T @ targets)
+    return np.clip(targets.mean() + fitted, targets.min(), targets.max())

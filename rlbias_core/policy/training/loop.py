@@ -1,0 +1,105 @@
+"""Train one policy."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import numpy as np
+from torch import nn
+
+from rlbias_core._checks import count, one_of
+from rlbias_core._progress import progress_bar
+from rlbias_core._torch import Device, device_of, evaluating, on_device
+from rlbias_core.policy._fast import is_compiled
+from rlbias_core.policy.config import PolicyConfig
+from rlbias_core.policy.envs import Player, simulator
+from rlbias_core.policy.episodes import Episodes
+from rlbias_core.policy.network import PolicyNetwork, Spaces, check_policy
+from rlbias_core.policy.training import _fast
+from rlbias_core.policy.training.learner import Learner
+from rlbias_core.policy.training.run import Log, PolicyRun
+
+
+def train_policy(
+    env: Any,
+    config: PolicyConfig,
+    seed: int = 0,
+    *,
+    policy: nn.Module | None = None,
+    checkpoints: Iterable[int] = (),
+    watch: Callable[[int, nn.Module, Episodes], object] | None = None,
+    engine: Literal["auto", "numba", "torch"] = "auto",
+    device: Device = None,
+    progress: bool | None = None,
+) -> PolicyRun:
+    """Train a policy as ``config`` describes. The same seed gives the same run.
+
+    Args:
+        env: A Gymnasium id, a function that makes an environment, an environment, or a ``FiniteMDP``. Actions must
+            be Discrete or a Box; they are clipped only on their way into the environment. The ids of the paper's
+            five v5 tasks run on ``mujoco.batch``.
+        config: The settings.
+        seed: For the network's start, the episodes and the order of the samples.
+        policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps float
+            observations ``(N, ...)`` to a torch distribution or, for discrete actions, to logits. Discrete
+            observations come one-hot, and dictionaries flattened.
+        checkpoints: The numbers of epochs after which to keep a copy of the policy; 0 is its start.
+        watch: Called with the epoch, the policy and its episodes, before each update.
+        engine: ``"numba"`` is for a ``PolicyNetwork`` on the CPU, and ``"auto"`` uses it there.
+        device: Where to update; by default where the policy is.
+        progress: Whether to show a progress bar; by default, only in a terminal.
+
+    Example:
+        >>> run = train_policy("CartPole-v1", PolicyConfig(epochs=10, optimizer="rmsprop", kl=0.3))
+        >>> run.status, bool(run.returns[-1] > 2 * run.returns[0])
+        ('finished', True)
+    """
+    if not isinstance(config, PolicyConfig):
+        raise ValueError(f"config must be a PolicyConfig(...), but is a {type(config).__name__}.")
+    seed = count("seed", seed, 0)
+    wanted = {count("checkpoints", epoch, 0) for epoch in checkpoints}
+    if max(wanted, default=0) > config.epochs:
+        raise ValueError(f"checkpoints must be at most epochs={config.epochs}, but reach {max(wanted)}.")
+    log = Log(config)
+    with simulator(env, config.episodes) as world:
+        if policy is None:
+            policy = default_policy(world.spaces, seed)
+        check_policy(policy, world.spaces)
+        home = device_of(policy)
+        with evaluating(policy), on_device(policy, device), progress_bar(config.epochs, "epoch", progress) as bar:
+            player = Player(world, policy, config.max_steps)
+            learner = learner_for(policy, config, engine)
+            kept = {0: copy.deepcopy(policy).to(home)} if 0 in wanted else {}
+            for epoch in range(config.epochs):
+                playing, updating = streams(seed, epoch)
+                episodes = player.play(config.episodes, playing)
+                if watch:
+                    watch(epoch, policy, episodes)
+                log.add(episodes, learner.update(episodes, epoch, updating))
+                bar.update()
+                if log.overflowed:
+                    break
+                if epoch + 1 in wanted:
+                    kept[epoch + 1] = copy.deepcopy(policy).to(home)
+    return log.finish(policy, kept)
+
+
+def learner_for(policy: nn.Module, config: PolicyConfig, engine: str = "auto") -> Learner:
+    """Return the learner named, or for "auto" the fastest that the probe allows."""
+    one_of("engine", engine, ("auto", "numba", "torch"))
+    if engine != "torch" and device_of(policy).type == "cpu" and is_compiled(policy):
+        return _fast.CompiledLearner(policy, config)
+    if engine == "numba":
+        raise ValueError("engine='numba' takes only an unaltered float64 PolicyNetwork on the CPU. Use engine='torch'.")
+    return Learner(policy, config)
+
+
+def default_policy(spaces: Spaces, seed: int) -> PolicyNetwork:
+    """Return the paper's network for an environment."""
+    return PolicyNetwork(math.prod(spaces.observation), spaces.actions, discrete=spaces.discrete, seed=seed)
+
+
+def streams(seed: int, epoch: int) -> list[np.random.Generator]:
+    """Return an epoch's generators for playing and for updating. Arms that share a seed share both."""
+    return [np.random.default_rng([seed, epoch, use]) for use in (0, 1)]

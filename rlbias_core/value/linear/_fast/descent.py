@@ -1,0 +1,99 @@
+"""SGD on the linear model in numba, where a step of a tiny problem takes nanoseconds."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+from rlbias_core._checks import Array
+from rlbias_core.value.linear.model import LinearProblem
+from rlbias_core.value.sgd import Rule
+
+COMPILED_UP_TO = 20_000  # rows × parameters; past this, matrix products beat the compiled loop
+
+
+class CompiledRows(NamedTuple):
+    """A linear problem as numba takes it. ``successor`` is γφ(s′), or zero where s′ is terminal."""
+
+    features: Array
+    successor: Array
+    actions: Array
+    rewards: Array
+    weights: Array
+
+
+def follow(problem: LinearProblem, tables: Array, rule: Rule, recorded: Array, ceilings: Array) -> tuple[Array, Array]:
+    """Do what ``plain_follow`` does."""
+    rows = CompiledRows(
+        features=problem.features,
+        successor=problem.successor,
+        actions=problem.batch.actions,
+        rewards=problem.batch.rewards,
+        weights=problem.batch.weights,
+    )
+    return descend(rows, tables, np.zeros(tables.shape), rule, recorded, ceilings)
+
+
+def descend(
+    rows: CompiledRows, tables: Array, velocities: Array, rule: Rule, recorded: Array, ceilings: Array
+) -> tuple[Array, Array]:
+    """Run SGD from starts (K, A, F), moving their velocities. Return θ (K, T, A, F) and the loss (K, T)."""
+    rows = CompiledRows(*(np.array(column, order="C") for column in rows))  # so that one compilation serves all
+    settings = (rule.method == "residual", rule.lr, rule.momentum, rule.gain)
+    return _descend(rows, np.ascontiguousarray(tables), velocities, settings, recorded, ceilings)
+
+
+@njit(cache=True)
+def _descend(
+    rows: CompiledRows,
+    starts: Array,
+    velocities: Array,
+    settings: tuple[bool, float, float, float],
+    recorded: Array,
+    ceilings: Array,
+) -> tuple[Array, Array]:
+    residual, lr, momentum, gain = settings
+    features, successor, actions, rewards, weights = rows
+    n_starts, n_actions, n_features = starts.shape
+    paths = np.full((n_starts, len(recorded), n_actions, n_features), np.nan)
+    losses = np.full((n_starts, len(recorded)), np.nan)
+    for k in range(n_starts):
+        theta = starts[k].copy()
+        velocity = velocities[k]
+        gradient = np.zeros_like(theta)
+        slot = 0
+        for step in range(recorded[-1] + 1):
+            loss = 0.0
+            for i in range(len(actions)):
+                best = -np.inf
+                greedy = 0
+                for a in range(n_actions):
+                    next_value = 0.0
+                    for f in range(n_features):
+                        next_value += successor[i, f] * theta[a, f]
+                    if next_value > best:
+                        best = next_value
+                        greedy = a
+                value = 0.0
+                for f in range(n_features):
+                    value += features[i, f] * theta[actions[i], f]
+                error = value - rewards[i] - best
+                loss += weights[i] * error**2
+                for f in range(n_features):
+                    gradient[actions[i], f] += 2 * weights[i] * error * features[i, f]
+                    if residual:
+                        gradient[greedy, f] -= 2 * weights[i] * error * successor[i, f]
+            if not loss < ceilings[k]:
+                break
+            if step == recorded[slot]:
+                paths[k, slot] = theta
+                losses[k, slot] = loss
+                slot += 1
+            if slot == len(recorded):
+                break
+            for a in range(n_actions):
+                for f in range(n_features):
+                    velocity[a, f] = momentum * velocity[a, f] + gain * gradient[a, f]
+                    theta[a, f] -= lr * velocity[a, f]
+                    gradient[a, f] = 0.0
+    return paths, losses

@@ -1,0 +1,65 @@
+"""GGᵀ and G′Gᵀ for networks whose parameters are all in dense layers, however those are wired.
+
+A row's gradient in a dense layer is (backward signal) ⊗ (input), so inner products of gradients factorise, and one
+backward pass serves all the rows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rlbias_core._torch import DenseCall, Trace, flat_gradient, trainable
+from rlbias_core.value.update import TDUpdate
+
+
+@dataclass(frozen=True)
+class _Factors:
+    """A call of a dense layer, and the ``signal`` that comes back to its outputs."""
+
+    call: DenseCall
+    signal: Tensor
+
+
+def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
+    """Return the two matrices, or None if autograd does not confirm them."""
+    parameters = trainable(update.model)
+    predictions, own_factors = _factorise(update.predictions)
+    targets, ahead_factors = _factorise(update.targets)
+    # The probe: for any mixtures u and v of the rows, uᵀ(G′Gᵀ)v is the inner product of two gradients.
+    mixes = torch.arange(1, 2 * len(update) + 1, dtype=predictions.dtype, device=predictions.device).square().sin()
+    u, v = mixes.chunk(2)
+    right = flat_gradient(predictions, parameters, v)
+    kernels = []
+    for outputs, factors in ((predictions, own_factors), (targets, ahead_factors)):
+        kernel = _kernel(factors, own_factors, predictions)
+        left = flat_gradient(outputs, parameters, u)
+        if not (u @ kernel @ v - left @ right).abs() <= 1e-10 * left.norm() * right.norm():
+            return None
+        kernels.append(kernel)
+    return kernels[0], kernels[1]
+
+
+def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
+    """Return one side of δ, and the factors of the dense layers that gave it one row a row."""
+    with Trace() as trace:
+        outputs = side()
+    calls = [call for call in trace.dense if call.outputs.requires_grad and call.inputs.shape[:-1] == outputs.shape]
+    if not calls or not outputs.requires_grad:
+        return outputs, []
+    signals = torch.autograd.grad(outputs.sum(), [call.outputs for call in calls], retain_graph=True, allow_unused=True)
+    return outputs, [_Factors(call, signal) for call, signal in zip(calls, signals, strict=True) if signal is not None]
+
+
+@torch.no_grad()
+def _kernel(lefts: list[_Factors], rights: list[_Factors], like: Tensor) -> Tensor:
+    total = like.new_zeros(len(like), len(like))
+    for left in lefts:
+        for right in rights:
+            if left.call.weight is right.call.weight:
+                overlap = (left.call.inputs @ right.call.inputs.T).mul_(left.call.weight.requires_grad)
+                if left.call.bias is not None and left.call.bias.requires_grad:
+                    overlap += 1
+                total.addcmul_(overlap, left.signal @ right.signal.T)
+    return total

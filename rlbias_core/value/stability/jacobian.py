@@ -1,0 +1,197 @@
+"""Eigenvalues of the semi-gradient's Jacobian, without a parameters × parameters matrix.
+
+Let G's rows be the gradients of the predictions, G′'s those of the targets, and W hold w · loss″(δ). The Jacobian is
+
+    J = −GᵀW(G − G′) − Σ w loss′(δ) ∇²prediction.
+
+At zero residual the second term vanishes, and J has the non-zero eigenvalues of the N × N matrix −W^½ (G − G′) Gᵀ W^½.
+Elsewhere we find its leading eigenvalues from products Jv.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array
+from rlbias_core._torch import Device, check_second_derivative, flat_gradient, trainable
+from rlbias_core.mdp import Transitions
+from rlbias_core.value._fast import merge_if_it_pays
+from rlbias_core.value.eigenvalues import leading_first
+from rlbias_core.value.stability import _fast
+from rlbias_core.value.stability.krylov import KRYLOV, rightmost
+from rlbias_core.value.stability.precise import as_update, precisely
+from rlbias_core.value.update import Method, TDUpdate
+
+MAX_ROWS = 5000
+BLOCK = 2**25  # numbers in one block of gradients
+WORK = 5 * 10**8  # the matrix-free solver's budget: restarts × parameters × rows
+MODES = 2
+LEADING = 4
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """Some eigenvalues of the Jacobian.
+
+    Attributes:
+        eigenvalues: Largest real part first.
+        modes: The unit eigenvectors of the first few, as rows.
+        scale: The fastest rate.
+        error: The length of Jv − λv for the first mode.
+    """
+
+    eigenvalues: Array
+    modes: Array
+    scale: float
+    error: float = 0.0
+
+    @property
+    def top(self) -> float:
+        """The largest real part; −∞ if there is no eigenvalue."""
+        return float(self.eigenvalues.real.max(initial=-np.inf))
+
+
+def spectrum(
+    q: nn.Module | TDUpdate, batch: Transitions | None = None, gamma: float | None = None, *, device: Device = None
+) -> Array:
+    """Return the eigenvalues of −W^½ (G − G′) Gᵀ W^½, largest real part first, with no verdict.
+
+    G's rows are the gradients of the predictions, G′'s those of the targets, and W holds w · loss″(δ), which is 2w for
+    δ². These are the semi-gradient's rates of growth where the residual is zero; elsewhere they leave out a term in δ.
+    Zeros that come only from dependent rows of G are dropped. The limit is 5000 rows.
+
+    Args:
+        q: A ``TDUpdate``, or a network, as in ``stability``.
+        batch: The transitions, for a network.
+        gamma: The discount, for a network.
+        device: By default, where the network is.
+
+    Example:
+        >>> from rlbias_core.problems import counterexamples
+        >>> star = counterexamples.baird()
+        >>> spectrum(star.q, star.batch, star.gamma)[:2].real.round(4).tolist()
+        [0.4785, 0.0444]
+    """
+    update = as_update(q, batch, gamma)
+    check_size(update)
+    return precisely(update, lambda precise: row_spectrum(precise, modes=0).eigenvalues, device)
+
+
+def check_size(update: TDUpdate) -> None:
+    """Refuse an update whose N × N matrix would be too large."""
+    if len(update) > MAX_ROWS:
+        raise ValueError(f"batch has {len(update):,} rows, past the limit of {MAX_ROWS:,}. Pass a sample.")
+
+
+def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
+    """Return loss′(δ) for each row. It keeps the graph of δ, if that has one."""
+    if not errors.requires_grad:
+        errors = errors.detach().requires_grad_()
+    return flat_gradient(update.loss(errors).sum(), [errors], create_graph=True)
+
+
+def loss_curvatures(update: TDUpdate) -> Tensor:
+    """Return loss″(δ) for each row."""
+    with torch.no_grad():
+        errors = update.errors()
+    errors.requires_grad_()
+    return flat_gradient(loss_slopes(update, errors).sum(), [errors])
+
+
+def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
+    """Solve the N × N problem, on the span of G's rows: the update never leaves it."""
+    stiffness = update.weights * loss_curvatures(update)
+    if (stiffness < 0).any():
+        raise ValueError("loss must not curve downwards at any row's δ, for the N × N matrix to give the rates.")
+    root = (stiffness / 2).sqrt()
+    fast = _fast.kernels_of(update)
+    own, ahead = kernels_of(update) if fast is None else fast
+    # Scale rows and columns by W^½. That is done in place, since at 5000 rows each matrix takes 200 MB.
+    matrix = ahead.sub_(own).mul_(2 * root).mul_(root[:, None])
+    rates, basis = torch.linalg.eigh(own.mul_(2 * root).mul_(root[:, None]))
+    basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
+    reduced = basis.T @ matrix @ basis
+    if not modes:
+        eigenvalues = torch.linalg.eigvals(reduced).cpu().numpy()
+        return Spectrum(eigenvalues[leading_first(eigenvalues)], np.empty(0), float(rates[-1]))
+    values, vectors = torch.linalg.eig(reduced)
+    eigenvalues = values.cpu().numpy()
+    order = leading_first(eigenvalues)
+    lifted = [_lift(update, root * (basis.to(values.dtype) @ vectors[:, k])) for k in order[:modes]]
+    return Spectrum(eigenvalues[order], np.array(lifted), float(rates[-1]))
+
+
+def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
+    """Return GGᵀ and G′Gᵀ, from each row's own gradients, with no more than two blocks of those in memory."""
+    parameters = trainable(update.model)
+    size = sum(parameter.numel() for parameter in parameters)
+    n = len(update)
+    height = max(BLOCK // size, 1)
+    blocks = [slice(start, start + height) for start in range(0, n, height)]
+
+    def gradients(side: Callable[[TDUpdate], Tensor], block: slice) -> Tensor:
+        rows = range(n)[block]
+        result = update.weights.new_empty(len(rows), size)
+        for place, row in enumerate(rows):
+            twice = update.take(np.array([row, row]))  # a network that calls squeeze() cannot take one row
+            result[place] = flat_gradient(side(twice)[0], parameters)
+        return result
+
+    own = update.weights.new_empty(n, n)
+    ahead = update.weights.new_empty(n, n)
+    for columns in blocks:
+        right = gradients(TDUpdate.predictions, columns)
+        for rows in blocks:
+            own[rows, columns] = (right if rows == columns else gradients(TDUpdate.predictions, rows)) @ right.T
+            ahead[rows, columns] = gradients(TDUpdate.targets, rows) @ right.T
+    return own, ahead
+
+
+def _lift(update: TDUpdate, coefficients: Tensor) -> Array:
+    """Return Gᵀc, scaled to unit length."""
+    parameters = trainable(update.model)
+    predictions = update.predictions()
+    real = flat_gradient(predictions, parameters, coefficients.real).cpu().numpy()
+    imaginary = flat_gradient(predictions, parameters, coefficients.imag).cpu().numpy()
+    return (real + 1j * imaginary) / np.hypot(np.linalg.norm(real), np.linalg.norm(imaginary))
+
+
+def differentiable_force(update: TDUpdate, weights: Tensor, targets_as_in: Method = "residual") -> Tensor:
+    """Return the semi-gradient's force, −Σ w loss′(δ) ∇prediction, with its graph.
+
+    The force never differentiates the targets. But they move with the parameters, and its Jacobian must see that.
+    With ``targets_as_in="semi"`` it does not, as behind a target network that is never refreshed.
+    """
+    parameters = trainable(update.model)
+    check_second_derivative(lambda picked: update.take(picked).predictions(), len(update), parameters)
+    predictions, targets = merge_if_it_pays(update).sides(targets_as_in)
+    pull = -weights * loss_slopes(update, predictions - targets)
+    return flat_gradient(predictions, parameters, pull, create_graph=True)
+
+
+def jacobian_product(update: TDUpdate) -> Callable[[Array], Array]:
+    """Return v ↦ Jv."""
+    force = differentiable_force(update, update.weights)
+    # Autograd gives Jᵀu. That is linear in u, so differentiating it in u gives J.
+    u = torch.zeros_like(force, requires_grad=True)
+    transposed = flat_gradient(force, trainable(update.model), u, create_graph=True)
+    return lambda v: flat_gradient(transposed, [u], u.new_tensor(v)).cpu().numpy()
+
+
+def leading_spectrum(update: TDUpdate, rng: np.random.Generator) -> Spectrum:
+    """Find the Jacobian's four rightmost eigenvalues by Arnoldi's method; all, if it is tiny."""
+    product = jacobian_product(update)
+    size = sum(parameter.numel() for parameter in trainable(update.model))
+    if size <= KRYLOV:
+        values, vectors = np.linalg.eig(np.array([product(unit) for unit in np.eye(size)]).T)
+        order = leading_first(values)
+        modes = vectors.T[order[:MODES]]
+        return Spectrum(values[order].astype(complex), modes.astype(complex), float(np.abs(values).max()))
+    with torch.no_grad():
+        states = len(update.values())
+    restarts = int(np.clip(WORK // (size * (states + 2 * KRYLOV)), 3, 100))
+    values, vectors, errors, scale = rightmost(product, rng.standard_normal(size), LEADING, restarts)
+    return Spectrum(eigenvalues=values, modes=vectors[:MODES], scale=scale, error=float(errors[0]))

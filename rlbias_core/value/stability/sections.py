@@ -1,0 +1,90 @@
+"""Look into an update: which rows drive a mode, and the force on a plane through the parameters."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlbias_core._checks import Array
+from rlbias_core._torch import assign, flat_gradient, flatten, trainable
+from rlbias_core.value._fast import merge_if_it_pays
+from rlbias_core.value.stability.jacobian import differentiable_force
+from rlbias_core.value.stability.precise import rewards_of
+from rlbias_core.value.update import Method, TDUpdate
+
+REACH = 0.1  # by default, a plane extends until the values have changed by this share of their size
+
+
+def row_growth(update: TDUpdate, mode: Array, targets_as_in: Method = "residual") -> Array:
+    """Return each row's term of Re v*Jv. For a unit eigenvector v, they sum to the eigenvalue's real part.
+
+    J is linear in the rows' weights, so one derivative in those gives all the terms. With ``targets_as_in="semi"``,
+    J is that of targets which stay where they are.
+    """
+    parameters = trainable(update.model)
+    weights = update.weights.clone().requires_grad_()
+    force = differentiable_force(update, weights, targets_as_in)
+    rate = force.new_zeros(())
+    for part in (mode.real, mode.imag):
+        if part.any():
+            direction = force.new_tensor(part)
+            rate = rate + flat_gradient(force, parameters, direction, create_graph=True) @ direction
+    return (flat_gradient(rate, [weights]) * update.weights).cpu().numpy()
+
+
+@dataclass(frozen=True)
+class Section:
+    """The semi-gradient on a plane.
+
+    Attributes:
+        offsets: Where it was probed, along each axis.
+        force: Its part within the plane at those places.
+        leak: The length of its part that leaves the plane, as a share of the whole.
+    """
+
+    offsets: Array
+    force: Array
+    leak: float
+
+
+def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -> Section:
+    """Probe the force at θ + u · basis, for u in a square. The rows of ``basis`` are orthonormal."""
+    parameters = trainable(update.model)
+    home = flatten(parameters)
+    axes = home.new_tensor(basis)
+    if radius is None:
+        radius = _reach(update, axes)
+    offsets = np.linspace(-radius, radius, probes)
+    places = np.stack(np.meshgrid(*[offsets] * len(basis), indexing="ij"), -1)
+    update = merge_if_it_pays(update)
+    within = []
+    leaving = home.new_zeros(())  # the sum of squares
+    for place in home.new_tensor(places.reshape(-1, len(basis))):
+        assign(parameters, home + place @ axes)
+        force = -flat_gradient(update.objective("semi"), parameters)
+        within.append(axes @ force)
+        leaving += (force - within[-1] @ axes).square().sum()
+    assign(parameters, home)
+    on_plane = torch.stack(within).cpu().numpy().reshape(places.shape)
+    total = float(leaving) + (on_plane**2).sum()
+    return Section(offsets, on_plane, float(np.sqrt(float(leaving) / total)) if total else 0.0)
+
+
+@torch.no_grad()
+def _reach(update: TDUpdate, axes: Tensor) -> float:
+    """Halve a radius, from half of θ's length, until no step of it along an axis changes the values by much."""
+    parameters = trainable(update.model)
+    home = flatten(parameters)
+    here = update.values().clone()
+    typical = float(here.square().mean() + rewards_of(update).square().mean())
+
+    def changes_much(shift: Tensor) -> bool:
+        assign(parameters, home + shift)
+        return bool((update.values() - here).square().mean() > REACH**2 * typical)
+
+    radius = float(home.norm()) / 2 if home.any() else 1.0
+    while typical and any(changes_much(radius * direction) for direction in (*axes, *-axes)):
+        radius /= 2
+    assign(parameters, home)
+    return radius

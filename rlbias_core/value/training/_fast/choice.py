@@ -1,0 +1,60 @@
+"""Which fast path suits an update."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array
+from rlbias_core._torch import agree, has_hooks, rehearse, trainable
+from rlbias_core.value._fast import can_merge
+from rlbias_core.value.data import QData
+from rlbias_core.value.linear import COMPILED_UP_TO
+from rlbias_core.value.training._fast.compiled import CompiledStepper
+from rlbias_core.value.training._fast.dense import DenseStepper
+from rlbias_core.value.training._fast.live import SORT_FROM, LiveUnitStepper
+from rlbias_core.value.training._fast.table import TableStepper
+from rlbias_core.value.training.stepper import Stepper
+from rlbias_core.value.update import TDUpdate
+
+
+def stepper_for(update: TDUpdate) -> Stepper | None:
+    """Return the fastest stepper that gives an update's own steps, if any does."""
+    layers = _dense_layers(update)
+    if not layers:
+        return TableStepper(update) if can_merge(update) else None
+    size = sum(parameter.numel() for parameter in trainable(update.model))
+    on_cpu = update.weights.is_cpu
+    if on_cpu and len(layers) == 1 and len(update) * size <= COMPILED_UP_TO:
+        return CompiledStepper(update, layers[0])
+    if on_cpu and size >= SORT_FROM:
+        return LiveUnitStepper(update, layers)
+    return DenseStepper(update, layers)
+
+
+def _dense_layers(update: TDUpdate) -> Sequence[nn.Linear]:
+    """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
+    q = update.model
+    usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
+    if not (usual and isinstance(update.data, QData)) or has_hooks(q):
+        return []
+    parts = list(q) if type(q) is nn.Sequential else [q]
+    layers = [part for part in parts[::2] if type(part) is nn.Linear]
+    if len(parts) != 2 * len(layers) - 1 or any(type(part) is not nn.ReLU for part in parts[1::2]):
+        return []
+    parameters = trainable(q)
+    if [id(each) for layer in layers for each in layer.parameters()] != list(map(id, parameters)):
+        return []  # some are shared or frozen
+    inputs = update.distinct_inputs
+
+    def plain(picked: Array) -> Tensor:
+        return q(inputs[picked])
+
+    def by_hand(picked: Array) -> Tensor:
+        signal = inputs[picked]
+        for layer in layers[:-1]:
+            signal = nn.functional.linear(signal, layer.weight, layer.bias).relu()
+        return nn.functional.linear(signal, layers[-1].weight, layers[-1].bias)
+
+    is_matrix = inputs.ndim == 2 and inputs.is_floating_point()
+    return layers if is_matrix and rehearse(q, lambda: agree(plain, by_hand, len(inputs), parameters)) else []

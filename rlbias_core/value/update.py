@@ -1,0 +1,292 @@
+"""The one place that says what δ is, and what is held still."""
+
+import copy
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, Literal, Self, TypeVar
+
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array, one_of
+from rlbias_core._torch import as_floats, evaluating, flat_gradient, rehearse, trainable, undetached, with_gradients
+from rlbias_core.mdp import Transitions
+from rlbias_core.value.data import Data, QData, Rows
+from rlbias_core.value.options import check_optimizer, loss_of_error
+
+Method = Literal["semi", "residual"]
+METHODS: tuple[Method, Method] = ("semi", "residual")
+Update = TypeVar("Update", bound="TDUpdate")
+
+
+class TDUpdate:
+    """A temporal-difference update: it descends Σ w loss(δ), where δ = prediction − target.
+
+    The semi-gradient holds the target still, and the residual gradient differentiates it. Only that choice says what
+    is held still: a ``detach`` or ``no_grad`` inside ``target`` changes nothing.
+
+    Args:
+        model: The torch module that learns. It is used as it is, and not copied.
+        rows: A dictionary of tensors or arrays, each with N rows. They are copied to the model's device, and
+            floats take its precision.
+        predict: ``predict(model, rows)`` returns one number a row, shape ``(N,)``.
+        target: ``target(model, lagged, rows)`` returns the same. Without a target network, it gets the model twice.
+        lagged: The target network, which neither gradient moves.
+        loss: Maps each row's δ to its loss; δ² by default. One of torch's, with ``reduction="none"``, also works.
+        weights: Each row's weight w; equal by default. They are scaled to sum to 1.
+        optimizer: The torch optimiser that takes the model's steps, for a ``Phase`` with no rate of its own.
+
+    Example:
+        One row, whose value w predicts a reward of 1 and half of the next value, 4w:
+
+        >>> model = nn.Linear(1, 1, bias=False)
+        >>> model.weight.data[:] = 1
+        >>> update = TDUpdate(
+        ...     model,
+        ...     {"state": [[1.0]], "reward": [1.0], "next": [[4.0]]},
+        ...     predict=lambda model, rows: model(rows["state"])[:, 0],
+        ...     target=lambda model, lagged, rows: rows["reward"] + 0.5 * lagged(rows["next"])[:, 0],
+        ... )
+        >>> update.force("semi").tolist(), update.force("residual").tolist()
+        ([4.0], [-4.0])
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        rows: Mapping[str, Any] | QData,
+        predict: Callable[[Any, Rows], Tensor],
+        target: Callable[[Any, Any, Rows], Tensor],
+        lagged: nn.Module | None = None,
+        loss: Callable[..., Tensor] | None = None,
+        weights: ArrayLike | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
+    ) -> None:
+        trainable(model)
+        check_optimizer(optimizer, model)
+        if not (lagged is None or isinstance(lagged, nn.Module)):
+            raise ValueError(f"lagged must be a torch.nn.Module or None, but is a {type(lagged).__name__}.")
+        if not (callable(predict) and callable(target)):
+            raise ValueError("predict and target must be functions, of (model, rows) and (model, lagged, rows).")
+        self.model = model
+        self.lagged = None if lagged is model else lagged
+        self.optimizer = optimizer
+        self.loss = loss_of_error(loss, model)
+        self.predict = predict
+        self.target = target
+        self.data = (rows if isinstance(rows, QData) else Data.of(rows)).weighted(weights)
+        if not isinstance(rows, QData):  # the functions are the user's own
+            self.target = undetached(target)
+            with torch.no_grad():
+                read(self, self.errors)
+
+    @staticmethod
+    def q_learning(
+        q: nn.Module,
+        batch: Transitions,
+        gamma: float,
+        lagged: nn.Module | None = None,
+        double: bool = False,
+        loss: Callable[..., Tensor] | None = None,
+        weights: ArrayLike | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
+    ) -> "TDUpdate":
+        """Return Q-learning's update, with δ = Q(s, a) − r − γ max Q(s′, ·). A tie goes to the first action.
+
+        Args:
+            q: Any torch module that maps N states to action values of shape ``(N, A)``. States that are whole
+                numbers, such as bytes, reach it as they are if it takes them, and otherwise as floats.
+            batch: The transitions.
+            gamma: The discount.
+            lagged: The target network, which then gives the values at s′.
+            double: Whether q chooses the action at s′, for the target network to value.
+            loss: As in ``TDUpdate``.
+            weights: Each row's weight, in place of the batch's own.
+            optimizer: As in ``TDUpdate``.
+
+        Example:
+            >>> from rlbias_core.problems import four_states
+            >>> from rlbias_core.value import linear_q
+            >>> batch = four_states.batch()
+            >>> TDUpdate.q_learning(linear_q(batch, [-2, 1]), batch, gamma=0.9).force().round(4).tolist()
+            [0.0155, -0.0055]
+        """
+        return TDUpdate(
+            model=q,
+            rows=QData.of_batch(q, batch, gamma),
+            predict=_value_taken,
+            target=_chosen_next if double else _best_next,
+            lagged=lagged,
+            loss=loss,
+            weights=weights,
+            optimizer=optimizer,
+        )
+
+    def __len__(self) -> int:
+        return len(self.data.shares)
+
+    @cached_property
+    @with_gradients
+    def rows(self) -> Rows:
+        """The rows, as the model takes them."""
+        return self.data.rows_for(self.model)
+
+    @cached_property
+    @with_gradients
+    def weights(self) -> Tensor:
+        """Each row's weight, shape ``(N,)``."""
+        return as_floats(self.model, self.data.shares)
+
+    def predictions(self) -> Tensor:
+        """Return each row's prediction, shape ``(N,)``."""
+        return self._one_a_row("predict", self.predict(self.model, self._fresh_rows()))
+
+    def targets(self) -> Tensor:
+        """Return each row's target, shape ``(N,)``, with its dependence on the model."""
+        lagged = self.model if self.lagged is None else self.lagged
+        return self._one_a_row("target", self.target(self.model, lagged, self._fresh_rows()))
+
+    def sides(self, method: Method = "semi") -> tuple[Tensor, Tensor]:
+        """Return the predictions and the targets, as one of the two gradients sees them.
+
+        Args:
+            method: ``"semi"`` holds the targets still, and ``"residual"`` lets them move with the model.
+        """
+        one_of("method", method, METHODS)
+        predictions = self.predictions()
+        if method == "residual":
+            return predictions, self.targets()
+        with torch.no_grad():
+            return predictions, self.targets().detach()
+
+    def errors(self, method: Method = "semi") -> Tensor:
+        """Return each row's δ, shape ``(N,)``.
+
+        Args:
+            method: As in ``sides``. It changes the gradient of δ, and not its value.
+        """
+        predictions, targets = self.sides(method)
+        return predictions - targets
+
+    def objective(self, method: Method = "semi") -> Tensor:
+        """Return Σ w loss(δ), ready for ``backward``.
+
+        Args:
+            method: As in ``errors``.
+        """
+        return (self.weights * self.loss(self.errors(method))).sum()
+
+    @with_gradients
+    def force(self, method: Method = "semi") -> Array:
+        """Return the direction of a step, as one flat vector over the model's trainable parameters.
+
+        The networks are read in evaluation mode, and left untouched.
+
+        Args:
+            method: ``"semi"`` gives −Σ w loss′(δ) ∇prediction, and ``"residual"`` gives −Σ w loss′(δ) ∇δ.
+        """
+        gradient = read(self, lambda: flat_gradient(self.objective(method), trainable(self.model)))
+        return -gradient.to(torch.promote_types(gradient.dtype, torch.float32)).cpu().numpy()
+
+    def values(self) -> Tensor:
+        """Return Q-learning's action values ``(M, A)`` at its distinct states; otherwise, predictions ``(N, 1)``."""
+        if isinstance(self.data, QData):
+            return self.model(self.distinct_inputs.clone())
+        return self.predictions()[:, None]
+
+    def take(self, rows: Array | slice) -> Self:
+        """Return the update on some of its rows, in the precision and on the device that its model now has.
+
+        Args:
+            rows: Their numbers, or a slice. Their weights are scaled to sum to 1 again.
+        """
+        taken = altered(self, data=self.data.take(rows))
+        for converted in ("rows", "weights", "distinct_inputs"):
+            vars(taken).pop(converted, None)
+        return taken
+
+    @cached_property
+    @with_gradients
+    def distinct_inputs(self) -> Tensor:
+        """Q-learning's M distinct states, as the model takes them."""
+        if not isinstance(self.data, QData):
+            raise ValueError("Only an update from TDUpdate.q_learning knows its states.")
+        return self.data.form(self.model, self.data.distinct.states)
+
+    def _fresh_rows(self) -> Rows:
+        """A network may scale its input in place, so each call gets copies."""
+        return {name: column.clone() for name, column in self.rows.items()}
+
+    def _one_a_row(self, name: str, result: object) -> Tensor:
+        n = len(self.weights)
+        if isinstance(result, Tensor) and result.shape in ((n,), (n, 1)):
+            return result.flatten()
+        returned = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
+        raise ValueError(
+            f"{name} must return a tensor with one number for each of the {n} rows that it is given, "
+            f"but returned {returned}. Take every input from the rows, and do not add a column to a vector."
+        )
+
+
+def _value_taken(q: nn.Module, rows: Rows) -> Tensor:
+    return q(rows["states"]).gather(1, rows["actions"][:, None])[:, 0]
+
+
+def _best_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).max(1).values
+
+
+def _chosen_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+    greedy = q(rows["next_states"].clone()).argmax(1, keepdim=True)
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).gather(1, greedy)[:, 0]
+
+
+def check_update(update: TDUpdate) -> None:
+    """Refuse anything but an update."""
+    if not isinstance(update, TDUpdate):
+        raise ValueError(f"update must be a TDUpdate(...), but is a {type(update).__name__}.")
+
+
+def altered(update: Update, **attributes: Any) -> Update:
+    """Return an update with some attributes replaced, and not checked again."""
+    result = copy.copy(update)
+    vars(result).update(attributes)
+    return result
+
+
+def networks(update: TDUpdate) -> nn.Module:
+    """Return an update's model and any target network, as one module."""
+    return update.model if update.lagged is None else nn.ModuleList([update.model, update.lagged])
+
+
+def read(update: TDUpdate, work: Callable[[], Tensor]) -> Tensor:
+    """Run ``work`` with an update's networks in evaluation mode, and leave them untouched."""
+    both = networks(update)
+    with evaluating(both):
+        return rehearse(both, work)
+
+
+def bellman_loss(q: nn.Module, batch: Transitions, gamma: float) -> float:
+    """Return the weighted mean of δ², where δ = Q(s, a) − r − γ max Q(s′, ·), in evaluation mode.
+
+    Args:
+        q: Any torch module that maps N states to action values of shape ``(N, A)``.
+        batch: The transitions.
+        gamma: The discount.
+    """
+    update = TDUpdate.q_learning(q, batch, gamma)
+    with torch.no_grad():
+        return float(read(update, update.objective))
+
+
+def bellman_force(q: nn.Module, batch: Transitions, gamma: float, method: Method = "semi") -> Array:
+    """Return ``TDUpdate.q_learning(q, batch, gamma).force(method)``.
+
+    Args:
+        q: Any torch module that maps N states to action values of shape ``(N, A)``.
+        batch: The transitions.
+        gamma: The discount.
+        method: ``"semi"`` gives −2 Σ w δ ∇Q(s, a), and ``"residual"`` gives −2 Σ w δ ∇δ = −∇L.
+    """
+    return TDUpdate.q_learning(q, batch, gamma).force(method)
