@@ -15,9 +15,18 @@ PROTOCOLS = {protocol.name: protocol for protocol in (SADDLES, ESCAPES, CORRECTI
 def reproduce(
     name: str, out: str | Path = "results", *, jobs: int = -1, device: Device = None, progress: bool | None = None
 ) -> Study:
-    """Run one of ``PROTOCOLS`` with ``run_sweep``, and draw its figures as ``out/NAME-*.png``."""
+    """Run one of ``PROTOCOLS`` with ``run_sweep``, and draw its figures as ``out/NAME-*.png``.
+
+    Args:
+        name: The protocol's.
+        out: The folder to write.
+        jobs: How many runs to make at once; −1 uses every core.
+        device: By default, whichever suits the protocol.
+        progress: Whether to show a progress bar; by default, only in a terminal.
+    """
     one_of("name", name, PROTOCOLS)
-    protocol, out = PROTOCOLS[name], Path(out).expanduser()
+    protocol = PROTOCOLS[name]
+    out = Path(out).expanduser()
     study = run_sweep(protocol, out, jobs=jobs, device=device, progress=progress)
     for label, figure in (protocol.draw(study) if protocol.draw else {}).items():
         figure.savefig(out / f"{name}-{label}.png", dpi=130)

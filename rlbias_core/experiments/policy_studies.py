@@ -1,4 +1,4 @@
-"""The protocols of Part II. An arm's settings are its task and every field of its ``PolicyConfig``."""
+"""The protocols of Part II. An arm's settings are its task and its ``PolicyConfig``."""
 
 import warnings
 from dataclasses import asdict
@@ -7,14 +7,29 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from torch import nn
-from torch.nn.utils import parameters_to_vector
 
 from rlbias_core import views
-from rlbias_core._torch import Device
-from rlbias_core.experiments.sweep import Protocol, Settings
+from rlbias_core._torch import Device, flatten, trainable
+from rlbias_core.experiments.sweep import Protocol, Settings, settings_of
 from rlbias_core.policy import WEIGHTINGS, Episodes, PolicyConfig, bias_spread, train_policy
 from rlbias_core.problems import control
 from rlbias_core.results import Study
+
+RECORDED = (
+    "epochs",
+    "episodes",
+    "max_steps",
+    "lr",
+    "lr_decay",
+    "decay_every",
+    "gamma",
+    "weighting",
+    "optimizer",
+    "momentum",
+    "kl",
+    "reverse_kl",
+    "standardize",
+)
 
 
 def _train(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
@@ -31,7 +46,7 @@ def _train(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
     with np.errstate(over="ignore"):
         measures = {name: curve.astype(np.float32) for name, curve in curves.items()}
     if settings.get("keep"):
-        measures["theta"] = parameters_to_vector(run.policy.parameters()).detach().cpu().numpy()
+        measures["theta"] = flatten(trainable(run.policy)).cpu().numpy()
     return measures | {"status": run.status}
 
 
@@ -45,7 +60,7 @@ def _draw_tasks(study: Study) -> dict[str, Figure]:
 
 
 def _arm(task: str = control.PENDULUM, **changes: Any) -> Settings:
-    return {"task": task} | asdict(control.config(task, **changes))
+    return {"task": task} | settings_of(control.config(task, **changes), RECORDED)
 
 
 def _remedies(kl: float) -> dict[str, Settings]:
@@ -70,27 +85,27 @@ _ARMS = {
     for bias, weighting in WEIGHTINGS.items()
 } | {f"{weighting}, SGD": _arm(weighting=weighting) for weighting in ("matched", "rescaled", "sampled", "learned")}
 CORRECTIONS = Protocol(
-    "corrections",
-    _train,
-    _ARMS,
+    name="corrections",
+    run=_train,
+    arms=_ARMS,
     seeds={arm: range(100 if arm.endswith(", SGD") and arm != "learned, SGD" else 20) for arm in _ARMS},
     draw=lambda study: {"figure5": views.corrections(study), "controls": views.controls(study)},
     summary="The three corrections on 20 seeds, and step-matched controls on 100 (Pan et al., Figure 5)",
     cost="70 minutes",
 )
 OFF_POLICY = Protocol(
-    "off-policy",
-    _train,
-    {remedy: _arm(weighting="perturbed", **changes) for remedy, changes in _remedies(0.5).items()},
+    name="off-policy",
+    run=_train,
+    arms={remedy: _arm(weighting="perturbed", **changes) for remedy, changes in _remedies(0.5).items()},
     seeds=range(5),
     draw=lambda study: {"figure7": views.off_policy(study)},
     summary="The corrections when states are sampled off-policy (Pan et al., Figure 7)",
     cost="3 minutes",
 )
 TASKS = Protocol(
-    "tasks",
-    _train,
-    {
+    name="tasks",
+    run=_train,
+    arms={
         f"{task}: {bias}, {remedy}": _arm(task, weighting=weighting, **_REMEDIES[remedy])
         | {"probe": (bias, remedy) == ("unbiased", "SGD"), "keep": (bias, remedy) == ("biased", "RMSProp + KL")}
         for task in control.TASKS

@@ -4,8 +4,8 @@ import hashlib
 import json
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,12 +17,13 @@ from matplotlib.figure import Figure
 from threadpoolctl import threadpool_limits
 
 from rlbias_core import __version__
-from rlbias_core._checks import count
+from rlbias_core._checks import Array, count
 from rlbias_core._progress import progress_bar
 from rlbias_core._torch import Device, pick_device
 from rlbias_core.results import ResultError, Study, load, save
 
 Settings = dict[str, Any]
+Run = tuple[str, int]  # an arm and a seed
 PACKAGES = ("numpy", "scipy", "torch", "numba", "mujoco", "gymnasium")
 
 
@@ -58,29 +59,56 @@ class Protocol:
         return json.loads(json.dumps(dict(self.arms), default=lambda value: value.tolist())), seeds
 
 
+def settings_of(config: Any, always: Collection[str]) -> Settings:
+    """Return a dataclass as an arm's settings: the fields in ``always``, and any other that is not at its default.
+
+    So a field that the class gains later changes no arm that leaves it alone, and stored studies stay current.
+    """
+    return {
+        field.name: getattr(config, field.name)
+        for field in fields(config)
+        if field.name in always or getattr(config, field.name) != field.default
+    }
+
+
 def run_sweep(
     protocol: Protocol, out: str | Path, *, jobs: int = -1, device: Device = None, progress: bool | None = None
 ) -> Study:
     """Run a protocol, or what is left of it, and store it as ``out/NAME.npz``.
 
-    Until then, finished runs wait in ``out/NAME.runs``. Each run has one thread, so the result does not depend on
-    ``jobs`` (−1 uses every core). Inside ``joblib.parallel_config(backend="dask")`` the runs go to the cluster.
+    Until then, finished runs wait in ``out/NAME.runs``. Inside ``joblib.parallel_config(backend="dask")`` the runs go
+    to the cluster.
+
+    Args:
+        protocol: The arms, their seeds and how to run one.
+        out: The folder to write.
+        jobs: How many runs to make at once; −1 uses every core. Each has one thread, so the result is the same.
+        device: Passed to each run.
+        progress: Whether to show a progress bar; by default, only in a terminal.
 
     Raises:
         ResultError: If a file there is damaged, has a newer format or was made with another configuration.
+
+    Example:
+        >>> import tempfile
+        >>> def run(settings, seed, device):
+        ...     return {"x": seed * settings["k"]}
+        >>> protocol = Protocol(name="demo", run=run, arms={"a": {"k": 2}}, seeds=[1, 2])
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     run_sweep(protocol, folder, jobs=1)["a"]["x"].tolist()
+        [2, 4]
     """
     if jobs != -1:
         jobs = count("jobs", jobs)
     if device is not None:
         pick_device(device)
     config, seeds = protocol.plan()
-    final, folder = Path(out) / f"{protocol.name}.npz", Path(out) / f"{protocol.name}.runs"
+    final = Path(out) / f"{protocol.name}.npz"
     if final.exists():
         return _load_matching(final, protocol.name, config, seeds)
+    folder = Path(out) / f"{protocol.name}.runs"
     folder.mkdir(parents=True, exist_ok=True)
-    # Seed by seed, so that a sweep that is part-way has something of every arm.
-    order = sorted((rank, k, arm, seed) for k, arm in enumerate(seeds) for rank, seed in enumerate(seeds[arm]))
-    paths = {(arm, s): folder / f"{hashlib.sha256(arm.encode()).hexdigest()[:12]}-{s}.npz" for *_, arm, s in order}
+    paths = _run_paths(folder, seeds)
     runs = {
         (arm, seed): _load_matching(path, protocol.name, {arm: config[arm]}, {arm: [seed]})
         for (arm, seed), path in paths.items()
@@ -88,23 +116,39 @@ def run_sweep(
     }
     if strays := sorted(set(folder.glob("*.npz")) - set(paths.values())):
         raise ResultError(f"{strays[0]} is a run of another configuration. Move it away, or choose another folder.")
-    tasks = [delayed(_run)(protocol, a, config[a], s, device) for a, s in paths if (a, s) not in runs]
+    tasks = [delayed(_run)(protocol, arm, config[arm], seed, device) for arm, seed in paths if (arm, seed) not in runs]
     with progress_bar(len(paths), "run", progress, len(runs)) as bar:
         for run in Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks):
             ((arm, (seed,)),) = run.seeds.items()
             save(paths[arm, seed], run)
             runs[arm, seed] = run
             bar.update()
-    arms = {
-        arm: {name: np.concatenate([runs[arm, s][arm][name] for s in listed]) for name in runs[arm, listed[0]][arm]}
-        for arm, listed in seeds.items()
-    }
-    names = sorted({name for run in runs.values() for name in run.versions})
-    versions = {n: ", ".join(sorted({r.versions[n] for r in runs.values() if n in r.versions})) for n in names}
-    study = Study(protocol.name, config, seeds, versions, arms)
+    arms = {arm: _joined([runs[arm, seed][arm] for seed in listed]) for arm, listed in seeds.items()}
+    study = Study(name=protocol.name, config=config, seeds=seeds, versions=_all_versions(runs.values()), arms=arms)
     save(final, study)
     shutil.rmtree(folder)
     return study
+
+
+def _run_paths(folder: Path, seeds: dict[str, list[int]]) -> dict[Run, Path]:
+    """Return each run's file, seed by seed, so that a sweep that is part-way has something of every arm."""
+    paths = {}
+    for rank in range(max(map(len, seeds.values()))):
+        for arm, listed in seeds.items():
+            if rank < len(listed):
+                label = hashlib.sha256(arm.encode()).hexdigest()[:12]
+                paths[arm, listed[rank]] = folder / f"{label}-{listed[rank]}.npz"
+    return paths
+
+
+def _joined(measures: list[dict[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([run[name] for run in measures]) for name in measures[0]}
+
+
+def _all_versions(runs: Collection[Study]) -> dict[str, str]:
+    """A sweep that was resumed may have run on several versions of a package."""
+    names = sorted({name for run in runs for name in run.versions})
+    return {name: ", ".join(sorted({run.versions[name] for run in runs if name in run.versions})) for name in names}
 
 
 def _run(protocol: Protocol, arm: str, settings: Settings, seed: int, device: Device) -> Study:
@@ -115,16 +159,19 @@ def _run(protocol: Protocol, arm: str, settings: Settings, seed: int, device: De
             measures = {name: np.asarray(a)[None] for name, a in protocol.run(settings, seed, device).items()}
     finally:
         torch.set_num_threads(threads)
-    versions = {"rlbias-core": __version__, "device": str(device or "default")}
+    versions = {"rlbias-core": __version__, "device": "default" if device is None else str(device)}
     versions |= {name: version(name) for name in PACKAGES if name in sys.modules}
-    return Study(protocol.name, {arm: settings}, {arm: [seed]}, versions, {arm: measures})
+    return Study(
+        name=protocol.name, config={arm: settings}, seeds={arm: [seed]}, versions=versions, arms={arm: measures}
+    )
 
 
 def _load_matching(path: Path, name: str, config: dict[str, Settings], seeds: dict[str, list[int]]) -> Study:
     study = load(path)
     pairs: list[tuple[str, Any, Any]] = [("protocol", study.name, name), ("arms", set(study.config), set(config))]
     for arm in config.keys() & study.config.keys():
-        theirs, ours = study.config[arm], config[arm]
+        theirs = study.config[arm]
+        ours = config[arm]
         pairs += [(f"{key} of {arm!r}", theirs.get(key), ours.get(key)) for key in sorted({*theirs, *ours})]
         pairs += [(f"seeds of {arm!r}", study.seeds[arm], seeds[arm])]
     for what, stored, wanted in pairs:

@@ -1,5 +1,6 @@
 """The protocols of Part I."""
 
+import math
 import warnings
 from typing import Any
 
@@ -9,17 +10,19 @@ from matplotlib.figure import Figure
 from rlbias_core import views
 from rlbias_core._checks import Array
 from rlbias_core._torch import Device, pick_device
-from rlbias_core.experiments.sweep import Protocol, Settings
+from rlbias_core.experiments.sweep import Protocol, Settings, settings_of
 from rlbias_core.landscape import Grid, LandscapeWarning, solve_landscape
 from rlbias_core.problems import four_states, switching
 from rlbias_core.results import Study
-from rlbias_core.value import Phase, linear_force, spectrum, stability, train_q
+from rlbias_core.value import Phase, TDUpdate, linear_force, spectrum, stability, train_update
 
-LOSS_EVERY, WATCH_EVERY = 25, 250
+LOSS_EVERY = 25
+WATCH_EVERY = 250
 
 
 def _landscape(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
-    batch, gamma = four_states.batch(*settings["states"]), settings["gamma"]
+    batch = four_states.batch(*settings["states"])
+    gamma = settings["gamma"]
     grid = four_states.box(batch, gamma, settings["width"], settings["cells"])
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):  # held_mass is stored instead
         land = solve_landscape(linear_force(batch, gamma), grid, settings["sigma"], device=device)
@@ -29,7 +32,8 @@ def _landscape(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
 def _draw_landscapes(study: Study) -> dict[str, Figure]:
     figures = {}
     for arm, settings in study.config.items():
-        batch, grid = four_states.batch(*settings["states"]), Grid(study[arm]["bounds"][0], settings["cells"])
+        batch = four_states.batch(*settings["states"])
+        grid = Grid(study[arm]["bounds"][0], settings["cells"])
         figures[arm], (left, right) = views.panels(2, height=4.1)
         views.draw_loss(left, batch, settings["gamma"], grid)
         views.draw_field(right, grid, study[arm]["potential"][0], "Effective landscape U")
@@ -38,9 +42,9 @@ def _draw_landscapes(study: Study) -> dict[str, Figure]:
 
 
 SADDLES = Protocol(
-    "saddles",
-    _landscape,
-    {
+    name="saddles",
+    run=_landscape,
+    arms={
         f"figure{number}": {"states": states, "gamma": four_states.GAMMA, "sigma": four_states.SIGMA}
         | {"width": 9.5, "cells": 100}
         for number, states in four_states.FIGURES.items()
@@ -53,25 +57,27 @@ SADDLES = Protocol(
 
 def _switch(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
     problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)))
-    q, given = problem.q.to(pick_device(device)), (problem.batch, problem.gamma)
+    update = TDUpdate.q_learning(problem.q.to(pick_device(device)), problem.batch, problem.gamma)
     residual, semi = (Phase(**phase) for phase in settings["phases"])
-    before = train_q(q, *given, [residual], progress=False)
-    report = stability(q, *given, flow_steps=settings["flow_steps"])
-    after = train_q(q, *given, [semi], watch=lambda q: spectrum(q, *given)[0].real, progress=False)
+    before = train_update(update, [residual], progress=False)
+    report = stability(update, flow_steps=settings["flow_steps"])
+    after = train_update(
+        update, [semi], watch=lambda _: spectrum(update)[0].real, watch_every=WATCH_EVERY, progress=False
+    )
 
     def padded(records: Array, length: int) -> Array:  # a run that diverges ends in NaN
         missing = [(0, length - len(records))] + [(0, 0)] * (records.ndim - 1)
         return np.pad(records.astype(np.float32), missing, constant_values=np.nan)
 
     lows = np.minimum.accumulate(after.loss)
-    peak = after.peak or 0
+    peak = 0 if after.peak is None else after.peak
     return {
         "first_losses": before.loss[:11],
         "loss": np.concatenate(
             [padded(run.loss, phase.steps)[::LOSS_EVERY] for run, phase in ((before, residual), (after, semi))]
         ),
         "values": padded(after.values, semi.steps)[::WATCH_EVERY],
-        "top": padded(after.watched, -(-semi.steps // WATCH_EVERY)),
+        "top": padded(after.watched, math.ceil(semi.steps / WATCH_EVERY)),
         "diverged": before.diverged or after.diverged,
         "peak_step": residual.steps + peak,
         "peak_loss": after.loss[peak],
@@ -88,6 +94,9 @@ def escaped(arm: dict[str, Array]) -> Array:
     """Say which runs of ``escapes`` escaped.
 
     After the switch the loss must rise a hundredfold, to above 10⁻⁸, and some state's value must move by 0.1.
+
+    Args:
+        arm: The measures of one of the study's arms.
     """
     return (arm["rise"] >= 100) & (arm["peak_loss"] > 1e-8) & (arm["shift"] > 0.1)
 
@@ -96,11 +105,12 @@ def _draw_escapes(study: Study) -> dict[str, Figure]:
     return {"losses": views.escape_study(study, {arm: escaped(runs) for arm, runs in study.arms.items()})}
 
 
-_GRID: Settings = {"phases": [vars(phase) for phase in switching.GRID_PHASES], "flow_steps": 1000}
+RECORDED = ("method", "steps", "lr", "momentum", "dampening")
+_GRID: Settings = {"phases": [settings_of(phase, RECORDED) for phase in switching.GRID_PHASES], "flow_steps": 1000}
 ESCAPES = Protocol(
-    "escapes",
-    _switch,
-    {"paper": _GRID | {"seed_pair": (4, 75)}, "others": _GRID},
+    name="escapes",
+    run=_switch,
+    arms={"paper": _GRID | {"seed_pair": (4, 75)}, "others": _GRID},
     seeds={"paper": [0], "others": range(20)},
     draw=_draw_escapes,
     summary="The grid world's switch at the paper's seeds and at 20 other pairs (Yin et al., Figure 9)",
