@@ -36,17 +36,24 @@ def _solve(batch: Transitions, gamma: float, grids: Grid | list[Grid], sigmas: A
 def _surface(land: Landscape) -> dict[str, Any]:
     """Return the potential, averaged over blocks of 2 × 2 cells, and the mass that a wall holds."""
     blocks = land.potential.reshape(land.grid.cells[0] // 2, 2, -1, 2).mean((1, 3))
-    return {"potential": rounded(blocks), "held": land.held_mass}
+    return {"potential": rounded(blocks), "held": land.held_mass, "heldByAWall": land.held_by_a_wall}
 
 
 def _points(batch: Transitions, gamma: float) -> list[dict[str, Any]]:
-    found = fixed_points(batch, gamma)
-    return [{"theta": p.theta, "kind": p.kind, "side": int(p.theta[1] > p.theta[0])} for p in found]
+    points = fixed_points(batch, gamma)
+    return [
+        {"theta": point.theta, "kind": point.kind, "side": int(point.theta[1] > point.theta[0])} for point in points
+    ]
 
 
 def script_rows(problem: LinearProblem) -> list[dict[str, Any]]:
-    """Return a batch as the rows that linear.js takes."""
-    batch, names = problem.batch, ("feature", "successor", "action", "reward", "weight")
+    """Return a batch as the rows that linear.js takes.
+
+    Args:
+        problem: With one feature and two actions.
+    """
+    batch = problem.batch
+    names = ("feature", "successor", "action", "reward", "weight")
     columns = (problem.features[:, 0], problem.successor[:, 0], batch.actions, batch.rewards, batch.weights)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -69,17 +76,25 @@ def landscape_explorer(
         }
     if not isinstance(batches, Mapping) or not batches:
         raise ValueError("batches must be a dictionary from a name to a Transitions, with at least one entry.")
-    levels, entries = np.unique(as_array("sigmas", sigmas)), []
+    levels = np.unique(as_array("sigmas", sigmas))
+    entries = []
     for name, batch in batches.items():
-        problem, grid = plane_problem(batch, gamma), four_states.box(batch, gamma)
+        problem = plane_problem(batch, gamma)
+        grid = four_states.box(batch, gamma)
         lands = [
             _surface(land) | {part: rounded(getattr(land, part)[PROBES].reshape(-1, 2), 3) for part in ARROWS}
             for land in _solve(batch, gamma, grid, levels)
         ]
         entries.append(
-            {"name": str(name), "rows": script_rows(problem), "bounds": grid.bounds, "points": _points(batch, gamma)}
-            | {"lands": lands, "probes": rounded(grid.points[PROBES].reshape(-1, 2))}
-            | {"run": {"steps": 50_000, "lr": plane_rate(problem), "every": 25}}
+            {
+                "name": str(name),
+                "rows": script_rows(problem),
+                "bounds": grid.bounds,
+                "points": _points(batch, gamma),
+                "lands": lands,
+                "probes": rounded(grid.points[PROBES].reshape(-1, 2)),
+                "run": {"steps": 50_000, "lr": plane_rate(problem), "every": 25},
+            }
         )
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
         figure = two_updates(next(iter(batches.values())), gamma)
@@ -93,7 +108,9 @@ def saddle_explorer() -> Explorer:
         {"name": four_states.name(k), "moves": [(s - 1, four_states.SUCCESSOR[s][a] - 1) for a, s in enumerate(pair)]}
         for k, pair in four_states.FIGURES.items()
     ]
-    batch, gamma, grid = four_states.batch(), four_states.GAMMA, Grid([(-10, 10)] * 2, 11)
+    batch = four_states.batch()
+    gamma = four_states.GAMMA
+    grid = Grid([(-10, 10)] * 2, 11)
     figure, ax = panels(height=4.2)
     draw_arrows(ax, grid, {"force": linear_force(batch, gamma)(grid.points)})
     draw_solutions(ax, batch, gamma)
@@ -104,9 +121,12 @@ def saddle_explorer() -> Explorer:
 
 def wall_explorer() -> Explorer:
     """Widen the box around Figure 4 of Yin et al., and watch the mass leave."""
-    batch, gamma, widths = four_states.batch(), four_states.GAMMA, np.arange(8, 18.5, 0.5).tolist()
+    batch = four_states.batch()
+    gamma = four_states.GAMMA
+    widths = np.arange(8, 18.5, 0.5).tolist()
     lands = _solve(batch, gamma, [four_states.box(batch, gamma, width, 120) for width in widths], four_states.SIGMA)
-    saddle, boxes = fixed_points(batch, gamma)[1].theta, []
+    saddle = fixed_points(batch, gamma)[1].theta
+    boxes = []
     for width, land in zip(widths, lands, strict=True):
         points = land.grid.points
         beyond = land.density[points[..., 1] > saddle[1]].sum() * land.grid.cell_volume

@@ -1,31 +1,50 @@
 // The corridor of rlbias_core.problems.alias, in closed form. Returns are shares of the best that the alias allows.
+/* global COLOURS, format, linspace, percent, range */
+/* exported build */
 
 function corridor(gamma, length, epsilon) {
-  const g = gamma ** length, best = (1 + epsilon) / 2;
+  const g = gamma ** length;
+  const best = (1 + epsilon) / 2;
   const share = (p) => (p * (1 - Math.max(p - epsilon, 0))) / best ** 2;
   const biased = Math.max((g * (1 + epsilon)) / (1 + g), epsilon); // below ε, q is stuck at 0 and p only gains
   return { unbiased: best, biased, share, kept: share(biased) };
 }
 
 function build(ui, start) {
-  const gamma = ui.slider("γ", [...range(49).map((i) => (50 + i) / 100), ...range(11).map((i) => (990 + i) / 1000)], start.gamma);
+  const gamma = ui.slider(
+    "γ",
+    [...range(49).map((i) => (50 + i) / 100), ...range(11).map((i) => (990 + i) / 1000)],
+    start.gamma,
+  );
   const epsilon = ui.slider("ε", linspace(0, 1, 101), start.epsilon);
-  const lengths = range(500).map((i) => i + 1), length = ui.slider("Corridor length", lengths, start.length);
-  const [hill, decay] = [ui.plot(220), ui.plot(220)], ps = linspace(0, 1, 201);
-  const dots = { unbiased: { shape: "dot", colour: COLOURS.unbiased, size: 7 }, biased: { shape: "square", colour: COLOURS.biased, size: 6 } };
+  const lengths = range(500).map((i) => i + 1);
+  const length = ui.slider("Corridor length", lengths, start.length);
+  const [hill, decay] = [ui.plot(220), ui.plot(220)];
+  const ps = linspace(0, 1, 201);
+  const dots = {
+    unbiased: { shape: "dot", colour: COLOURS.unbiased, size: 7 },
+    biased: { shape: "square", colour: COLOURS.biased, size: 6 },
+  };
 
   return () => {
-    const at = (k) => corridor(gamma.get(), k, epsilon.get()), here = at(length.get());
+    const at = (k) => corridor(gamma.get(), k, epsilon.get());
+    const here = at(length.get());
     const axis = { ylabel: "share of the best return", y: [0, 1.05] };
     hill.frame({ title: "Where each update stops", xlabel: "p, the probability of going on", x: [0, 1], ...axis });
     hill.curve(ps, ps.map(here.share));
     for (const [name, style] of Object.entries(dots)) hill.mark([here[name], here.share(here[name])], style);
     decay.frame({ title: "What the biased update keeps", xlabel: "corridor length", x: [0, 500], ...axis });
-    decay.curve(lengths, lengths.map((k) => at(k).kept), { colour: COLOURS.biased });
+    decay.curve(
+      lengths,
+      lengths.map((k) => at(k).kept),
+      { colour: COLOURS.biased },
+    );
     decay.mark([length.get(), here.kept], dots.biased);
     ui.explain(
       [["return", {}], ...Object.entries(dots).map(([name, style]) => [`${name} fixed point`, style])],
-      [`The unbiased update stops at p = ${format(here.unbiased)} and the biased one at p = ${format(here.biased)}, which loses ${percent(Math.max(1 - here.kept, 0))} of the return.`],
+      [
+        `The unbiased update stops at p = ${format(here.unbiased)} and the biased one at p = ${format(here.biased)}, which loses ${percent(Math.max(1 - here.kept, 0))} of the return.`,
+      ],
     );
   };
 }

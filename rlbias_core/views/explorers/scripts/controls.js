@@ -1,5 +1,7 @@
 // An explorer's controls, legend and readout. They are native inputs, so a keyboard works them.
 // All text goes in through textContent.
+/* global Plot, format, stroke, svg, symbol */
+/* exported mount */
 
 function html(parent, tag, properties = {}) {
   return parent.appendChild(Object.assign(document.createElement(tag), properties));
@@ -20,10 +22,14 @@ class Explorer {
   slider(name, values, start, show = format) {
     const label = html(this.controls, "label", { textContent: name });
     const input = html(label, "input", { type: "range", min: 0, max: values.length - 1, ariaLabel: name });
-    const output = html(label, "output"), get = () => values[input.value];
+    const output = html(label, "output");
+    const get = () => values[input.value];
     const describe = () => (input.ariaValueText = output.textContent = show(get()));
     const set = (wanted) => {
-      input.value = values.reduce((best, x, i) => (Math.abs(x - wanted) < Math.abs(values[best] - wanted) ? i : best), 0);
+      input.value = values.reduce(
+        (best, x, i) => (Math.abs(x - wanted) < Math.abs(values[best] - wanted) ? i : best),
+        0,
+      );
       describe();
     };
     input.addEventListener("input", describe);
@@ -41,7 +47,8 @@ class Explorer {
   }
 
   toggle(name, checked, parent = this.controls) {
-    const label = html(parent, "label"), input = html(label, "input", { type: "checkbox", checked });
+    const label = html(parent, "label");
+    const input = html(label, "input", { type: "checkbox", checked });
     label.append(name);
     return { get: () => input.checked };
   }
@@ -57,7 +64,8 @@ class Explorer {
   explain(keys, lines) {
     this.legend.replaceChildren();
     for (const [name, style] of keys) {
-      const entry = html(this.legend, "span"), swatch = svg(entry, "svg", { viewBox: "0 0 26 14", "aria-hidden": true });
+      const entry = html(this.legend, "span");
+      const swatch = svg(entry, "svg", { viewBox: "0 0 26 14", "aria-hidden": true });
       if (style.shape) symbol(swatch, 13, 7, { ...style, size: 6.5 });
       else svg(swatch, "path", { d: "M2,7H24", ...stroke(style) });
       entry.append(name);
@@ -68,7 +76,8 @@ class Explorer {
 
 // Replace the still picture by the explorer, once that has drawn. `build` returns the function that draws.
 function mount(root, build, data) {
-  const live = document.createElement("div"), ui = new Explorer(live);
+  const live = document.createElement("div");
+  const ui = new Explorer(live);
   ui.draw = build(ui, data);
   ui.draw();
   root.replaceChildren(live);

@@ -1,5 +1,7 @@
 // The drawing layer that every explorer shares: axes, fields, lines and marks, in SVG.
 // A plot's ground is white in both themes; the text around it takes the page's colour.
+/* global COLOURS */
+/* exported Plot, bilinear, linspace, pair, percent */
 
 function svg(parent, tag, attributes = {}, text = "") {
   const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
@@ -22,14 +24,18 @@ function format(x, digits = 3) {
 function extent(values, margin = 0.05) {
   const finite = values.filter(Number.isFinite);
   if (!finite.length) return [0, 1];
-  const [low, high] = [finite.reduce((a, b) => Math.min(a, b)), finite.reduce((a, b) => Math.max(a, b))];
-  const pad = margin * (high - low) || (low === high ? 0.5 * (Math.abs(low) || 1) : 0);
+  const low = finite.reduce((a, b) => Math.min(a, b));
+  const high = finite.reduce((a, b) => Math.max(a, b));
+  const size = low === 0 ? 1 : Math.abs(low);
+  const pad = low === high ? 0.5 * size : margin * (high - low);
   return [low - pad, high + pad];
 }
 
 function ticks([low, high]) {
-  const rough = (high - low) / 5, power = 10 ** Math.floor(Math.log10(rough));
-  const step = power * [1, 2, 5, 10].find((m) => m * power >= rough * 0.999), first = Math.ceil(low / step);
+  const rough = (high - low) / 5;
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find((m) => m * power >= rough * 0.999);
+  const first = Math.ceil(low / step);
   return range(Math.floor(high / step + 1e-9) - first + 1).map((i) => (first + i) * step);
 }
 
@@ -49,14 +55,21 @@ function symbol(parent, x, y, { shape, colour = COLOURS.ink, size = shape === "s
 
 // Contours of value(u, v) on the unit square: a picture, and where to label it. Levels crowd near the minimum.
 function contours(value, pixels = 320) {
-  const values = range(pixels * pixels).map((k) => value((k % pixels) / (pixels - 1), 1 - Math.floor(k / pixels) / (pixels - 1)));
+  const values = range(pixels * pixels).map((k) =>
+    value((k % pixels) / (pixels - 1), 1 - Math.floor(k / pixels) / (pixels - 1)),
+  );
   const [low, high] = extent(values, 0);
-  const levels = [...new Set(range(13).map((i) => Number((low + (high - low) * ((i + 1) / 14) ** 2.5).toPrecision(2))))];
+  const levels = [
+    ...new Set(range(13).map((i) => Number((low + (high - low) * ((i + 1) / 14) ** 2.5).toPrecision(2)))),
+  ];
   const bands = values.map((x) => levels.reduce((below, level) => below + (x > level), 0));
   const canvas = Object.assign(document.createElement("canvas"), { width: pixels, height: pixels });
-  const image = new ImageData(pixels, pixels), edges = levels.map(() => []), labels = [];
+  const image = new ImageData(pixels, pixels);
+  const edges = levels.map(() => []);
+  const labels = [];
   bands.forEach((band, k) => {
-    const [u, v] = [k % pixels, Math.floor(k / pixels)], shade = band / levels.length;
+    const [u, v] = [k % pixels, Math.floor(k / pixels)];
+    const shade = band / levels.length;
     const other = [u ? bands[k - 1] : band, v ? bands[k - pixels] : band].find((each) => each !== band);
     if (other !== undefined) edges[Math.min(band, other)].push([u / pixels, 1 - v / pixels]);
     const rgb = other === undefined ? [125 + 130 * shade, 150 + 105 * shade, 165 + 90 * shade] : [120, 125, 130];
@@ -64,7 +77,8 @@ function contours(value, pixels = 320) {
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   edges.forEach((points, i) => {
-    const room = ([u, v]) => Math.min(u, v, 1 - u, 1 - v, ...labels.map(({ at }) => Math.hypot(at[0] - u, at[1] - v) / 2));
+    const room = ([u, v]) =>
+      Math.min(u, v, 1 - u, 1 - v, ...labels.map(({ at }) => Math.hypot(at[0] - u, at[1] - v) / 2));
     const at = i % 2 ? points.reduce((best, p) => (room(p) > room(best) ? p : best), [0, 0]) : [0, 0];
     if (room(at) > 0.05) labels.push({ at, text: format(levels[i]) });
   });
@@ -77,7 +91,8 @@ function bilinear(table, u, v) {
     const cell = clamp(Math.floor(t * n - 0.5), 0, n - 2);
     return [cell, clamp(t * n - 0.5 - cell, 0, 1)];
   };
-  const [[i, a], [j, b]] = [split(u, table.length), split(v, table[0].length)];
+  const [i, a] = split(u, table.length);
+  const [j, b] = split(v, table[0].length);
   const along = (row) => (1 - b) * row[j] + b * row[j + 1];
   return (1 - a) * along(table[i]) + a * along(table[i + 1]);
 }
@@ -99,7 +114,9 @@ class Plot {
     text([left + width / 2, 16], title, "middle", { "font-weight": 600 });
     text([left + width / 2, top + height + 34], xlabel);
     text([-top - height / 2, 12], ylabel, "middle", { transform: "rotate(-90)" });
-    for (const tick of ticks(x).filter((each) => !whole || Number.isInteger(each))) text([left + this.pixel([tick, 0])[0], top + height + 16], format(tick, 6));
+    for (const tick of ticks(x).filter((each) => !whole || Number.isInteger(each))) {
+      text([left + this.pixel([tick, 0])[0], top + height + 16], format(tick, 6));
+    }
     const named = rows?.map((name, i) => [i, name]).filter(([i]) => i % Math.ceil((13 * rows.length) / height) === 0);
     for (const [tick, name] of named ?? ticks(y).map((each) => [each, format(each, 6)])) {
       text([left - 4, top + this.pixel([0, tick])[1] + 4], name, "end");
@@ -129,7 +146,10 @@ class Plot {
   }
 
   curve(xs, ys, style) {
-    this.line(xs.map((x, i) => [x, ys[i]]), style);
+    this.line(
+      xs.map((x, i) => [x, ys[i]]),
+      style,
+    );
   }
 
   fill(points, colour, opacity = 1) {
@@ -137,11 +157,17 @@ class Plot {
   }
 
   vertical(x, style = { width: 1 }) {
-    this.line(this.y.map((y) => [x, y]), style);
+    this.line(
+      this.y.map((y) => [x, y]),
+      style,
+    );
   }
 
   horizontal(y, style = { colour: COLOURS.grey, width: 1 }) {
-    this.line(this.x.map((x) => [x, y]), style);
+    this.line(
+      this.x.map((x) => [x, y]),
+      style,
+    );
   }
 
   mark(point, style) {
@@ -161,8 +187,9 @@ class Plot {
 
   arrows(points, vectors, scale, colour) {
     const d = points.map((p, i) => {
-      const [x, y] = this.pixel(p), [dx, dy] = [vectors[i][0] * scale, -vectors[i][1] * scale];
-      const head = Math.min(0.4, 5 / (Math.hypot(dx, dy) || 1));
+      const [x, y] = this.pixel(p);
+      const [dx, dy] = [vectors[i][0] * scale, -vectors[i][1] * scale];
+      const head = Math.min(0.4, 5 / Math.hypot(dx, dy));
       const barb = (side) => `M${x + dx},${y + dy}l${-head * (dx + 0.5 * side * dy)},${-head * (dy - 0.5 * side * dx)}`;
       return `M${x},${y}l${dx},${dy}${barb(1)}${barb(-1)}`;
     });

@@ -1,16 +1,23 @@
 // The loss beside the effective landscape. A click, or Enter, releases both updates.
+/* global COLOURS, bilinear, clamp, format, pair, percent */
+/* global framePlane, loss, markSolutions, planeKeys, trajectory */
+/* exported build */
 
 function build(ui, { batches, sigmas, names }) {
   const batch = ui.select("Batch", batches);
   const power = (s) => (Number.isInteger(Math.log2(s)) && s < 1 ? `1/${1 / s}` : format(s));
   const sigma = ui.slider("Noise σ", sigmas, 2 ** -8, power);
   const arrows = ["force", "gradient", "flux"].map((name) => ({ name, ...ui.toggle(name, false) }));
-  const plots = [ui.plot(), ui.plot()], methods = ["residual", "semi"];
-  let cursor = [0.2, 0.7], released = [{ place: cursor }], aiming = false;
+  const plots = [ui.plot(), ui.plot()];
+  const methods = ["residual", "semi"];
+  let cursor = [0.2, 0.7];
+  let released = [{ place: cursor }];
+  let aiming = false;
   ui.button("Clear paths", () => (released = []));
 
   const release = (place) => {
-    released = [...released.slice(-7), { place: (cursor = place) }];
+    cursor = place;
+    released = [...released.slice(-7), { place }];
     ui.draw();
   };
   for (const plot of plots) {
@@ -23,14 +30,17 @@ function build(ui, { batches, sigmas, names }) {
       event.preventDefault();
       event.stopPropagation();
       if (!move) return release(cursor);
-      [cursor, aiming] = [cursor.map((t, i) => clamp(t + 0.04 * move[i], 0, 1)), true];
+      cursor = cursor.map((t, i) => clamp(t + 0.04 * move[i], 0, 1));
+      aiming = true;
       ui.draw();
     });
   }
 
   return () => {
-    const { rows, bounds, points, lands, probes, run } = batch.get(), land = lands[sigma.index()];
-    const [left, right] = plots, shown = arrows.filter((each) => each.get());
+    const { rows, bounds, points, lands, probes, run } = batch.get();
+    const land = lands[sigma.index()];
+    const [left, right] = plots;
+    const shown = arrows.filter((each) => each.get());
     framePlane(left, "Bellman loss L", bounds).field(batch.index(), (u, v) => loss(rows, left.point([u, v])));
     framePlane(right, "Effective landscape U", bounds);
     right.field(`${batch.index()} ${sigma.index()}`, (u, v) => bilinear(land.potential, u, v));
@@ -48,13 +58,22 @@ function build(ui, { batches, sigmas, names }) {
       markSolutions(plot, points);
       if (aiming) plot.mark(plot.point(cursor), { shape: "square", colour: "white" });
     }
-    const last = released.at(-1), lines = ["Click either picture to release both updates, or use the arrow keys and Enter."];
+    const last = released.at(-1);
+    const lines = ["Click either picture to release both updates, or use the arrow keys and Enter."];
     if (last) {
-      const fate = ({ path, diverged }, i) => `the ${names[methods[i]]} ${diverged ? "diverges" : `reaches ${pair(path.at(-1))}`}`;
-      lines.push(`From ${pair(last.runs[0].path[0])}, in ${run.steps.toLocaleString("en")} steps, ${last.runs.map(fate).join(" and ")}.`);
+      const fate = ({ path, diverged }, i) =>
+        `the ${names[methods[i]]} ${diverged ? "diverges" : `reaches ${pair(path.at(-1))}`}`;
+      lines.push(
+        `From ${pair(last.runs[0].path[0])}, in ${run.steps.toLocaleString("en")} steps, ${last.runs.map(fate).join(" and ")}.`,
+      );
     }
-    if (land.held > 0.1) lines.push(`A wall holds ${percent(land.held)} of the mass, so the box shapes this landscape.`);
-    const keys = [...methods.map((m) => [names[m], { colour: COLOURS[m] }]), ...shown.map(({ name }) => [name, { colour: COLOURS[name] }])];
+    if (land.heldByAWall) {
+      lines.push(`A wall holds ${percent(land.held)} of the mass, so the box shapes this landscape.`);
+    }
+    const keys = [
+      ...methods.map((m) => [names[m], { colour: COLOURS[m] }]),
+      ...shown.map(({ name }) => [name, { colour: COLOURS[name] }]),
+    ];
     ui.explain([...keys, ...planeKeys(points)], lines);
   };
 }

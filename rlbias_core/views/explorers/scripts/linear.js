@@ -1,5 +1,7 @@
 // The linear model with one feature and two actions, as in rlbias_core.value, and how its plane is drawn.
 // A row has a feature, a successor (γφ(s′), or 0 at a terminal state), an action, a reward and a weight.
+/* global COLOURS */
+/* exported framePlane, markSolutions, planeKeys, solutions, trajectory */
 
 const greedy = (row, theta) => Number(row.successor * theta[1] > row.successor * theta[0]);
 const error = (row, theta) => row.feature * theta[row.action] - row.reward - row.successor * theta[greedy(row, theta)];
@@ -16,8 +18,10 @@ function force(rows, theta, method) {
 }
 
 function trajectory(rows, start, method, { steps, lr, every }) {
-  const path = [start], ceiling = 1e12 * Math.max(loss(rows, start), 1);
-  for (let step = 1, theta = start; step <= steps; step++) {
+  const path = [start];
+  const ceiling = 1e12 * Math.max(loss(rows, start), 1);
+  let theta = start;
+  for (let step = 1; step <= steps; step++) {
     const [x, y] = force(rows, theta, method);
     theta = [theta[0] + lr * x, theta[1] + lr * y];
     if (!(loss(rows, theta) < ceiling)) return { path, diverged: true };
@@ -29,31 +33,45 @@ function trajectory(rows, start, method, { steps, lr, every }) {
 // The isolated fixed points of the semi-gradient, for successors of at least 0.
 function solutions(rows) {
   return [0, 1].flatMap((side) => {
-    const jacobian = [[0, 0], [0, 0]], offset = [0, 0];
+    const jacobian = [
+      [0, 0],
+      [0, 0],
+    ];
+    const offset = [0, 0];
     for (const { action, feature, successor, reward, weight } of rows) {
       jacobian[action][action] -= 2 * weight * feature * feature;
       jacobian[action][side] += 2 * weight * feature * successor;
       offset[action] += 2 * weight * feature * reward;
     }
-    const [[a, b], [c, d]] = jacobian, determinant = a * d - b * c;
+    const [[a, b], [c, d]] = jacobian;
+    const determinant = a * d - b * c;
     if (Math.abs(determinant) <= 1e-12 * (a * a + b * b + c * c + d * d)) return [];
     const theta = [(b * offset[1] - d * offset[0]) / determinant, (c * offset[0] - a * offset[1]) / determinant];
-    const lead = theta[side] - theta[1 - side], tied = Math.abs(lead) <= 1e-9 * Math.hypot(...theta);
+    const lead = theta[side] - theta[1 - side];
+    const tied = Math.abs(lead) <= 1e-9 * Math.hypot(...theta);
     if (tied) return side ? [] : [{ side, theta, kind: "on the boundary" }];
-    return lead < 0 ? [] : [{ side, theta, kind: determinant < 0 ? "saddle" : a + d < 0 ? "stable" : "unstable" }];
+    if (lead < 0) return [];
+    if (determinant < 0) return [{ side, theta, kind: "saddle" }];
+    return [{ side, theta, kind: a + d < 0 ? "stable" : "unstable" }];
   });
 }
 
 const BOUNDARY = { dashed: true, width: 1 };
 const star = (side) => ({ shape: "star", colour: COLOURS.solutions[side] });
 const solutionName = (side) => `solution π${"₁₂"[side]}`;
-const planeKeys = (points) => [["policy boundary", BOUNDARY], ...points.map((p) => [`${solutionName(p.side)}, ${p.kind}`, star(p.side)])];
+const planeKeys = (points) => [
+  ["policy boundary", BOUNDARY],
+  ...points.map((p) => [`${solutionName(p.side)}, ${p.kind}`, star(p.side)]),
+];
 
 function framePlane(plot, title, [x, y]) {
   return plot.frame({ title, xlabel: "θ(a₁)", ylabel: "θ(a₂)", x, y });
 }
 
 function markSolutions(plot, points) {
-  plot.line(plot.x.map((x) => [x, x]), BOUNDARY);
+  plot.line(
+    plot.x.map((x) => [x, x]),
+    BOUNDARY,
+  );
   for (const { theta, side } of points) plot.mark(theta, star(side));
 }
