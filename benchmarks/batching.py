@@ -16,10 +16,14 @@ from rlbias_core.views import live
 def main() -> None:
     one_thread()
     warnings.simplefilter("ignore", LandscapeWarning)
-    pair, batch, plan = four_states.batch(), switching.grid_world().batch, [Phase("semi", 100, 0.01)]
-    field, sigmas = (linear_force(pair, 0.9), four_states.box(pair)), np.geomspace(2**-8, 2**-4, 32)
+    pair = four_states.batch()
+    batch = switching.grid_world().batch
+    plan = [Phase("semi", 100, 0.01)]
+    field = (linear_force(pair, 0.9), four_states.box(pair))
+    sigmas = np.geomspace(2**-8, 2**-4, 32)
     qs = [switching.relu_network((15, 16, 16, 4), seed) for seed in range(32)]
-    task, quiet = (control.PENDULUM, control.config(epochs=2)), {"device": "cpu", "progress": False}
+    task = (control.PENDULUM, control.config(epochs=2))
+    quiet = {"device": "cpu", "progress": False}
     cases = {
         "32 landscapes at 100²": (
             partial(solve_landscapes, *field, sigmas, device="cpu"),

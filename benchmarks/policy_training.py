@@ -17,11 +17,15 @@ EPOCHS = 20
 
 def bare_physics(task: str, played: list[Episodes]) -> float:
     """Return the seconds a step of ``mj_step`` alone takes, on Gymnasium's model and a run's own actions."""
-    env, seconds = gymnasium.make(task).unwrapped, 0.0
+    env = gymnasium.make(task).unwrapped
+    seconds = 0.0
     for episodes in played:
         for actions in np.split(episodes.actions, np.flatnonzero(episodes.time == 0)[1:]):
             env.reset(seed=len(actions))
-            model, data, skip, ctrl = env.model, env.data, env.frame_skip, env.data.ctrl
+            model = env.model
+            data = env.data
+            skip = env.frame_skip
+            ctrl = env.data.ctrl
             start = time.perf_counter()
             for action in actions:
                 ctrl[:] = action
@@ -34,9 +38,12 @@ def eager(task: str, config: PolicyConfig) -> float:
     """Return the seconds a step takes in the usual program: one environment, and torch for everything else."""
     env = gymnasium.make(task, max_episode_steps=config.max_steps)
     policy = PolicyNetwork(env.observation_space.shape[0], env.action_space.shape[0])
-    optimizer, samples, start = torch.optim.RMSprop(policy.parameters(), config.lr), [], time.perf_counter()
+    optimizer = torch.optim.RMSprop(policy.parameters(), config.lr)
+    samples = []
+    start = time.perf_counter()
     while len(samples) < 500:
-        observation, done = env.reset(seed=len(samples))[0], False
+        observation = env.reset(seed=len(samples))[0]
+        done = False
         while not done:
             with torch.no_grad():
                 state = torch.from_numpy(observation)[None]
@@ -54,7 +61,8 @@ def eager(task: str, config: PolicyConfig) -> float:
 
 
 def row(task: str) -> list[str]:
-    config, played = control.config(task, epochs=EPOCHS, optimizer="rmsprop", kl=control.KL), []
+    config = control.config(task, epochs=EPOCHS, optimizer="rmsprop", kl=control.KL)
+    played = []
     steps = train_policy(task, config, watch=lambda *given: played.append(given[2]), progress=False).steps.sum()
     train = partial(train_policy, task, config, progress=False)
     rounds = [(best_times([train], 1)[0] / steps, bare_physics(task, played), eager(task, config)) for _ in range(8)]

@@ -42,9 +42,11 @@ def step_times(problem: switching.Switch, phase: Phase, ours: int, theirs: int) 
 
 def judge_replay(rows: int, solved: bool) -> None:
     """Judge a smooth 8–256–256–4 network on random transitions, with rewards that solve them or not."""
-    rng, q = np.random.default_rng(0), switching.relu_network((8, 256, 256, 4), 0).double()
+    rng = np.random.default_rng(0)
+    q = switching.relu_network((8, 256, 256, 4), 0).double()
     q[1] = q[3] = nn.Tanh()
-    states, actions = rng.normal(size=(2, rows, 8)), rng.integers(4, size=rows)
+    states = rng.normal(size=(2, rows, 8))
+    actions = rng.integers(4, size=rows)
     now, then = q(torch.tensor(states)).detach().numpy()
     rewards = now[np.arange(rows), actions] - 0.9 * then.max(1) if solved else rng.normal(size=rows)
     stability(q, Transitions(states[0], actions, rewards, states[1], np.zeros(rows)), 0.9)
@@ -53,7 +55,8 @@ def judge_replay(rows: int, solved: bool) -> None:
 def main() -> None:
     one_thread()
     torch.set_flush_denormal(True)  # train_q guards itself against denormals; this spares the baseline too
-    grid, linear = switching.grid_world(), switching.linear()
+    grid = switching.grid_world()
+    linear = switching.linear()
     cases = [(f"Grid world, {phase.method}", grid, phase, 1000, 200, 0.4) for phase in grid.phases]
     cases.append(("Linear example", linear, linear.phases[1], 25_000, 1000, 0.02))
     rows = []

@@ -36,7 +36,8 @@ def main() -> None:
         print("Skipped: set FPLANCK_PYTHON to a Python 3.12 that has fplanck 1.x.")
         return
     one_thread()
-    grid, sigma = GRIDS[100], four_states.SIGMA
+    grid = GRIDS[100]
+    sigma = four_states.SIGMA
     land = solve_landscape(FORCE, grid, sigma)
     with tempfile.TemporaryDirectory() as folder:
         np.save(Path(folder) / "force.npy", np.moveaxis(land.force, -1, 0))

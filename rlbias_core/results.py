@@ -49,7 +49,13 @@ class Study:
 
 
 def save(path: str | Path, study: Study, *, overwrite: bool = False) -> None:
-    """Write a study atomically: the file is either whole or absent."""
+    """Write a study atomically: the file is either whole or absent.
+
+    Args:
+        path: The file. Its folder is made if need be.
+        study: What to write.
+        overwrite: Whether to replace a file that is already there.
+    """
     path = Path(path)
     if path.exists() and not overwrite:
         raise ResultError(f"{path} exists. Choose another path, or pass overwrite=True.")
@@ -72,6 +78,9 @@ def save(path: str | Path, study: Study, *, overwrite: bool = False) -> None:
 def load(path: str | Path) -> Study:
     """Read a study.
 
+    Args:
+        path: A file that ``save`` or a sweep wrote.
+
     Raises:
         ResultError: If the file is cut short, is not a result file, or has a newer format.
     """
@@ -85,7 +94,9 @@ def load(path: str | Path) -> Study:
                     index, _, name = key.partition("/")
                     if name:
                         arms[meta["arms"][int(index)]][name] = archive[key]
-                return Study(meta["name"], meta["config"], meta["seeds"], meta["versions"], arms)
+                return Study(
+                    name=meta["name"], config=meta["config"], seeds=meta["seeds"], versions=meta["versions"], arms=arms
+                )
         except (BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError) as error:
             raise ResultError(
                 f"{path} is truncated, damaged or not a result file ({error}). Move it away, and run again."

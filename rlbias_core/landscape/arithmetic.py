@@ -9,7 +9,8 @@ from torch import Tensor
 class Plain:
     """Ordinary float64: fast, and exact to round-off while the numbers span less than about e⁷⁰⁰."""
 
-    zero, one = 0.0, 1.0
+    zero = 0.0
+    one = 1.0
 
     def from_log(self, a: Tensor) -> Tensor:
         return a.exp()
@@ -39,7 +40,8 @@ class Plain:
 class Logarithmic(Plain):
     """Each number is held as its logarithm: several times slower, and it cannot underflow."""
 
-    zero, one = -math.inf, 0.0
+    zero = -math.inf
+    one = 0.0
 
     def from_log(self, a: Tensor) -> Tensor:
         return a
@@ -60,7 +62,8 @@ class Logarithmic(Plain):
         """Multiply with each row and column scaled to 1, then redo the entries that still underflow."""
         if not a.numel() or not b.numel():  # on a line, the first separator is the one cell that remains
             return torch.bmm(a, b).fill_(self.zero)
-        row, column = a.amax(2, keepdim=True), b.amax(1, keepdim=True)
+        row = a.amax(2, keepdim=True)
+        column = b.amax(1, keepdim=True)
         scaled = torch.bmm((a - _finite(row)).exp_(), (b - _finite(column)).exp_())
         lost = (scaled < 1e-280) & row.isfinite() & column.isfinite()
         result = scaled.log_().add_(row).add_(column)

@@ -33,9 +33,9 @@ def dissect(cells: tuple[int, int], periodic: tuple[bool, bool]) -> list[Level]:
     n = cells[0] * cells[1]
     number = np.pad(np.arange(n).reshape(cells), 1, constant_values=n)  # number[x + 1, y + 1]
     if periodic[0]:
-        number[0], number[-1] = number[-2], number[1]
+        number[[0, -1]] = number[[-2, 1]]
     if periodic[1]:
-        number[:, 0], number[:, -1] = number[:, -2], number[:, 1]
+        number[:, [0, -1]] = number[:, [-2, 1]]
     number[0, 0] = n  # no box touches this corner, so padding can point to it
     shifted = (number[:-2, 1:-1], number[2:, 1:-1], number[1:-1, :-2], number[1:-1, 2:])
     neighbour = np.stack([np.append(cell, n) for cell in shifted])
@@ -49,7 +49,8 @@ def dissect(cells: tuple[int, int], periodic: tuple[bool, bool]) -> list[Level]:
     # place[d, c] is where cell c stands in the front of the latest box that meets it in direction d.
     place = np.full((4, n + 1), -1)
     levels = []
-    low, high = np.array([periodic], dtype=int), np.array([cells])
+    low = np.array([periodic], dtype=int)
+    high = np.array([cells])
     if any(periodic):  # cut the loops first: what is left is a box whose opposite sides coincide
         seams = [np.arange(n).reshape(cells).take(0, axis) for axis in range(2) if periodic[axis]]
         levels.append(_level(np.unique(np.concatenate(seams))[None], [], place, neighbour))
@@ -94,7 +95,8 @@ def _level(separator: Array, sides: list[Array], place: Array, neighbour: Array)
     place[:, n] = -1
 
     # A jump enters the front that eliminates the first of its two ends.
-    size, here = s + ring.shape[1], np.arange(s)
+    size = s + ring.shape[1]
+    here = np.arange(s)
     outward = direction * (n + 1) + separator[:, None, :]
     other = neighbour.ravel()[outward]
     there = place.ravel()[direction * (n + 1) + other]

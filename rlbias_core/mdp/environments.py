@@ -62,16 +62,19 @@ def _vector_rows(env: Any, seed: int, choose: Callable[[Array], int], first: int
     # The attribute comes first: metadata can be shared by all the environments of a class.
     listed = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", listed))
-    states, resetting = split(env.reset(seed=seed)[0]), np.zeros(env.num_envs, dtype=bool)
+    states = split(env.reset(seed=seed)[0])
+    resetting = np.zeros(env.num_envs, dtype=bool)
     while True:
         actions = [choose(state) for state in states]
         seen, rewards, terminated, truncated, info = env.step(np.array(actions) + first)
-        following, done = split(seen), np.asarray(terminated | truncated)
+        following = split(seen)
+        done = np.asarray(terminated | truncated)
         for i in np.flatnonzero(~resetting):  # a step that only resets is no transition
             replaced = done[i] and mode == AutoresetMode.SAME_STEP
             reached = encode(env.single_observation_space, info["final_obs"][i]) if replaced else following[i]
             yield states[i], actions[i], rewards[i], reached, terminated[i]
-        states, resetting = following, done & (mode == AutoresetMode.NEXT_STEP)
+        states = following
+        resetting = done & (mode == AutoresetMode.NEXT_STEP)
         if mode == AutoresetMode.DISABLED and done.any():
             states = split(env.reset(options={"reset_mask": done})[0])
 
@@ -80,7 +83,8 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
     """Return the transitions, expected rewards and start of a toy-text environment."""
     import gymnasium
 
-    base, layer = env.unwrapped, env
+    base = env.unwrapped
+    layer = env
     if not hasattr(base, "P") or not hasattr(base, "initial_state_distrib"):
         raise ValueError(
             "env has no transition table: it needs the attributes P and initial_state_distrib, as FrozenLake, "
@@ -93,15 +97,14 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
         layer = layer.env
     if getattr(base, "fickle_passenger", False):
         raise ValueError("env has a fickle passenger, which its table ignores. Use fickle_passenger=False.")
-    (n, low), (n_actions, first) = (
-        discrete(base.observation_space, "observation"),
-        discrete(base.action_space, "action"),
-    )
+    n, low = discrete(base.observation_space, "observation")
+    n_actions, first = discrete(base.action_space, "action")
     if n * n_actions * n > MAX_TABLE:
         raise ValueError(
             f"env has {n:,} states and {n_actions} actions, past the limit of {MAX_TABLE:,} for S × A × S."
         )
-    transitions, rewards = np.zeros((n, n_actions, n)), np.zeros((n, n_actions))
+    transitions = np.zeros((n, n_actions, n))
+    rewards = np.zeros((n, n_actions))
     for state, action in np.ndindex(n, n_actions):
         name = f"env's P[{state + low}][{action + first}]"
         try:

@@ -33,7 +33,8 @@ class FiniteMDP:
     gamma: float
 
     def __init__(self, transitions: ArrayLike, rewards: ArrayLike, start: ArrayLike, gamma: float) -> None:
-        table, pay = as_array("transitions", transitions), as_array("rewards", rewards)
+        table = as_array("transitions", transitions)
+        pay = as_array("rewards", rewards)
         if table.ndim != 3 or table.shape[0] != table.shape[2] or not table.size:
             raise ValueError(f"transitions must have shape (S, A, S), but has shape {table.shape}.")
         if pay.shape != table.shape[:2]:
@@ -50,13 +51,22 @@ class FiniteMDP:
 
     @classmethod
     def from_gymnasium(cls, env: Any, gamma: float = 0.9) -> Self:
-        """Read the table of a toy-text environment, given as an id, a factory or itself.
+        """Read the table of a toy-text environment.
 
         States and actions keep the environment's order, counted from 0. Repeated entries add up, and a terminated one
         pays its reward and ends the episode. A time limit is no part of the table. The limit is 2²⁷ for S × A × S.
+
+        Args:
+            env: An id, a function that makes an environment, or an environment.
+            gamma: The discount.
+
+        Example:
+            >>> lake = FiniteMDP.from_gymnasium("FrozenLake-v1", gamma=0.9)
+            >>> lake.optimal_values()[0].round(4).item()
+            0.0689
         """
-        with opened(env) as made:
-            return cls(*tables(made), gamma)
+        with opened(env) as instance:
+            return cls(*tables(instance), gamma)
 
     @property
     def terminal(self) -> Array:
@@ -64,17 +74,29 @@ class FiniteMDP:
         return ((self.transitions.diagonal(0, 0, 2).T == 1) & (self.rewards == 0)).all(1)
 
     def values(self, probabilities: ArrayLike, gamma: float | None = None) -> Array:
-        """Return each state's value under a policy of shape ``(S, A)``, at the MDP's discount or another."""
+        """Return each state's value under a policy, shape ``(S,)``.
+
+        Args:
+            probabilities: The policy, shape ``(S, A)``.
+            gamma: The discount; by default the MDP's own.
+        """
         gamma = self.gamma if gamma is None else number("gamma", gamma, 0, 1)
         policy = self._policy(probabilities)
-        chain, pay = self._chain(policy), (policy * self.rewards).sum(1)
+        chain = self._chain(policy)
+        pay = (policy * self.rewards).sum(1)
         matters = _reached(chain.T, pay != 0)  # any other state is worth 0, even if it never ends
         return self._sum(chain, matters, gamma, pay)
 
     def visits(self, probabilities: ArrayLike, gamma: float | None = None) -> Array:
-        """Return Σ γᵗ Pr(sₜ = s) under a policy. With ``gamma=1`` these are the expected visits."""
+        """Return Σ γᵗ Pr(sₜ = s) under a policy.
+
+        Args:
+            probabilities: The policy, shape ``(S, A)``.
+            gamma: The discount; by default the MDP's own. With 1, these are the expected visits.
+        """
         gamma = self.gamma if gamma is None else number("gamma", gamma, 0, 1)
-        chain, start = self._chain(self._policy(probabilities)), self.start * ~self.terminal
+        chain = self._chain(self._policy(probabilities))
+        start = self.start * ~self.terminal
         return self._sum(chain, _reached(chain, start > 0), gamma, start, forward=True)
 
     def optimal_values(self) -> Array:
@@ -98,7 +120,8 @@ class FiniteMDP:
 
     def _sum(self, chain: Array, states: Array, gamma: float, terms: Array, forward: bool = False) -> Array:
         """Return Σ (γP)ᵗ terms, or the same with Pᵀ, over some of the states."""
-        inner, total = chain[np.ix_(states, states)], np.zeros(len(chain))
+        inner = chain[np.ix_(states, states)]
+        total = np.zeros(len(chain))
         if gamma == 1 and not (ends := _reached(inner.T, inner.sum(1) < 1 - 1e-13)).all():
             raise ValueError(
                 f"Episodes never end from state {np.flatnonzero(states)[ends.argmin()]} under this policy, so its "
@@ -117,9 +140,10 @@ def distributions(name: str, value: ArrayLike, shape: tuple[int, ...], whole: bo
     bad = (array < 0).any(-1, keepdims=True) | (sums > 1 + SLACK) | (whole & (sums < 1 - SLACK))
     if bad.any():
         where = tuple(np.argwhere(bad)[0, :-1].tolist())
+        culprit = f"row {list(where)}" if where else "it"
         raise ValueError(
             f"{name} must hold probabilities, at least 0 and summing to {'1' if whole else 'at most 1'}, but "
-            f"{f'row {list(where)}' if where else 'it'} has sum {sums[where][0]:.7g} and least {array[where].min():g}."
+            f"{culprit} has sum {sums[where][0]:.7g} and least {array[where].min():g}."
         )
     return array / np.where(sums > 1 - SLACK, sums, 1)
 

@@ -45,12 +45,14 @@ class Transitions:
         n_actions: int | None = None,
         weights: ArrayLike | None = None,
     ) -> None:
-        now, then = as_array("states", states, None), as_array("next_states", next_states, None)
+        now = as_array("states", states, None)
+        then = as_array("next_states", next_states, None)
         if now.ndim == 0 or now.size == 0:
             raise ValueError(f"states is empty: it needs one row a transition, but has shape {now.shape}.")
         if then.shape != now.shape:
             raise ValueError(f"next_states must have the shape of states, {now.shape}, but has {then.shape}.")
-        n, common = len(now), np.result_type(now, then)
+        n = len(now)
+        common = np.result_type(now, then)
         taken = _column("actions", actions, n)
         _require("actions", taken, (taken >= 0) & (taken == taken.round()), "whole numbers from 0")
         n_actions = int(taken.max()) + 1 if n_actions is None else count("n_actions", n_actions)
@@ -86,12 +88,19 @@ class Transitions:
             steps: The number of transitions.
             seed: For the environment and the actions.
             policy: Maps one state, encoded as above, to an action from 0. By default, actions are uniformly random.
+
+        Example:
+            >>> Transitions.from_gymnasium("CartPole-v1", steps=300).states.shape
+            (300, 4)
         """
-        steps, seed = count("steps", steps), count("seed", seed, 0)
-        with opened(env) as made:
-            rows, n_actions = stream(made, seed, policy)
+        steps = count("steps", steps)
+        seed = count("seed", seed, 0)
+        with opened(env) as instance:
+            rows, n_actions = stream(instance, seed, policy)
             states, actions, rewards, reached, ended = zip(*islice(rows, steps), strict=True)
-        return cls(states, actions, rewards, reached, ended, n_actions)
+        return cls(
+            states=states, actions=actions, rewards=rewards, next_states=reached, terminated=ended, n_actions=n_actions
+        )
 
     def __len__(self) -> int:
         return len(self.actions)

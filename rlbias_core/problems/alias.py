@@ -6,45 +6,75 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlbias_core._checks import count, number
+from rlbias_core._checks import Array, count, number
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy import TablePolicy
 
 
 @dataclass(frozen=True)
 class Aliased:
-    """An ``mdp``, and a ``policy`` whose one parameter is p, the probability of a₁ in the first state."""
+    """An example with one parameter.
+
+    Attributes:
+        mdp: The process.
+        policy: A function of p, the probability of a₁ in the first state.
+    """
 
     mdp: FiniteMDP
     policy: TablePolicy
 
 
 def choices(first: Tensor) -> Tensor:
-    """Return a two-action policy ``(S, 2)`` from each state's probability of a₁."""
+    """Return a two-action policy ``(S, 2)``.
+
+    Args:
+        first: Each state's probability of a₁.
+    """
     return torch.stack([first, 1 - first], dim=-1)
 
 
 def corridor(gamma: float, length: int = 1, epsilon: float = 0.0) -> Aliased:
-    """Return Figure 1 of Pan et al., with s₂ placed ``length`` steps after s₁.
+    """Return Figure 1 of Pan et al..
 
     In s₁, a₁ goes on and a₂ ends the episode. In s₂ both end it, and a₂ pays 1. There a₁ has probability
     q = max(p − ε, 0). No action matters in between.
+
+    Args:
+        gamma: The discount.
+        length: How many steps s₂ lies after s₁.
+        epsilon: ε, by which the policy can tell s₂ from s₁.
     """
-    n, epsilon = count("length", length) + 1, number("epsilon", epsilon, 0, 1)
-    transitions, rewards = np.repeat(np.eye(n, k=1)[:, None], 2, axis=1), np.zeros((n, 2))
-    transitions[0, 1], rewards[-1, 1] = 0, 1
+    n = count("length", length) + 1
+    epsilon = number("epsilon", epsilon, 0, 1)
+    transitions = _chain(n)
+    transitions[0, 1] = 0
+    rewards = np.zeros((n, 2))
+    rewards[-1, 1] = 1
 
     def policy(p: Tensor) -> Tensor:
         return choices(torch.cat([p.reshape(1).expand(n - 1), (p.reshape(1) - epsilon).clamp(min=0)]))
 
-    return Aliased(FiniteMDP(transitions, rewards, np.eye(n)[0], gamma), policy)
+    return Aliased(FiniteMDP(transitions=transitions, rewards=rewards, start=np.eye(n)[0], gamma=gamma), policy)
 
 
 def worst_case(gamma: float = 0.5) -> Aliased:
     """Return an example in the manner of Nota and Thomas (2019), with one probability p of a₁ in every state.
 
     In s₁, a₁ pays 1 and a₂ pays 0, and both lead to s₂. There a₂ pays 2 and ends; a₁ pays 100, seven steps later.
+
+    Args:
+        gamma: The discount.
     """
-    transitions, rewards = np.repeat(np.eye(9, k=1)[:, None], 2, axis=1), np.zeros((9, 2))
-    transitions[1, 1], rewards[0, 0], rewards[1, 1], rewards[8] = 0, 1, 2, 100
-    return Aliased(FiniteMDP(transitions, rewards, np.eye(9)[0], gamma), lambda p: choices(p.reshape(1).expand(9)))
+    transitions = _chain(9)
+    transitions[1, 1] = 0
+    rewards = np.zeros((9, 2))
+    rewards[0, 0] = 1
+    rewards[1, 1] = 2
+    rewards[8] = 100
+    mdp = FiniteMDP(transitions=transitions, rewards=rewards, start=np.eye(9)[0], gamma=gamma)
+    return Aliased(mdp, lambda p: choices(p.reshape(1).expand(9)))
+
+
+def _chain(n: int) -> Array:
+    """Return transitions in which both actions lead to the next of n states, and the last ends the episode."""
+    return np.repeat(np.eye(n, k=1)[:, None], 2, axis=1)

@@ -18,6 +18,11 @@ TASKS = {
 
 
 def config(task: str = PENDULUM, **changes: Any) -> PolicyConfig:
-    """Return a task's settings, with any changes. The paper gives neither γ nor the epochs: ours are 0.99 and 300."""
+    """Return a task's settings. The paper gives neither γ nor the epochs: ours are 0.99 and 300.
+
+    Args:
+        task: One of the Gymnasium ids in ``TASKS``.
+        changes: Other values for fields of ``PolicyConfig``.
+    """
     one_of("task", task, TASKS)
     return replace(TASKS[task], **changes)

@@ -29,23 +29,44 @@ FIGURES = {
 
 
 def batch(first: int = 1, second: int = 1, features: Sequence[float] = FEATURES) -> Transitions:
-    """Return the two transitions in which state ``first`` takes a₁ and state ``second`` takes a₂."""
+    """Return two transitions, one for each action.
+
+    Args:
+        first: The state that takes a₁: 1, 2 or 3.
+        second: The state that takes a₂.
+        features: φ(s₁), φ(s₂) and φ(s₃).
+    """
     if first not in SUCCESSOR or second not in SUCCESSOR:
         raise ValueError(f"first and second must be states 1, 2 or 3, but are {first!r} and {second!r}.")
     phi = as_array("features", features)
     if phi.shape != (3,):
         raise ValueError(f"features must be three numbers, for s₁, s₂ and s₃, but has shape {phi.shape}.")
     phi = np.append(phi, 0.0)[:, None]
-    now, then = np.array([first, second], dtype=int), np.array([SUCCESSOR[first][0], SUCCESSOR[second][1]])
-    return Transitions(phi[now - 1], [0, 1], [REWARD, REWARD], phi[then - 1], then == 4)
+    now = np.array([first, second], dtype=int)
+    then = np.array([SUCCESSOR[first][0], SUCCESSOR[second][1]])
+    return Transitions(
+        states=phi[now - 1], actions=[0, 1], rewards=[REWARD, REWARD], next_states=phi[then - 1], terminated=then == 4
+    )
 
 
 def box(data: Transitions, gamma: float = GAMMA, width: float = 9.5, cells: int = 100) -> Grid:
-    """Return the paper's grid: a square centred on the solution, midway between two, or on 0 if none."""
-    centre = np.mean([point.theta for point in fixed_points(data, gamma)] or [np.zeros(2)], axis=0)
+    """Return the paper's grid: a square centred on the solution, midway between two, or on 0 if none.
+
+    Args:
+        data: A batch with one feature and two actions.
+        gamma: The discount.
+        width: The length of a side.
+        cells: The number of cells along a side.
+    """
+    solutions = [point.theta for point in fixed_points(data, gamma)]
+    centre = np.mean(solutions, axis=0) if solutions else np.zeros(2)
     return Grid(centre[:, None] + [-width / 2, width / 2], cells)
 
 
 def name(figure: int) -> str:
-    """Return the name of the batch in one of the paper's figures, such as "(s₁, s₂)"."""
+    """Return the name of the batch in one of the paper's figures, such as "(s₁, s₂)".
+
+    Args:
+        figure: Its number, one of those in ``FIGURES``.
+    """
     return "({}, {})".format(*(("s₁", "s₂", "s₃")[state - 1] for state in FIGURES[figure]))

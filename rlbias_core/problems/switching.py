@@ -24,7 +24,14 @@ GRID_PHASES = (Phase("residual", 10_000, 0.3, momentum=0.8, dampening=0.1), Phas
 
 @dataclass(frozen=True)
 class Switch:
-    """An untrained network ``q``, with the ``batch``, ``gamma`` and ``phases`` to give to ``train_q``."""
+    """The arguments of ``train_q`` for one experiment.
+
+    Attributes:
+        q: The untrained network.
+        batch: The transitions.
+        gamma: The discount.
+        phases: The residual phase, and then the semi-gradient one.
+    """
 
     q: nn.Module
     batch: Transitions
@@ -33,35 +40,60 @@ class Switch:
 
 
 def linear(start: tuple[float, float] = (-2, 1)) -> Switch:
-    """Return Figure 6's experiment: two parameters."""
+    """Return Figure 6's experiment: two parameters.
+
+    Args:
+        start: The first θ.
+    """
     batch = four_states.batch(1, 1)
     phases = (Phase("residual", 25_000, 0.1), Phase("semi", 25_000, 0.1))
-    return Switch(linear_q(batch, start), batch, four_states.GAMMA, phases)
+    return Switch(q=linear_q(batch, start), batch=batch, gamma=four_states.GAMMA, phases=phases)
 
 
 def small_network(dtype: torch.dtype = torch.float32) -> Switch:
-    """Return Figure 7's experiment: a 1–100–2 ReLU network whose hidden units all start alike."""
+    """Return Figure 7's experiment: a 1–100–2 ReLU network whose hidden units all start alike.
+
+    Args:
+        dtype: The network's precision.
+    """
     q = relu_network((1, 100, 2), seed=0).to(dtype)
     for parameter, value in zip(q.parameters(), (1.6, -0.001, 0.01, -0.001), strict=True):
         nn.init.constant_(parameter, value)
     phases = (Phase("residual", 10_000, 0.002), Phase("semi", 10_000, 0.002))
-    return Switch(q, four_states.batch(1, 1), four_states.GAMMA, phases)
+    return Switch(q=q, batch=four_states.batch(1, 1), gamma=four_states.GAMMA, phases=phases)
 
 
 def grid_world(embedding_seed: int = 4, network_seed: int = 75) -> Switch:
-    """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are the paper's."""
+    """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are the paper's.
+
+    Args:
+        embedding_seed: For the states' random features.
+        network_seed: For the network's first weights.
+    """
     embeddings = np.random.RandomState(embedding_seed).rand(len(CELLS), 15)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
     states, actions = np.divmod(np.arange(SAMPLED * len(MOVES)), len(MOVES))
     targets = [(row + down, column + right) for row, column in CELLS[:SAMPLED] for down, right in MOVES.values()]
     reached = [CELLS.index(cell) if cell in CELLS else state for cell, state in zip(targets, states, strict=True)]
     rewards = [PAYS.get(state + 1, STEP_REWARD) for state in reached]
-    batch = Transitions(embeddings[states], actions, rewards, embeddings[reached], np.zeros(len(states)))
-    return Switch(relu_network((15, 512, 1024, 1024, 4), network_seed), batch, 0.98, GRID_PHASES)
+    batch = Transitions(
+        states=embeddings[states],
+        actions=actions,
+        rewards=rewards,
+        next_states=embeddings[reached],
+        terminated=np.zeros(len(states)),
+    )
+    q = relu_network((15, 512, 1024, 1024, 4), network_seed)
+    return Switch(q=q, batch=batch, gamma=0.98, phases=GRID_PHASES)
 
 
 def relu_network(widths: tuple[int, ...], seed: int) -> nn.Sequential:
-    """Return dense layers with ReLU between them, as torch initialises them after ``manual_seed(seed)``."""
+    """Return dense layers with ReLU between them.
+
+    Args:
+        widths: The number of inputs, and then of each layer's units.
+        seed: The weights are those that torch gives after ``manual_seed(seed)``.
+    """
     with seeded(count("seed", seed, 0)):
         layers = [nn.Linear(*pair, device="cpu") for pair in pairwise(widths)]
     return nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])

@@ -12,7 +12,11 @@ SUBSCRIPT = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
 
 
 def state_names(n: int) -> list[str]:
-    """Return "s₁", "s₂" and so on."""
+    """Return "s₁", "s₂" and so on.
+
+    Args:
+        n: How many.
+    """
     return [f"s{i + 1}".translate(SUBSCRIPT) for i in range(n)]
 
 
@@ -23,12 +27,14 @@ def _graph(nodes: Mapping[str, tuple[float, float]], edges: Sequence[tuple[str, 
         ax.plot(*place, "o", markersize=50, color="#F0F0F0", mec=INK)
         ax.text(*place, name, ha="center", va="center", fontsize=9)
     for source, target, action, label in edges:
-        start, end = np.array(nodes[source]), np.array(nodes[target])
+        start = np.array(nodes[source])
+        end = np.array(nodes[target])
         arrow = {"arrowstyle": "-|>", "shrinkA": 26, "shrinkB": 26, "connectionstyle": "arc3,rad=0.18"}
         ax.annotate("", nodes[target], nodes[source], arrowprops=arrow | {"color": SOLUTION[action], "lw": 2})
         middle = (start + end) / 2 + 0.09 * (end - start)[::-1] * (1, -1)
         ax.text(*middle, label, ha="center", va="center", bbox={"fc": "white", "ec": "none", "pad": 1})
-    low, high = np.min(list(nodes.values()), 0) - 0.45, np.max(list(nodes.values()), 0) + 0.45
+    low = np.min(list(nodes.values()), 0) - 0.45
+    high = np.max(list(nodes.values()), 0) + 0.45
     ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
     ax.axis("off")
     return figure
@@ -51,9 +57,13 @@ def grid_world_diagram() -> Figure:
     figure, ax = panels(height=3.0)
     for state, (name, (row, column)) in enumerate(zip(state_names(19), switching.CELLS, strict=True), 1):
         pay = switching.PAYS.get(state, 0)
-        colour = (GREEN if pay > 0 else PURPLE) if pay else "#D5D5D5" if state <= switching.SAMPLED else "white"
+        if pay:
+            colour = GREEN if pay > 0 else PURPLE
+            note = f"\n{pay:+.0f}"
+        else:
+            colour = "#D5D5D5" if state <= switching.SAMPLED else "white"
+            note = "\nstart" if state == switching.SAMPLED else ""
         ax.fill_between([column, column + 1], -row - 1, -row, facecolor=colour, edgecolor=INK, alpha=0.7)
-        note = f"\n{pay:+.0f}" if pay else "\nstart" if state == switching.SAMPLED else ""
         ax.text(column + 0.5, -row - 0.5, name + note, ha="center", va="center")
     ax.set(aspect="equal")
     ax.axis("off")

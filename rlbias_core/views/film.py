@@ -18,13 +18,18 @@ CAMERAS: dict[str, Any] = {"InvertedPendulum-v5": {"distance": 3.2}, "Reacher-v5
 
 
 def strips(study: Study) -> Figure:
-    """Draw one episode of the first seed of each arm that kept its parameters, acting on its mean action."""
+    """Draw one episode of the first seed of each arm that kept its parameters, acting on its mean action.
+
+    Args:
+        study: The ``tasks`` study.
+    """
     import gymnasium
 
     kept = {arm: runs["theta"][0] for arm, runs in study.arms.items() if "theta" in runs}
     figure, axes = panels(FRAMES, len(kept), height=1.6, squeeze=False)
     for row, (arm, theta) in zip(axes, kept.items(), strict=True):
-        task, limit = study.config[arm]["task"], study.config[arm]["max_steps"]
+        task = study.config[arm]["task"]
+        limit = study.config[arm]["max_steps"]
         camera: dict[str, Any] = {"default_camera_config": CAMERAS[task]} if task in CAMERAS else {}
         with gymnasium.make(task, limit, render_mode="rgb_array", width=180, height=180, **camera) as env:
             policy = PolicyNetwork(len(env.observation_space.sample()), len(env.action_space.sample()))
@@ -45,6 +50,8 @@ def _episode(env: Any, policy: PolicyNetwork) -> Iterator[int]:
     observation = env.reset(seed=0)[0]
     for step in itertools.count():
         yield step
-        observation, _, ended, cut, _ = env.step(policy.output(torch.tensor(observation)[None]).detach().numpy()[0])
-        if ended or cut:
+        observation, _, terminated, truncated, _ = env.step(
+            policy.output(torch.tensor(observation)[None]).detach().numpy()[0]
+        )
+        if terminated or truncated:
             return

@@ -1,7 +1,7 @@
 """Contour maps of losses and landscapes, with solutions, arrows and paths on top."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib import colormaps
@@ -36,7 +36,12 @@ ARROWS = {"force": INK, "gradient": GREEN, "flux": PURPLE}
 
 
 def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
-    """Check that a batch has two parameters, so that they can be drawn."""
+    """Check that a batch has two parameters, so that they can be drawn.
+
+    Args:
+        batch: The transitions.
+        gamma: The discount.
+    """
     problem = LinearProblem.of(batch, gamma)
     if problem.shape != (2, 1):
         raise ValueError(
@@ -47,14 +52,27 @@ def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
 
 
 def plane_rate(problem: LinearProblem) -> float:
-    """Return the paper's rate, 0.1, or a smaller one if features this large would make the steps coarse."""
+    """Return the paper's rate, 0.1, or a smaller one if features this large would make the steps coarse.
+
+    Args:
+        problem: As ``plane_problem`` returns it.
+    """
     size = problem.batch.weights @ (np.abs(problem.features) + np.abs(problem.successor))[:, 0] ** 2
     return 0.1 / max(1.0, 10 * float(size))
 
 
 def draw_field(ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA) -> None:
-    """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum."""
-    low, span = values.min(), np.ptp(values) or 1.0
+    """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        values: One for each cell.
+        title: Shown above the axes.
+        labels: The names of the two axes.
+    """
+    low = values.min()
+    span = np.ptp(values) if values.max() > low else 1.0
     inner = np.unique([float(f"{level:.2g}") for level in low + span * np.linspace(0, 1, 15)[1:-1] ** 2.5])
     levels = [low, *inner[(inner > low) & (inner < low + span)], low + span]
     ax.contourf(*grid.axes, values.T, levels, colors=SHADES(np.linspace(0, 1, len(levels) - 1)))
@@ -64,7 +82,14 @@ def draw_field(ax: Axes, grid: Grid, values: Array, title: str = "", labels: Seq
 
 
 def draw_solutions(ax: Axes, batch: Transitions, gamma: float, *, kinds: bool = True) -> None:
-    """Mark the policy boundary and the fixed points of a problem with two parameters."""
+    """Mark the policy boundary and the fixed points of a problem with two parameters.
+
+    Args:
+        ax: The axes to draw on.
+        batch: A batch with one feature and two actions.
+        gamma: The discount.
+        kinds: Whether the legend says which are stable.
+    """
     ax.axline((0, 0), slope=1, color=INK, linestyle=":", linewidth=1)
     for point in fixed_points(batch, gamma):
         side = int(point.theta[1] > point.theta[0])
@@ -74,7 +99,15 @@ def draw_solutions(ax: Axes, batch: Transitions, gamma: float, *, kinds: bool = 
 
 
 def draw_loss(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str = "Bellman loss L") -> None:
-    """Draw the Bellman loss, with its solutions."""
+    """Draw the Bellman loss, with its solutions.
+
+    Args:
+        ax: The axes to draw on.
+        batch: A batch with one feature and two actions.
+        gamma: The discount.
+        grid: Gives the bounds.
+        title: Shown above the axes.
+    """
     fine = Grid(grid.bounds, 300)  # the crease needs more points than a smooth field
     draw_field(ax, fine, linear_loss(batch, gamma)(fine.points), title)
     draw_solutions(ax, batch, gamma, kinds=False)
@@ -83,15 +116,33 @@ def draw_loss(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str
 def draw_potential(
     ax: Axes, land: Landscape, batch: Transitions, gamma: float, title: str = "Effective landscape U"
 ) -> None:
-    """Draw the semi-gradient's landscape, with its fixed points and their kinds."""
+    """Draw the semi-gradient's landscape, with its fixed points and their kinds.
+
+    Args:
+        ax: The axes to draw on.
+        land: The solved landscape.
+        batch: The batch behind it.
+        gamma: The discount.
+        title: Shown above the axes.
+    """
     draw_field(ax, land.grid, land.potential, title)
     draw_solutions(ax, batch, gamma)
 
 
 def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int = 9) -> None:
-    """Draw "force", "gradient" or "flux" at about ``across`` points an axis, all to one scale."""
-    pick = tuple(slice(max(n // across, 1) // 2, None, max(n // across, 1)) for n in grid.cells)
-    longest = max(np.linalg.norm(field[pick], axis=-1).max() for field in fields.values()) or 1.0
+    """Draw vector fields as arrows, all to one scale.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        fields: Any of ``"force"``, ``"gradient"`` and ``"flux"``, each of shape ``(*cells, 2)``.
+        across: About how many arrows to draw along an axis.
+    """
+    strides = [max(n // across, 1) for n in grid.cells]
+    pick = tuple(slice(stride // 2, None, stride) for stride in strides)
+    longest = max(np.linalg.norm(field[pick], axis=-1).max() for field in fields.values())
+    if not longest:
+        longest = 1.0
     scale = longest * across / (1.5 * np.ptp(grid.bounds[0]))
     for name, field in fields.items():
         arrows = (*grid.points[pick].T, *field[pick].T)
@@ -101,7 +152,13 @@ def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int =
 
 
 def draw_paths(ax: Axes, paths: Array, method: str) -> None:
-    """Draw paths of shape ``(..., T, 2)`` in their update's colour, with a dot at each start."""
+    """Draw paths in their update's colour, with a dot at each start.
+
+    Args:
+        ax: The axes to draw on.
+        paths: Shape ``(..., T, 2)``.
+        method: ``"semi"`` or ``"residual"``.
+    """
     for index, path in enumerate(paths.reshape(-1, *paths.shape[-2:])):
         ax.plot(*path.T, color=UPDATE[method], linewidth=2, label=None if index else UPDATE_NAME[method], zorder=4)
         ax.plot(*path[0], "o", color=UPDATE[method], mec="white", zorder=4)
@@ -109,7 +166,14 @@ def draw_paths(ax: Axes, paths: Array, method: str) -> None:
 
 
 def draw_regions(ax: Axes, grid: Grid, names: Array, **settings: Any) -> None:
-    """Colour each cell of a grid by its name, with a legend."""
+    """Colour each cell of a grid by its name, with a legend.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        names: One for each cell, of up to six kinds.
+        settings: Passed to ``Axes.set``.
+    """
     kinds, index = np.unique(names, return_inverse=True)
     colours = [GREEN, PURPLE, GREY, ORANGE, SKY, INK][: len(kinds)]
     image = index.reshape(grid.cells).T
@@ -123,7 +187,13 @@ def draw_regions(ax: Axes, grid: Grid, names: Array, **settings: Any) -> None:
 def loss_and_landscape(
     batches: Mapping[str, Transitions], gamma: float, lands: Sequence[Landscape]
 ) -> tuple[Figure, Any]:
-    """Draw a row for each named batch: its loss beside its effective landscape."""
+    """Draw a row for each named batch: its loss beside its effective landscape.
+
+    Args:
+        batches: By name, each with one feature and two actions.
+        gamma: The discount.
+        lands: The landscape of each batch, in order.
+    """
     figure, axes = panels(2, len(batches), height=3.9, squeeze=False)
     for (left, right), (name, batch), land in zip(axes, batches.items(), lands, strict=True):
         draw_loss(left, batch, gamma, land.grid, f"{name}: Bellman loss L")
@@ -132,13 +202,20 @@ def loss_and_landscape(
 
 
 def two_updates(batch: Transitions, gamma: float, starts: Sequence[tuple[float, float]] = ((-4, 1), (2, 0))) -> Figure:
-    """Draw each update's paths on its own landscape, for a problem with two parameters."""
+    """Draw each update's paths on its own landscape, for a problem with two parameters.
+
+    Args:
+        batch: A batch with one feature and two actions.
+        gamma: The discount.
+        starts: Where the paths begin.
+    """
     lr = plane_rate(plane_problem(batch, gamma))
     land = solve_landscape(linear_force(batch, gamma), four_states.box(batch, gamma), four_states.SIGMA)
     figure, (left, right) = panels(2, height=4.1)
     draw_loss(left, batch, gamma, land.grid, "The Bellman loss")
     draw_potential(right, land, batch, gamma, "The landscape that Q-learning follows")
-    for ax, method in zip((left, right), ("residual", "semi"), strict=True):
+    methods: tuple[Literal["residual", "semi"], ...] = ("residual", "semi")
+    for ax, method in zip((left, right), methods, strict=True):
         paths = trajectories(batch, gamma, starts, steps=50_000, lr=lr, method=method, every=50)
         draw_paths(ax, paths.theta, method)
     return figure

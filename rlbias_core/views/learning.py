@@ -19,21 +19,30 @@ SMOOTH = 5  # epochs
 
 
 def draw_runs(ax: Axes, arms: Mapping[str, Array], **settings: Any) -> None:
-    """Draw each arm's mean over its runs (runs × epochs), smoothed over five epochs, with its band."""
+    """Draw each arm's mean over its runs, smoothed over five epochs, with its band.
+
+    Args:
+        ax: The axes to draw on.
+        arms: Each arm's curves, runs × epochs, by label.
+        settings: Passed to ``Axes.set``.
+    """
     used: list[str] = []
     for (label, runs), fallback in zip(arms.items(), cycle(SERIES)):
-        colour, mean = (
-            colour_of(label, fallback),
-            bootstrap(uniform_filter1d(filled(runs), SMOOTH), resamples=500),
-        )
-        ax.plot(mean.mean, ("-", "--", ":")[used.count(colour) % 3], color=colour, label=label, linewidth=1.3)
-        ax.fill_between(range(len(mean.mean)), mean.low, mean.high, color=colour, alpha=0.15, linewidth=0)
+        colour = colour_of(label, fallback)
+        dashes = ("-", "--", ":")[used.count(colour) % 3]
+        band = bootstrap(uniform_filter1d(filled(runs), SMOOTH), resamples=500)
+        ax.plot(band.mean, dashes, color=colour, label=label, linewidth=1.3)
+        ax.fill_between(range(len(band.mean)), band.low, band.high, color=colour, alpha=0.15, linewidth=0)
         used.append(colour)
     finish(ax, **{"xlabel": "epoch", "ylabel": "return"} | settings)
 
 
 def corrections(study: Study) -> Figure:
-    """Draw the ``corrections`` study: a panel for each remedy, on the seeds that all arms share."""
+    """Draw the ``corrections`` study: a panel for each remedy, on the seeds that all arms share.
+
+    Args:
+        study: The results of ``rlbias reproduce corrections``.
+    """
     remedies = [arm.removeprefix("biased, ") for arm in study.arms if arm.startswith("biased")]
     figure, axes = panels(3, 3, height=2.3, sharex=True, sharey=True)
     shared = min(map(len, study.seeds.values()))
@@ -46,7 +55,11 @@ def corrections(study: Study) -> Figure:
 
 
 def controls(study: Study) -> Figure:
-    """Draw the plain SGD arms of the ``corrections`` study, grouped by the size of their steps."""
+    """Draw the plain SGD arms of the ``corrections`` study, grouped by the size of their steps.
+
+    Args:
+        study: The results of ``rlbias reproduce corrections``.
+    """
     figure, axes = panels(2, sharey=True)
     groups = {
         "Mean weight 1": ("biased", "rescaled", "sampled"),
@@ -58,7 +71,11 @@ def controls(study: Study) -> Figure:
 
 
 def off_policy(study: Study) -> Figure:
-    """Draw every arm's returns in one panel."""
+    """Draw every arm's returns in one panel.
+
+    Args:
+        study: The results of ``rlbias reproduce off-policy``.
+    """
     figure, ax = panels()
     draw_runs(ax, {arm: runs["returns"] for arm, runs in study.arms.items()})
     ax.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -66,12 +83,17 @@ def off_policy(study: Study) -> Figure:
 
 
 def five_tasks(study: Study) -> Figure:
-    """Draw the ``tasks`` study: a row for each task, with its returns, both distances and dis%."""
+    """Draw the ``tasks`` study: a row for each task, with its returns, both distances and dis%.
+
+    Args:
+        study: The results of ``rlbias reproduce tasks``.
+    """
     tasks = list(dict.fromkeys(settings["task"] for settings in study.config.values()))
     figure, axes = panels(3, len(tasks), height=2.1, sharex=True, squeeze=False)
     for (left, middle, right), task in zip(axes, tasks, strict=True):
         arms = {arm.split(": ")[1]: runs for arm, runs in study.arms.items() if arm.startswith(task)}
-        probed, bottom = arms["unbiased, SGD"], "epoch" if task == tasks[-1] else ""
+        probed = arms["unbiased, SGD"]
+        bottom = "epoch" if task == tasks[-1] else ""
         draw_runs(left, {name: runs["returns"] for name, runs in arms.items()}, title=task, xlabel=bottom)
         distances = {
             "SGD": probed["plain"],

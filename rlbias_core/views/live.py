@@ -32,21 +32,32 @@ Draw = Callable[..., tuple[Figure, str]]
 class Panel:
     """Controls above a picture and a message. A setting that the core refuses shows as the message.
 
-    Attributes:
+    Args:
+        draw: Takes the controls' values by name, and returns a figure and a message.
         controls: The ipywidgets, by name.
+        alt: A description of the picture.
+        extras: Further widgets, whose values ``draw`` does not take.
+        live: Whether to redraw whenever a control moves.
+
+    Attributes:
+        controls: The same widgets.
         message: The text under the picture.
     """
 
     def __init__(self, draw: Draw, controls: dict[str, Any], alt: str, *extras: Any, live: bool = True) -> None:
-        self.controls, self.message, self._draw, self._alt = controls, "", draw, alt
+        self.controls = controls
+        self.message = ""
+        self._draw = draw
+        self._alt = alt
         self._image = widgets.Image(
             format="png", layout={"max_width": "100%", "object_fit": "contain", "width": "560px"}
         )
         self._note = widgets.HTML()
         row = widgets.HBox([*controls.values(), *extras], layout={"flex_flow": "row wrap"})
         self._box = widgets.VBox([row, self._image, self._note])
-        for each in controls.values() if live else ():
-            each.observe(self.refresh, "value")
+        if live:
+            for each in controls.values():
+                each.observe(self.refresh, "value")
         self.refresh()
 
     def refresh(self, _: object = None) -> None:
@@ -56,10 +67,10 @@ class Panel:
             figure, self.message = self._draw(**{name: each.value for name, each in self.controls.items()})
             figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 1})
         except Exception as error:  # a widget's callback would swallow it, and leave a stale picture
-            self.message = (
-                f"Cannot draw this. {'' if isinstance(error, ValueError) else f'{type(error).__name__}: '}{error}"
-            )
-        self._image.value, self._image.layout.display = png.getvalue(), None if png.tell() else "none"
+            cause = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+            self.message = f"Cannot draw this. {cause}"
+        self._image.value = png.getvalue()
+        self._image.layout.display = None if png.tell() else "none"
         self._note.value = f'<p role="status" class="mathjax_ignore" style="line-height:1.4">{escape(self.message)}</p>'
 
     @property
@@ -94,7 +105,9 @@ def landscape_panel(
         gamma: The discount to start from.
         sigma: The noise to start from.
     """
-    controls, gamma, power = {}, number("gamma", gamma, 0, 1), float(np.log2(positive("sigma", sigma)))
+    controls = {}
+    gamma = number("gamma", gamma, 0, 1)
+    power = float(np.log2(positive("sigma", sigma)))
     if source is None:
         named = [(four_states.name(figure), pair) for figure, pair in four_states.FIGURES.items()]
         controls["states"] = widgets.Dropdown(options=named, description="batch")
@@ -122,20 +135,23 @@ def landscape_panel(
             draw_field(ax, land.grid, land.potential, "Effective landscape U", ("x", "y"))
         else:
             first, second = example.pop("states", (1, 1))
-            batch = source or four_states.batch(first, second, list(example.values()))
-            points = fixed_points(batch, gamma)
-            singular = _singular(batch, gamma)
+            batch = four_states.batch(first, second, list(example.values())) if source is None else source
             grid = Grid(shift + four_states.box(batch, gamma, width).bounds, 100)
             land, notes = _solve(linear_force(batch, gamma), grid, sigma)
             draw_field(ax, grid, land.potential, "Effective landscape U")
             draw_solutions(ax, batch, gamma)
-            found = "; ".join(f"{p.kind} at ({p.theta[0]:.3g}, {p.theta[1]:.3g})" for p in points)
-            notes.insert(0, f"{SINGULAR * singular}Solutions: {found or 'none'}.")
+            notes.insert(0, _solutions_in_words(batch, gamma))
         if arrows in ARROWS:
             draw_arrows(ax, land.grid, {arrows: getattr(land, arrows)})
         return figure, " ".join(notes)
 
     return Panel(draw, controls, "An effective landscape.")
+
+
+def _solutions_in_words(batch: Transitions, gamma: float) -> str:
+    places = [f"{point.kind} at ({point.theta[0]:.3g}, {point.theta[1]:.3g})" for point in fixed_points(batch, gamma)]
+    text = f"Solutions: {'; '.join(places)}." if places else "Solutions: none."
+    return SINGULAR + text if _singular(batch, gamma) else text
 
 
 def _singular(batch: Transitions, gamma: float) -> bool:
@@ -153,9 +169,11 @@ def _solve(force: Force, grid: Grid, sigma: float) -> tuple[Landscape, list[str]
 def policy_panel(env: Any = control.PENDULUM, config: PolicyConfig | None = None) -> Panel:
     """Return a panel that trains with and without γᵗ, from one seed, when its button is pressed.
 
-    ``env`` is as in ``train_policy``. The controls start from ``config``; by default, 30 epochs of the pendulum's.
+    Args:
+        env: As in ``train_policy``.
+        config: Where the controls start; by default, 30 epochs of the pendulum's settings.
     """
-    start = config or control.config(epochs=30)
+    start = control.config(epochs=30) if config is None else config
     power = float(np.log10(start.lr))
     controls = {
         "optimizer": widgets.Dropdown(options=OPTIMIZERS, value=start.optimizer, description="optimiser"),
@@ -165,17 +183,21 @@ def policy_panel(env: Any = control.PENDULUM, config: PolicyConfig | None = None
         "epochs": _slider("epochs", start.epochs, 1, max(start.epochs, 300), 1, widgets.IntSlider),
         "seed": widgets.BoundedIntText(0, min=0, max=10**6, description="seed"),
     }
-    button, bar = widgets.Button(description="Train"), widgets.IntProgress(description="progress")
+    button = widgets.Button(description="Train")
+    bar = widgets.IntProgress(description="progress")
 
     def advance(*_: object) -> None:
         bar.value += 1
 
     def draw(seed: int, **changes: Any) -> tuple[Figure, str]:
-        bar.value, bar.max, runs = 0, 2 * changes["epochs"], {}
+        bar.value = 0
+        bar.max = 2 * changes["epochs"]
+        runs = {}
         for name, weighting in WEIGHTINGS.items():
             settings = replace(start, weighting=weighting, **changes)
             runs[name] = train_policy(env, settings, seed, watch=advance, progress=False)
-        bar.value, (figure, ax) = bar.max, panels()
+        bar.value = bar.max
+        figure, ax = panels()
         lines = {name: run.returns for name, run in runs.items()}
         curves(ax, range(changes["epochs"]), lines, marker=".", xlabel="epoch", ylabel="return")
         return figure, " ".join(f"The {name} run is recorded as {run.status}." for name, run in runs.items())

@@ -12,7 +12,12 @@ from PIL import Image
 
 @dataclass(frozen=True)
 class Picture:
-    """A PNG that a notebook displays."""
+    """A PNG that a notebook displays.
+
+    Attributes:
+        png: The file's bytes.
+        alt: A description, for readers who cannot see it.
+    """
 
     png: bytes
     alt: str
@@ -26,8 +31,14 @@ class Picture:
 
 
 def show(figure: Figure, alt: str) -> Picture:
-    """Render a figure, with a description for readers who cannot see it."""
-    full, small = io.BytesIO(), io.BytesIO()
+    """Render a figure.
+
+    Args:
+        figure: What to render.
+        alt: A description, for readers who cannot see it.
+    """
+    full = io.BytesIO()
+    small = io.BytesIO()
     figure.savefig(full, format="png", dpi=130, bbox_inches="tight", pil_kwargs={"compress_level": 0})
     # With a palette, a picture takes a third of the space in a page.
     Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png")
@@ -36,7 +47,12 @@ def show(figure: Figure, alt: str) -> Picture:
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of text that a notebook displays. Markup in a cell stays text."""
+    """Rows of text that a notebook displays. Markup in a cell stays text.
+
+    Attributes:
+        header: The columns' names.
+        rows: Each row's cells.
+    """
 
     header: list[str]
     rows: list[list[str]]
@@ -58,5 +74,10 @@ class Table:
 
 
 def table(header: Sequence[str], rows: Iterable[Iterable[object]]) -> Table:
-    """Make a table, with floats to three significant figures."""
+    """Make a table, with floats to three significant figures.
+
+    Args:
+        header: The columns' names.
+        rows: Each row's cells.
+    """
     return Table(list(header), [[f"{x:.3g}" if isinstance(x, float) else str(x) for x in row] for row in rows])

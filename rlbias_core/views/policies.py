@@ -12,7 +12,12 @@ from rlbias_core.views.style import GREY, INK, colour_of, finish, panels
 
 
 def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
-    """Scatter named projections ``(N, 2)``, coloured by action, with each axis's absolute correlation."""
+    """Scatter projections of features, coloured by action, with each axis's absolute correlation.
+
+    Args:
+        rows: For each row of panels, its projections ``(N, 2)`` by name.
+        actions: The action in each of the N states.
+    """
     figure, axes = panels(len(rows[0]), len(rows), height=9.2 / (len(rows[0]) + 0.5), squeeze=False)
     low, high = np.quantile(actions, [0.02, 0.98])
     for line, row in zip(axes, rows, strict=True):
@@ -28,7 +33,14 @@ def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
 
 
 def draw_intervals(ax: Axes, intervals: Mapping[str, Interval], zero: bool = True, **settings: str) -> None:
-    """Draw a row for each estimate, with its interval."""
+    """Draw a row for each estimate, with its interval.
+
+    Args:
+        ax: The axes to draw on.
+        intervals: By label.
+        zero: Whether to draw a line at 0.
+        settings: Passed to ``Axes.set``.
+    """
     for row, (name, each) in enumerate(intervals.items()):
         ax.plot([each.low, each.high], [row, row], color=colour_of(name, INK), linewidth=2)
         ax.plot(each.mean, row, "o", color=colour_of(name, INK))

@@ -1,8 +1,10 @@
 """The figures of the two reports."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Wedge
 
@@ -17,7 +19,13 @@ BARS = 10
 
 
 def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
-    """Draw a landscape around a network, and the rows that push its leading mode most and least."""
+    """Draw a landscape around a network, and the rows that push its leading mode most and least.
+
+    Args:
+        land: On a line or a plane, with the network at 0.
+        rows: The numbers of the rows.
+        growth: Each row's part in the mode's rate of growth.
+    """
     figure, (left, right) = panels(2, height=3.9)
     if len(land.grid.cells) == 1:
         curves(
@@ -43,41 +51,52 @@ def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
 def policy_figure(
     angle: Interval, ratio: float, noise: float, ends: Mapping[str, Ascent], visits: Array, gamma: float
 ) -> Figure:
-    """Draw the two updates in their own plane, beside their ascents or else their weight at each time."""
+    """Draw the two updates in their own plane, beside their ascents or else their weight at each time.
+
+    Args:
+        angle: Between the updates, in degrees.
+        ratio: The biased update's length over the unbiased one's.
+        noise: The typical error of the unbiased one, in degrees; 0 if it is exact.
+        ends: Where the ``"biased"`` and ``"unbiased"`` updates lead; empty if they were sampled.
+        visits: The mean number of steps at each time of an episode.
+        gamma: The discount.
+    """
     figure, (left, right) = panels(2)
     if np.isnan(angle.mean):
         left.text(0.5, 0.5, "The angle is undefined.", ha="center", transform=left.transAxes)
     else:
-        for name, turn, length in (("unbiased", 0.0, 1.0), ("biased", np.radians(angle.mean), ratio)):
-            x, y = length * np.cos(turn), length * np.sin(turn)
-            left.plot([0, x], [0, y], color=RESERVED[name], label=name)
-            left.plot(x, y, marker=(3, 0, np.degrees(turn) - 90), color=RESERVED[name], markersize=9)
-        if noise:
-            band = {"alpha": 0.2, "linewidth": 0}
-            left.add_patch(
-                Wedge(
-                    (0, 0),
-                    ratio,
-                    float(angle.low),
-                    float(angle.high),
-                    color=RESERVED["biased"],
-                    label="95% interval",
-                    **band,
-                )
-            )
-            left.add_patch(Wedge((0, 0), 1, -noise, noise, color=GREY, label="sampling noise", **band))
-        left.set_aspect("equal", "datalim")
+        _draw_two_updates(left, angle, ratio, noise)
     finish(left, "The two updates", xlabel="along the gradient, in its lengths", ylabel="across it")
     if ends:
-        values = {"start": ends["biased"].start_value} | {f"{name}\nend": end.value for name, end in ends.items()}
-        bars = right.bar(list(values), list(values.values()), color=[colour_of(name, GREY) for name in values])
-        right.bar_label(bars, fmt="%.4g", fontsize=9)
-        right.margins(y=0.12)
-        finish(right, "Following each update", ylabel="discounted return")
+        _draw_ends(right, ends)
     else:
-        weights = {"biased": visits, "unbiased": visits * gamma ** np.arange(len(visits))}
-        shares = {name: each / each.sum() for name, each in weights.items()}
-        curves(
-            right, range(len(visits)), shares, title="Which steps count", xlabel="time t", ylabel="share of the weight"
-        )
+        _draw_weights(right, visits, gamma)
     return figure
+
+
+def _draw_two_updates(ax: Axes, angle: Interval, ratio: float, noise: float) -> None:
+    for name, turn, length in (("unbiased", 0.0, 1.0), ("biased", float(np.radians(angle.mean)), ratio)):
+        x = length * np.cos(turn)
+        y = length * np.sin(turn)
+        ax.plot([0, x], [0, y], color=RESERVED[name], label=name)
+        ax.plot(x, y, marker=(3, 0, np.degrees(turn) - 90), color=RESERVED[name], markersize=9)
+    if noise:
+        wedge = partial(Wedge, center=(0, 0), alpha=0.2, linewidth=0)
+        low, high = map(float, (angle.low, angle.high))
+        ax.add_patch(wedge(r=ratio, theta1=low, theta2=high, color=RESERVED["biased"], label="95% interval"))
+        ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="sampling noise"))
+    ax.set_aspect("equal", "datalim")
+
+
+def _draw_ends(ax: Axes, ends: Mapping[str, Ascent]) -> None:
+    values = {"start": ends["biased"].start_value} | {f"{name}\nend": end.value for name, end in ends.items()}
+    bars = ax.bar(list(values), list(values.values()), color=[colour_of(name, GREY) for name in values])
+    ax.bar_label(bars, fmt="%.4g", fontsize=9)
+    ax.margins(y=0.12)
+    finish(ax, "Following each update", ylabel="discounted return")
+
+
+def _draw_weights(ax: Axes, visits: Array, gamma: float) -> None:
+    weights = {"biased": visits, "unbiased": visits * gamma ** np.arange(len(visits))}
+    shares = {name: each / each.sum() for name, each in weights.items()}
+    curves(ax, range(len(visits)), shares, title="Which steps count", xlabel="time t", ylabel="share of the weight")

@@ -19,7 +19,12 @@ ACTION_COLOURS = (*SOLUTION, GREEN, PURPLE)
 
 
 def action_names(history: History, given: Sequence[str] | None) -> list[str]:
-    """Return a name for each action up to the last that is ever greedy: "a₁", "a₂" and so on, unless given."""
+    """Return a name for each action up to the last that is ever greedy.
+
+    Args:
+        history: A run of ``train_q``.
+        given: The actions' names; by default "a₁", "a₂" and so on.
+    """
     needed = int(history.actions.max()) + 1
     if given is not None and len(given) < needed:
         raise ValueError(f"actions must name at least {needed} actions, but names {len(given)}.")
@@ -27,13 +32,24 @@ def action_names(history: History, given: Sequence[str] | None) -> list[str]:
 
 
 def watched_number(history: History) -> bool:
-    """Whether the run watched one number, which is then drawn as the top eigenvalue."""
+    """Whether the run watched one number, which is then drawn as the top eigenvalue.
+
+    Args:
+        history: A run of ``train_q``.
+    """
     return history.watched.ndim == 1 and history.watched.size > 0 and history.watched.dtype.kind in "fc"
 
 
 def draw_history_loss(ax: Axes, history: History, **settings: Any) -> None:
-    """Draw the loss of each phase in its update's colour, and mark the peak."""
-    steps, edges = np.arange(len(history.loss)), pairwise([0, *history.switches, None])
+    """Draw the loss of each phase in its update's colour, and mark the peak.
+
+    Args:
+        ax: The axes to draw on.
+        history: A run of ``train_q``.
+        settings: Passed to ``Axes.set``.
+    """
+    steps = np.arange(len(history.loss))
+    edges = pairwise([0, *history.switches, None])
     for method, part in zip(history.methods, starmap(slice, edges), strict=True):
         ax.plot(steps[part], history.loss[part], color=UPDATE[method], label=UPDATE_NAME[method], linewidth=1.4)
     if history.peak is not None:
@@ -42,8 +58,16 @@ def draw_history_loss(ax: Axes, history: History, **settings: Any) -> None:
 
 
 def draw_greedy(ax: Axes, history: History, actions: Sequence[str], **settings: Any) -> None:
-    """Draw each state's greedy action as a band of colour along the steps."""
-    n_states, colours = history.actions.shape[1], list(islice(cycle(ACTION_COLOURS), len(actions)))
+    """Draw each state's greedy action as a band of colour along the steps.
+
+    Args:
+        ax: The axes to draw on.
+        history: A run of ``train_q``.
+        actions: The actions' names.
+        settings: Passed to ``Axes.set``.
+    """
+    n_states = history.actions.shape[1]
+    colours = list(islice(cycle(ACTION_COLOURS), len(actions)))
     extent = (history.steps[0], history.steps[-1], n_states - 0.5, -0.5)
     shades = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(actions) - 0.5}
     ax.imshow(history.actions.T, aspect="auto", interpolation="nearest", extent=extent, **shades)  # type: ignore[arg-type]
@@ -55,9 +79,14 @@ def draw_greedy(ax: Axes, history: History, actions: Sequence[str], **settings: 
 
 
 def switch_run(history: History, actions: Sequence[str] | None = None) -> Figure:
-    """Draw the loss, state values and greedy actions of a run, and the top eigenvalue if it was watched."""
+    """Draw the loss, state values and greedy actions of a run, and the top eigenvalue if it was watched.
+
+    Args:
+        history: A run of ``train_q``.
+        actions: The actions' names; by default "a₁", "a₂" and so on.
+    """
     watched = watched_number(history)
-    figure, axes = panels(1, 3 + watched, height=1.9, sharex=True)
+    figure, axes = panels(1, 4 if watched else 3, height=1.9, sharex=True)
     figure.set_figwidth(8.4)
     draw_history_loss(axes[0], history)
     for name, values in zip(state_names(history.values.shape[1]), history.values.T, strict=True):
@@ -77,14 +106,20 @@ def switch_run(history: History, actions: Sequence[str] | None = None) -> Figure
 
 
 def escape_study(study: Study, escaped: Mapping[str, Array]) -> Figure:
-    """Draw the loss and the top eigenvalue of every run of the ``escapes`` protocol, coloured by its fate."""
+    """Draw the loss and the top eigenvalue of every run of the ``escapes`` protocol, coloured by its fate.
+
+    Args:
+        study: The results of ``rlbias reproduce escapes``.
+        escaped: For each arm, which of its runs escaped.
+    """
     figure, (left, right) = panels(2)
     fates = {"the paper's seeds": INK, "escaped": PURPLE, "stayed": GREEN}
     for arm, runs in reversed(study.arms.items()):
         first, second = (phase["steps"] for phase in study.config[arm]["phases"])
         for loss, top, gone in zip(runs["loss"], runs["top"], escaped[arm], strict=True):
-            colour = fates["the paper's seeds" if arm == "paper" else "escaped" if gone else "stayed"]
-            style = {"color": colour, "linewidth": 1.1 if gone else 0.6, "zorder": 2 + gone}
+            fate = "escaped" if gone else "stayed"
+            colour = fates["the paper's seeds" if arm == "paper" else fate]
+            style = {"color": colour, "linewidth": 1.1 if gone else 0.6, "zorder": 3 if gone else 2}
             left.plot(np.linspace(0, first + second, len(loss), endpoint=False), loss, **style)
             right.plot(np.linspace(first, first + second, len(top), endpoint=False), top, **style)
     for label, colour in fates.items():

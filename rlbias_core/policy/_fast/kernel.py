@@ -67,7 +67,9 @@ def outputs_of(theta: Array, observations: Array, outputs: int) -> Array:
     """Return the logits, or the Gaussian's mean, for each row."""
     n, inputs = observations.shape
     _, first, second, third = _layers(theta, inputs, outputs)
-    h1, h2, result = np.empty(HIDDEN), np.empty(HIDDEN), np.empty((n, outputs))
+    h1 = np.empty(HIDDEN)
+    h2 = np.empty(HIDDEN)
+    result = np.empty((n, outputs))
     for k in range(n):
         _dense(first, observations[k], h1, inputs, HIDDEN, True)
         _dense(second, h1, h2, HIDDEN, HIDDEN, True)
@@ -91,7 +93,8 @@ def act(theta: Array, observations: Array, noise: Array, rows: Array, discrete: 
 def _score(output: Array, log_std: Array, action: Array, back: Array, std_slope: Array) -> float:
     """Return ln π(a | s), and write its slopes in the network's output and in the log standard deviations."""
     if not len(log_std):
-        top, total = output.max(), 0.0
+        top = output.max()
+        total = 0.0
         for j in range(len(output)):
             back[j] = math.exp(output[j] - top)
             total += back[j]
@@ -102,7 +105,8 @@ def _score(output: Array, log_std: Array, action: Array, back: Array, std_slope:
     for j in range(len(output)):
         precision = math.exp(-log_std[j])
         z = (action[j] - output[j]) * precision
-        back[j], std_slope[j] = z * precision, z * z - 1
+        back[j] = z * precision
+        std_slope[j] = z * z - 1
         total -= z * z / 2 + log_std[j] + math.log(2 * math.pi) / 2
     return total
 
@@ -112,7 +116,8 @@ def log_probabilities(theta: Array, observations: Array, actions: Array, outputs
     """Return ln π(a | s) for each row."""
     log_std = _layers(theta, observations.shape[1], outputs)[0]
     output = outputs_of(theta, observations, outputs)
-    result, spare = np.empty(len(actions)), np.empty(outputs)
+    result = np.empty(len(actions))
+    spare = np.empty(outputs)
     for k in range(len(actions)):
         result[k] = _score(output[k], log_std, actions[k], spare, spare)
     return result

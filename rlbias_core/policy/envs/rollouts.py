@@ -93,7 +93,9 @@ class Player:
         for _ in range(ENDLESS if self.limit is None else self.limit):
             actions = actor(live, observations)
             next_observations, rewards, fates = self.world.step(live, actions)
-            steps.append(_Step(episodes, observations, actions, rewards, fates))
+            steps.append(
+                _Step(episode=episodes, observations=observations, actions=actions, rewards=rewards, fates=fates)
+            )
             observations = next_observations
             if np.count_nonzero(fates):
                 going = fates == 0

@@ -50,7 +50,11 @@ class Explorer:
 
 
 def source(name: str) -> str:
-    """Return one of the files in ``scripts``."""
+    """Return one of the files in ``scripts``.
+
+    Args:
+        name: Its name, with the extension.
+    """
     return (files(__package__) / "scripts" / name).read_text(encoding="utf-8")
 
 
@@ -60,7 +64,12 @@ def _literal(data: object) -> str:
 
 
 def rounded(values: Any, digits: int = 4) -> Any:
-    """Return an array as nested lists of short numbers, to keep a page small."""
+    """Return an array as nested lists of short numbers, to keep a page small.
+
+    Args:
+        values: A number, or an array of any shape.
+        digits: How many significant figures to keep.
+    """
     if np.ndim(values):
         return [rounded(part, digits) for part in np.asarray(values).tolist()]
     short = float(f"{values:.{digits}g}")

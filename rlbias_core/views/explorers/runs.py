@@ -1,5 +1,6 @@
 """Explorers of training runs, and of where they end."""
 
+import math
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any
@@ -26,12 +27,19 @@ MEASURES = {"returns": "return", "discounted_returns": "discounted return"}
 
 
 def switch_explorer(history: History, actions: Sequence[str] | None = None) -> Explorer:
-    """Scrub through a run of ``train_q`` with up to 50 states. What it watched is drawn as the top eigenvalue."""
-    names, n_states = action_names(history, actions), history.values.shape[1]
+    """Scrub through a run of ``train_q`` with up to 50 states. What it watched is drawn as the top eigenvalue.
+
+    Args:
+        history: The run.
+        actions: The actions' names; by default "a₁", "a₂" and so on.
+    """
+    names = action_names(history, actions)
+    n_states = history.values.shape[1]
     if n_states > MAX_STATES:
         raise ValueError(f"history has {n_states:,} states, past the limit of {MAX_STATES} that can be drawn.")
-    marks = np.searchsorted(history.steps, [*history.switches, history.peak or 0, history.steps[-1]])
-    every = np.arange(0, len(history.steps), -(-len(history.steps) // FRAMES))
+    peak = 0 if history.peak is None else history.peak
+    marks = np.searchsorted(history.steps, [*history.switches, peak, history.steps[-1]])
+    every = np.arange(0, len(history.steps), math.ceil(len(history.steps) / FRAMES))
     kept = np.union1d(every, marks[marks < len(history.steps)])
     starts = zip([0, *history.switches], history.methods, strict=True)
     data = {
@@ -42,18 +50,25 @@ def switch_explorer(history: History, actions: Sequence[str] | None = None) -> E
         "states": state_names(n_states),
         "actions": [{"name": name, "colour": colour} for name, colour in zip(names, cycle(ACTION_COLOURS))],
         "phases": [{"start": start, "name": UPDATE_NAME[method], "colour": UPDATE[method]} for start, method in starts],
-        "watched": {"steps": history.watched_steps, "top": rounded(history.watched.real)}
-        if watched_number(history)
-        else {"steps": []},
+        "watched": {"steps": []},
     }
+    if watched_number(history):
+        data["watched"] = {"steps": history.watched_steps, "top": rounded(history.watched.real)}
     alt = "The loss, state values and greedy actions along a training run."
     return Explorer(("switch.js",), data, show(switch_run(history, names), alt))
 
 
 def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0) -> Explorer:
-    """Move γ, ε and the corridor's length, and see where each policy gradient stops. The arguments are its start."""
+    """Move γ, ε and the corridor's length, and see where each policy gradient stops.
+
+    Args:
+        gamma: The discount to start from, at least 0.5.
+        length: The length to start from, at most 500.
+        epsilon: The ε to start from.
+    """
     start = {"gamma": number("gamma", gamma, 0.5, 1), "length": count("length", number("length", length, 1, 500))}
-    problem, ps = alias.corridor(gamma, length, epsilon), np.linspace(0, 1, 21)
+    problem = alias.corridor(gamma, length, epsilon)
+    ps = np.linspace(0, 1, 21)
     figure, ax = panels()
     returns = [exact_return(problem.mdp, problem.policy, p) for p in ps]
     curves(ax, ps, {"": returns}, xlabel="p, the probability of going on", ylabel="discounted return")
@@ -62,7 +77,11 @@ def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0)
 
 
 def results_explorer(*studies: Study) -> Explorer:
-    """Choose a task and arms of policy studies, and see single seeds, their mean and its 95% bootstrap interval."""
+    """Choose a task and arms of policy studies, and see single seeds, their mean and its 95% bootstrap interval.
+
+    Args:
+        studies: Studies whose arms each have ``"returns"`` for at least 2 seeds.
+    """
     tasks: dict[str, dict[str, dict[str, Array]]] = {}
     for study in studies:
         for arm, runs in study.arms.items():
@@ -86,14 +105,16 @@ def results_explorer(*studies: Study) -> Explorer:
         "tasks": [{"name": task, "arms": [entry(*arm) for arm in arms.items()]} for task, arms in tasks.items()],
         "measures": [{"name": MEASURES[key]} for key in measures],
     }
-    (figure, ax), (task, arms) = panels(), next(iter(tasks.items()))
+    figure, ax = panels()
+    task, arms = next(iter(tasks.items()))
     draw_runs(ax, {name: runs["returns"] for name, runs in list(arms.items())[:2]}, title=task)
     return Explorer(("results.js",), data, show(figure, "Mean learning curves, with their intervals."))
 
 
 def _curves(returns: Array) -> dict[str, Any]:
     blocks = np.array_split(np.arange(returns.shape[1]), min(POINTS, returns.shape[1]))
-    whole, finals = filled(returns), final_return(returns)
+    whole = filled(returns)
+    finals = final_return(returns)
     runs = np.column_stack([whole[:, block].mean(1) for block in blocks])
     band = bootstrap(runs, resamples=1000)
     return {name: rounded(part) for name, part in vars(band).items()} | {

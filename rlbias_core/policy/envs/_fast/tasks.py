@@ -51,7 +51,8 @@ class BatchSimulator:
             model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
         self.batch = batch = Batch(model, width, nthread=1)
         self.spaces = Spaces((task.observations,), model.nu, discrete=False)
-        self.width, self.limit = width, task.limit
+        self.width = width
+        self.limit = task.limit
         # Gymnasium's action spaces hold these bounds in float32.
         self._bounds = model.actuator_ctrlrange.astype(np.float32).astype(float)
         self._ctrl = batch.ctrl
@@ -62,7 +63,9 @@ class BatchSimulator:
 
     def reset(self, n: int, rng: np.random.Generator) -> Array:
         """Start n episodes. One episode draws from the generator just as Gymnasium's does."""
-        model, noise, kind = self.model, self.task.noise, self.task.kind
+        model = self.model
+        noise = self.task.noise
+        kind = self.task.kind
         qpos = model.qpos0 + rng.uniform(-noise, noise, (n, model.nq))
         if kind == REACHER:
             far = np.ones(n, dtype=bool)
@@ -127,7 +130,8 @@ def _outcome(
         effort = 0.0
         for u in ctrl[i]:
             effort += u * u
-        speed, before[i] = (q[0] - before[i]) / dt, q[0]
+        speed = (q[0] - before[i]) / dt
+        before[i] = q[0]
         if kind == PENDULUM:
             _fill(seen, (q[0], q[1], v[0], v[1]))
             fates[k] = not (abs(q[1]) <= 0.2 and math.isfinite(seen.sum()))
@@ -138,16 +142,20 @@ def _outcome(
             _fill(seen, (*angles, q[2], q[3], v[0], v[1], gap[0], gap[1]))
             rewards[k] = -math.sqrt(gap[0] ** 2 + gap[1] ** 2 + gap[2] ** 2) - effort
         elif kind == SWIMMER:
-            seen[:3], seen[3:] = q[2:], v
+            seen[:3] = q[2:]
+            seen[3:] = v
             rewards[k] = speed - 1e-4 * effort
         elif kind == HOPPER:
-            seen[:5], seen[5:] = q[1:], np.clip(v, -10, 10)
+            seen[:5] = q[1:]
+            seen[5:] = np.clip(v, -10, 10)
             fates[k] = not (q[1] > 0.7 and abs(q[2]) < 0.2 and max(np.abs(q[2:]).max(), np.abs(v).max()) < 100)
             rewards[k] = speed + (1 - fates[k]) - 1e-3 * effort
         else:
-            x, height = places[i, 0, 0], places[i, 0, 2]
+            x = places[i, 0, 0]
+            height = places[i, 0, 2]
             _fill(seen, (q[0], math.sin(q[1]), math.sin(q[2]), math.cos(q[1]), math.cos(q[2])))
-            seen[5:8], seen[8] = np.clip(v, -10, 10), min(max(constraint[i, 0], -10), 10)
+            seen[5:8] = np.clip(v, -10, 10)
+            seen[8] = min(max(constraint[i, 0], -10), 10)
             fates[k] = height <= 1
             penalty = 0.01 * x**2 + (height - 2) ** 2 + 1e-3 * v[1] ** 2 + 5e-3 * v[2] ** 2
             rewards[k] = 10 * (1 - fates[k]) - penalty
