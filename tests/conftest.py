@@ -6,3 +6,21 @@ import torch
 def one_thread():
     """The thread count changes rounding, and these problems are too small to gain from more."""
     torch.set_num_threads(1)
+
+
+@pytest.fixture
+def spy(monkeypatch):
+    """Record the calls of a function or method, which still runs."""
+
+    def watch(owner, name):
+        calls = []
+        original = getattr(owner, name)
+
+        def recording(*arguments, **options):
+            calls.append(arguments)
+            return original(*arguments, **options)
+
+        monkeypatch.setattr(owner, name, recording)
+        return calls
+
+    return watch

@@ -1,5 +1,6 @@
 """The rendered book, from ``file://``. ``make test-pages`` builds it first."""
 
+import os
 import re
 from pathlib import Path
 
@@ -23,7 +24,8 @@ EXPLORERS = {
 def test_a_page_is_sound(page, use, name):
     path = ROOT / "_build" / "html" / "book" / f"{name}.html"
     if not path.parent.exists():
-        pytest.skip("The book is not built. Run make test-pages.")
+        stop = pytest.fail if os.environ.get("RLBIAS_REQUIRE_BROWSER") else pytest.skip
+        stop("The book is not built. Run make test-pages.")
     assert path.stat().st_size < 3e6
     page.goto(path.as_uri())
     page.evaluate("window.MathJax?.startup?.promise")
@@ -33,7 +35,11 @@ def test_a_page_is_sound(page, use, name):
     text = page.locator("article").last.inner_text()
     assert "VBox(" not in text and "$" not in text and not page.locator("article img:not([alt])").count()
     assert page.evaluate("[...document.querySelectorAll('article img')].every((image) => image.naturalWidth)")
-    for panel in page.locator(".rlbias-panel").all():
+    panels = page.locator(".rlbias-panel").all()
+    source = ROOT / "book" / f"{name}.py"
+    code = source.read_text(encoding="utf-8") if source.exists() else ""
+    assert len(panels) == len(re.findall(r"^live\.\w+_panel\(", code, re.MULTILINE))
+    for panel in panels:
         assert panel.locator("img").is_visible() and "make lab" in panel.inner_text()
 
     explorers = page.locator(".rlbias-explorer").all()

@@ -73,7 +73,7 @@ def test_a_function_needs_a_finite_mdp_and_its_theta():
 
 def test_a_large_first_update_does_not_end_the_ascent_early():
     report = diagnose_policy(FiniteMDP.from_gymnasium("Taxi-v4", 0.99), lambda x: x.softmax(-1), np.zeros((500, 6)))
-    assert all(end.value == pytest.approx(report.best, rel=5e-4) for end in report.ends.values())
+    assert [end.value for end in report.ends.values()] == pytest.approx([report.best] * 2, rel=5e-4)
 
 
 def test_a_plateau_is_set_against_the_best_return():

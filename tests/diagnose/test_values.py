@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from stable_baselines3 import DQN
 from torch import nn
 
 from rlbias_core.diagnose import diagnose_q
@@ -82,7 +83,7 @@ def test_bad_options(options, message):
 
 def test_stable_baselines():
     """These are the lines that Chapter 12 gives."""
-    model = pytest.importorskip("stable_baselines3").DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu").learn(400)
+    model = DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu").learn(400)
     rows = model.replay_buffer.sample(200)
     batch = Transitions(rows.observations, rows.actions, rows.rewards, rows.next_observations, rows.dones)
     report = diagnose_q(model.q_net, batch, model.gamma, probes=5)

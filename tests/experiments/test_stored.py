@@ -1,5 +1,8 @@
 """A change to an algorithm or a protocol must not leave stale results in the book."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +28,11 @@ def test_the_stored_configuration_is_the_protocols(name):
 @pytest.mark.parametrize("name", POLICY_STUDIES)
 def test_the_first_epochs_of_a_run_of_every_arm_recompute(name):
     study, rng = load(FOLDER / f"{name}.npz"), np.random.default_rng(0)
+    assert study.config.keys() == PROTOCOLS[name].arms.keys()
     for arm, settings in study.config.items():
         row = rng.integers(len(study.seeds[arm]))
         fresh = PROTOCOLS[name].run(settings | {"epochs": 2}, study.seeds[arm][row], "cpu")
+        assert fresh.keys() == study[arm].keys() >= {"returns", "step_sizes"}
         for measure in fresh.keys() - {"status", "theta"}:
             # Returns are checked after one update too; the second update can amplify another CPU's rounding.
             epochs = 2 if measure.endswith("returns") else 1
@@ -46,3 +51,21 @@ def test_the_first_steps_in_the_grid_world_recompute(arm, row):
     problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)))
     fresh = train_q(problem.q, problem.batch, problem.gamma, [Phase(**settings["phases"][0] | {"steps": 11})])
     assert_allclose(fresh.loss, study[arm]["first_losses"][row], rtol=1e-3)
+
+
+def test_a_new_field_of_the_settings_leaves_the_stored_studies_current(tmp_path):
+    shutil.copytree(FOLDER.parents[1] / "rlbias_core", tmp_path / "rlbias_core")
+    source = tmp_path / "rlbias_core" / "policy" / "config.py"
+    last_field = "    standardize: bool = True\n"
+    text = source.read_text(encoding="utf-8").replace(last_field, f"{last_field}    novelty: float = 0.5\n")
+    source.write_text(text, encoding="utf-8")
+    for name in POLICY_STUDIES:
+        shutil.copy(FOLDER / f"{name}.npz", tmp_path)
+    code = f"""
+from rlbias_core.experiments import PROTOCOLS, run_sweep
+from rlbias_core.experiments.policy_studies import _arm
+assert _arm(novelty=1)["novelty"] == 1
+print(sum(len(run_sweep(PROTOCOLS[name], ".").arms) for name in {POLICY_STUDIES}))
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == f"{sum(len(PROTOCOLS[name].arms) for name in POLICY_STUDIES)}\n", done.stderr

@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import replace
 
+import distributed
 import joblib
 import numpy as np
 import pytest
@@ -34,7 +35,6 @@ def test_results_do_not_depend_on_the_jobs(tmp_path):
 
 
 def test_a_local_dask_cluster_gives_the_same(tmp_path):
-    distributed = pytest.importorskip("distributed")
     options = {"n_workers": 2, "threads_per_worker": 1, "dashboard_address": None, "host": "127.0.0.1"}
     with distributed.Client(**options) as client, joblib.parallel_config("dask"):
         spread = run_sweep(toy(), tmp_path / "dask")

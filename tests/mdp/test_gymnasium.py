@@ -57,7 +57,7 @@ def test_no_row_spans_a_reset_of_a_vector_environment(mode):
     env = SyncVectorEnv([fresh, lambda: TimeLimit(fresh(), 3), partial(fresh, 1)], autoreset_mode=mode)
     SyncVectorEnv([Counter])  # may overwrite the metadata that the two share
     batch = Transitions.from_gymnasium(env, 100)
-    assert len(batch) == 100 and batch.terminated[batch.next_states[:, 0] == 4].all()
+    assert len(batch) == 100 and set(batch.terminated[batch.next_states[:, 0] == 4]) == {True}
     assert_array_equal(batch.next_states, batch.states + 1)
     assert_array_equal(batch.rewards, batch.actions - 1)
     assert not batch.terminated[batch.next_states[:, 0] == 3].any()

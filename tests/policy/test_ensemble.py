@@ -25,7 +25,7 @@ def assert_same(run, alone):
 
 @pytest.mark.parametrize("env", ["InvertedPendulum-v5", "CartPole-v1"])
 def test_each_member_is_the_run_that_it_would_be_alone(env):
-    for seed, run in enumerate(train_policy_ensemble(env, ARMS, range(4), device="cpu")):
+    for seed, run in zip(range(4), train_policy_ensemble(env, ARMS, range(4), device="cpu"), strict=True):
         assert_same(run, train_policy(env, ARMS[seed], seed))
 
 
@@ -33,7 +33,8 @@ def test_a_users_policy():
     def make():
         return torch.nn.Linear(4, 2).double()
 
-    for seed, run in enumerate(train_policy_ensemble("CartPole-v1", ARMS[2], [0, 1], policy=make, device="cpu")):
+    runs = train_policy_ensemble("CartPole-v1", ARMS[2], [0, 1], policy=make, device="cpu")
+    for seed, run in zip([0, 1], runs, strict=True):
         torch.manual_seed(seed)
         assert_same(run, train_policy("CartPole-v1", ARMS[2], seed, policy=make()))
 

@@ -42,6 +42,7 @@ def test_lemmas_5_2_and_5_4_on_random_problems(seed):
     (phi, successor), gamma = rng.uniform(0.05, 1, (2, 2)), rng.uniform(0.5, 1)
     batch, gap = two_rows(phi, successor, -1), phi - gamma * successor
     expected = [(-1 - gamma * successor / gap[i]) / phi for i in (0, 1) if gap[1 - i] / gap[i] <= 1]
+    assert expected
     assert_allclose([point.theta for point in fixed_points(batch, gamma)], expected, rtol=1e-9)
     sides = rng.normal() + 1e-10 * np.eye(2)
     assert abs(np.diff(linear_force(batch, gamma)(sides), axis=0)).max() < 1e-9
@@ -62,16 +63,24 @@ def test_the_cosine_outside_the_hypothesis():
         segment_cosine(four_states.batch(1, 2), 0.9)
 
 
-@pytest.mark.parametrize("seed", range(10))
+def ends_of_the_flow(batch):
+    starts = np.random.default_rng(0).normal(size=(5, 2 * batch.n_actions))
+    return trajectories(batch, 0.5, starts, steps=1_000_000, lr=0.2, every=1_000_000).theta[:, -1]
+
+
+@pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 5, 6, 8])
 def test_many_actions_and_features_agree_with_the_flow(seed, random_batch):
     batch = random_batch(seed, rows=6, features=2, actions=2 + seed % 2)
     points = fixed_points(batch, 0.5)
-    for point in points:
-        assert_allclose(linear_force(batch, 0.5)(point.theta), 0, atol=1e-10)
-    starts = np.random.default_rng(seed).normal(size=(5, 2 * batch.n_actions))
-    for end in trajectories(batch, 0.5, starts, steps=20_000, lr=0.1, every=20_000).theta[:, -1]:
-        if np.isfinite(end).all() and abs(linear_force(batch, 0.5)(end)).max() < 1e-10:
-            assert [point.kind for point in points if np.allclose(point.theta, end, atol=1e-5)] == ["stable"]
+    (stable,) = [point.theta for point in points if point.kind == "stable"]
+    assert_allclose(linear_force(batch, 0.5)([point.theta for point in points]), 0, atol=1e-10)
+    assert_allclose(ends_of_the_flow(batch), [stable] * 5, atol=1e-5)
+
+
+@pytest.mark.parametrize("seed", [7, 9])
+def test_without_a_fixed_point_every_path_diverges(seed, random_batch):
+    batch = random_batch(seed, rows=6, features=2, actions=3)
+    assert fixed_points(batch, 0.5) == [] and np.isnan(ends_of_the_flow(batch)).all()
 
 
 @pytest.mark.parametrize(("successor", "kind"), [(0.5, "stable"), (1.5, "saddle")])

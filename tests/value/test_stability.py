@@ -80,7 +80,9 @@ def test_eigenvalues_and_modes_match_the_full_jacobian(network, solved, monkeypa
 @pytest.mark.parametrize("states", four_states.FIGURES.values())
 def test_agrees_with_the_linear_closed_form(states):
     batch = four_states.batch(*states)
-    for point in fixed_points(batch, 0.9):
+    points = fixed_points(batch, 0.9)
+    assert points
+    for point in points:
         report = stability(linear_q(batch, point.theta), batch, 0.9)
         assert report.verdict == point.kind and not report.on_kink and report.flow is None
         assert_allclose(report.eigenvalues, point.eigenvalues, atol=1e-12)

@@ -21,6 +21,7 @@ def extremes(control):
 @pytest.mark.parametrize("source", [None, lambda x: x - x**3], ids=["example", "force"])
 def test_every_landscape_control_redraws_at_its_extremes(source):
     panel = live.landscape_panel(source, sigma=0.1)
+    assert {"sigma", "width", "arrows"} <= panel.controls.keys()
     for name, control in panel.controls.items():
         start, pictures = control.value, {panel.picture}
         for value in extremes(control):
@@ -58,6 +59,7 @@ def test_a_readers_error_stays_text():
 
 def test_every_policy_control_trains_at_its_extremes():
     panel = live.policy_panel(config=PolicyConfig(epochs=2, episodes=2, max_steps=5))
+    assert len(panel.controls) == 6
     for name, control in panel.controls.items():
         start = control.value
         for value in extremes(control):
