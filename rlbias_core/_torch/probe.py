@@ -11,7 +11,7 @@ from rlbias_core._checks import Array
 from rlbias_core._torch.calling import rehearse
 from rlbias_core._torch.devices import device_of
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import flat_gradient
+from rlbias_core._torch.parameters import flat_gradient, flatten
 from rlbias_core._torch.seeds import generator_of
 
 FEW = 5
@@ -31,12 +31,12 @@ class Response:
     Attributes:
         values: The outputs.
         gradient: The flat gradient of a fixed mixture of them.
-        rounding: How far rounding may have moved an output. It is not small beside one that cancels to zero.
+        sensitivity: Σ |θ ∇|. Rounding is small beside this, even where an output cancels to zero.
     """
 
     values: Tensor
     gradient: Tensor
-    rounding: float
+    sensitivity: float
 
     @classmethod
     def of(cls, outputs: Tensor, parameters: Sequence[Tensor]) -> "Response":
@@ -45,17 +45,22 @@ class Response:
         mix = torch.linspace(1, 2, outputs.numel(), dtype=outputs.dtype, device=outputs.device).view(outputs.shape)
         # The backward signal is tiny, so that a hook which only clips large gradients stays idle.
         gradient = flat_gradient(outputs, parameters, mix * eps)
-        sizes = torch.cat([parameter.detach().flatten() for parameter in parameters]).abs_()
-        rounding = 16 * (sizes @ gradient.abs()).nan_to_num(posinf=0.0)
-        return cls(outputs.detach(), gradient, float(rounding))
+        sensitivity = flatten(parameters).mul_(gradient).abs_().sum().nan_to_num(posinf=0.0)
+        return cls(outputs.detach(), gradient, float(sensitivity) / eps)
+
+    def like(self, outputs: Tensor) -> "Response":
+        """Return other outputs of the same module, to be judged on this pass's scale."""
+        return replace(self, values=outputs)
 
     def has_values(self, values: Tensor, tolerance: float | None = None) -> bool:
         """Whether other outputs are these, up to rounding or to a relative tolerance."""
+        eps = torch.finfo(self.values.dtype).eps
         if tolerance is None:
-            tolerance = torch.finfo(self.values.dtype).eps ** 0.5
+            tolerance = eps**0.5
         values = values.detach().to(self.values)
-        same_shape = values.shape == self.values.shape
-        return same_shape and torch.allclose(values, self.values, tolerance, self.rounding, equal_nan=True)
+        if values.shape != self.values.shape:
+            return False
+        return torch.allclose(values, self.values, rtol=tolerance, atol=16 * eps * self.sensitivity, equal_nan=True)
 
     def matches(self, other: "Response") -> bool:
         """Whether another pass gave the same, forward and backward."""
@@ -76,7 +81,7 @@ def agree(plain: Pass, shortcut: Pass, rows: int, parameters: Sequence[Tensor]) 
     if not expected.matches(Response.of(shortcut(forwards), parameters)):
         return False
     with torch.no_grad():
-        return replace(expected, values=plain(backwards)).has_values(shortcut(backwards))
+        return expected.like(plain(backwards)).has_values(shortcut(backwards))
 
 
 def rows_are_independent(plain: Pass, rows: int, parameters: Sequence[Tensor]) -> bool:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from rlbias_core._checks import Array
@@ -21,12 +20,11 @@ class Rule:
     momentum: float = 0.0
     gain: float = 1.0
 
-    @torch.no_grad()
     def apply(self, parameter: Tensor, velocity: Tensor, gradient: Tensor) -> None:
         """Move a parameter and, with momentum, its velocity."""
         if self.momentum:
             gradient = velocity.mul_(self.momentum).add_(gradient, alpha=self.gain)
-        parameter.add_(gradient, alpha=-self.lr)
+        parameter.detach().add_(gradient, alpha=-self.lr)
 
 
 def loss_ceiling(first_loss: Array) -> Array:

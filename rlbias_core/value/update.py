@@ -77,7 +77,8 @@ class TDUpdate:
         self.target = target
         self.data = (rows if isinstance(rows, QData) else Data.of(rows)).weighted(weights)
         if not isinstance(rows, QData):  # the functions are the user's own
-            self.target = undetached(target)
+            self.predict = _on_copied_rows(predict)
+            self.target = undetached(_on_copied_rows(target))
             with torch.no_grad():
                 read(self, self.errors)
 
@@ -140,12 +141,12 @@ class TDUpdate:
 
     def predictions(self) -> Tensor:
         """Return each row's prediction, shape ``(N,)``."""
-        return self._one_a_row("predict", self.predict(self.model, self._fresh_rows()))
+        return self._one_a_row("predict", self.predict(self.model, self.rows))
 
     def targets(self) -> Tensor:
         """Return each row's target, shape ``(N,)``, with its dependence on the model."""
         lagged = self.model if self.lagged is None else self.lagged
-        return self._one_a_row("target", self.target(self.model, lagged, self._fresh_rows()))
+        return self._one_a_row("target", self.target(self.model, lagged, self.rows))
 
     def sides(self, method: Method = "semi") -> tuple[Tensor, Tensor]:
         """Return the predictions and the targets, as one of the two gradients sees them.
@@ -214,10 +215,6 @@ class TDUpdate:
             raise ValueError("Only an update from TDUpdate.q_learning knows its states.")
         return self.data.form(self.model, self.data.distinct.states)
 
-    def _fresh_rows(self) -> Rows:
-        """A network may scale its input in place, so each call gets copies."""
-        return {name: column.clone() for name, column in self.rows.items()}
-
     def _one_a_row(self, name: str, result: object) -> Tensor:
         n = len(self.weights)
         if isinstance(result, Tensor) and result.shape in ((n,), (n, 1)):
@@ -229,17 +226,27 @@ class TDUpdate:
         )
 
 
+def _on_copied_rows(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """A network may scale its input in place, so each call gets copies. Q-learning's functions make their own."""
+
+    def call(*arguments: Any) -> Tensor:
+        *networks, rows = arguments
+        return function(*networks, {name: column.clone() for name, column in rows.items()})
+
+    return call
+
+
 def _value_taken(q: nn.Module, rows: Rows) -> Tensor:
-    return q(rows["states"]).gather(1, rows["actions"][:, None])[:, 0]
+    return q(rows["states"].clone()).gather(1, rows["actions"][:, None])[:, 0]
 
 
 def _best_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
-    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).max(1).values
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"].clone()).max(1).values
 
 
 def _chosen_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
     greedy = q(rows["next_states"].clone()).argmax(1, keepdim=True)
-    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).gather(1, greedy)[:, 0]
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"].clone()).gather(1, greedy)[:, 0]
 
 
 def check_update(update: TDUpdate) -> None:

@@ -65,7 +65,8 @@ def train_policy(
     with simulator(env, config.episodes) as world:
         if policy is None:
             policy = default_policy(world.spaces, seed)
-        check_policy(policy, world.spaces)
+        else:
+            check_policy(policy, world.spaces)
         home = device_of(policy)
         with evaluating(policy), on_device(policy, device), progress_bar(config.epochs, "epoch", progress) as bar:
             player = Player(world, policy, config.max_steps)

@@ -95,6 +95,8 @@ def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
 
 def loss_curvatures(update: TDUpdate) -> Tensor:
     """Return loss″(δ) for each row."""
+    if update.loss is torch.square:
+        return torch.full_like(update.weights, 2)
     with torch.no_grad():
         errors = update.errors()
     errors.requires_grad_()
@@ -120,7 +122,8 @@ def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
     values, vectors = torch.linalg.eig(reduced)
     eigenvalues = values.cpu().numpy()
     order = leading_first(eigenvalues)
-    lifted = [_lift(update, root * (basis.to(values.dtype) @ vectors[:, k])) for k in order[:modes]]
+    predictions = update.predictions()
+    lifted = [_lift(update, predictions, root * (basis.to(values.dtype) @ vectors[:, k])) for k in order[:modes]]
     return Spectrum(eigenvalues[order], np.array(lifted), float(rates[-1]))
 
 
@@ -132,12 +135,13 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     height = max(BLOCK // size, 1)
     blocks = [slice(start, start + height) for start in range(0, n, height)]
 
+    # Each row goes twice, since a network that calls squeeze() cannot take one alone.
+    single_rows = [update.take(np.array([row, row])) for row in range(n)]
+
     def gradients(side: Callable[[TDUpdate], Tensor], block: slice) -> Tensor:
-        rows = range(n)[block]
-        result = update.weights.new_empty(len(rows), size)
-        for place, row in enumerate(rows):
-            twice = update.take(np.array([row, row]))  # a network that calls squeeze() cannot take one row
-            result[place] = flat_gradient(side(twice)[0], parameters)
+        result = update.weights.new_empty(len(single_rows[block]), size)
+        for place, single in enumerate(single_rows[block]):
+            result[place] = flat_gradient(side(single)[0], parameters)
         return result
 
     own = update.weights.new_empty(n, n)
@@ -150,10 +154,9 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     return own, ahead
 
 
-def _lift(update: TDUpdate, coefficients: Tensor) -> Array:
+def _lift(update: TDUpdate, predictions: Tensor, coefficients: Tensor) -> Array:
     """Return Gᵀc, scaled to unit length."""
     parameters = trainable(update.model)
-    predictions = update.predictions()
     real = flat_gradient(predictions, parameters, coefficients.real).cpu().numpy()
     imaginary = flat_gradient(predictions, parameters, coefficients.imag).cpu().numpy()
     return (real + 1j * imaginary) / np.hypot(np.linalg.norm(real), np.linalg.norm(imaginary))

@@ -40,14 +40,7 @@ def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Devi
                 f"target network, but: {error}"
             ) from error
 
-    def checked_work() -> Result:
-        precise = following.take(slice(None))
-        with torch.no_grad():
-            if not precise.errors().isfinite().all():
-                raise ValueError("The network gives values that are not finite. Pass it from before it diverged.")
-        return work(precise)
-
-    return in_float64(update.model, both_sides, len(update), checked_work, device)
+    return in_float64(update.model, both_sides, len(update), lambda: work(following.take(slice(None))), device)
 
 
 def root_mean_square(values: Tensor) -> float:

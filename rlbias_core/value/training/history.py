@@ -88,10 +88,9 @@ class Log:
         if not self.length + sound:
             raise ValueError(f"{self._name} gives a loss that is not finite before the first step.")
         recorded = tables[-self.length % self._every : sound : self._every]
-        actions = recorded.argmax(2)
         self._losses.append(losses[:sound])
-        self._values.append(np.take_along_axis(recorded, actions[..., None], 2)[..., 0])
-        self._actions.append(actions)
+        self._values.append(recorded.max(2))
+        self._actions.append(recorded.argmax(2))
         self.length += sound
         self.diverged = sound < len(losses)
         return sound

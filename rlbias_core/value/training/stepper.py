@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from rlbias_core._torch import device_of, evaluating, generator_of, trainable, with_gradients
+from rlbias_core._torch import evaluating, generator_of, trainable, with_gradients
 from rlbias_core.value.sgd import Rule
 from rlbias_core.value.update import Method, TDUpdate, networks
 
@@ -20,7 +20,10 @@ class Stepper:
         self.update = update
         self.parameters = trainable(update.model)
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._networks = networks(update)
+        self._generator = generator_of(self.parameters[0].device)
 
+    @with_gradients
     def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
         """Take some steps. Return the loss (steps,) and the update's values (steps, M, A) before each."""
         losses = []
@@ -33,7 +36,6 @@ class Stepper:
             tables.append(values)
         return torch.stack(losses), torch.stack(tables)
 
-    @with_gradients
     def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
         """Take one step, by the rule or by the update's own optimiser. Return the loss and values before it."""
         loss, values = self.evaluate(rule.method)
@@ -60,20 +62,19 @@ class Stepper:
 
     def checkpoint(self) -> Callable[[], None]:
         """Save everything that steps change, and return the function that restores it."""
-        both = networks(self.update)
         optimizer = self.update.optimizer
-        generator = generator_of(device_of(both))
-        tensors = [tensor.detach() for tensor in (*both.parameters(), *both.buffers(), *self.velocities)]
+        state = (*self._networks.parameters(), *self._networks.buffers(), *self.velocities)
+        tensors = [tensor.detach() for tensor in state]
         saved_tensors = [tensor.clone() for tensor in tensors]
         saved_optimizer = copy.deepcopy(optimizer.state_dict()) if optimizer else {}
-        saved_generator = generator.get_state()
+        saved_generator = self._generator.get_state()
 
         def restore() -> None:
             for tensor, saved in zip(tensors, saved_tensors, strict=True):
                 tensor.copy_(saved)
             if optimizer:
                 optimizer.load_state_dict(saved_optimizer)
-            generator.set_state(saved_generator)
+            self._generator.set_state(saved_generator)
 
         return restore
 

@@ -1,9 +1,10 @@
 """Gymnasium's five v5 tasks on ``mujoco.batch``: the same physics, observations, rewards and endings."""
 
 import math
+from functools import cache
 from importlib.resources import files
 from importlib.util import find_spec
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
@@ -36,19 +37,27 @@ TASKS = {
 }
 
 
+@cache
+def _model(file: str) -> Any:
+    """Load one of Gymnasium's models. Simulators only read it, so they can share it."""
+    import mujoco
+
+    model = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / file))
+    if not model.geom_contype.any() and not model.npair:  # nothing can touch, so do not look for contacts
+        model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
+    return model
+
+
 class BatchSimulator:
     """``width`` copies of a task, stepped together on one thread."""
 
     def __init__(self, name: str, width: int) -> None:
         if not find_spec("mujoco"):
             raise ImportError(f"{name} needs MuJoCo: pip install 'rlbias-core[mujoco]'.")
-        import mujoco
         from mujoco.batch import Batch
 
         self.task = task = TASKS[name]
-        self.model = model = mujoco.MjModel.from_xml_path(str(files("gymnasium") / "envs/mujoco/assets" / task.model))
-        if not model.geom_contype.any() and not model.npair:  # nothing can touch, so do not look for contacts
-            model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT.value
+        self.model = model = _model(task.model)
         self.batch = batch = Batch(model, width, nthread=1)
         self.spaces = Spaces((task.observations,), model.nu, discrete=False)
         self.width = width

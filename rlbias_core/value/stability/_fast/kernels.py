@@ -27,18 +27,15 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
     parameters = trainable(update.model)
     predictions, own_factors = _factorise(update.predictions)
     targets, ahead_factors = _factorise(update.targets)
-    # The probe: for any mixtures u and v of the rows, uᵀ(G′Gᵀ)v is the inner product of two gradients.
-    mixes = torch.arange(1, 2 * len(update) + 1, dtype=predictions.dtype, device=predictions.device).square().sin()
-    u, v = mixes.chunk(2)
-    right = flat_gradient(predictions, parameters, v)
-    kernels = []
-    for outputs, factors in ((predictions, own_factors), (targets, ahead_factors)):
-        kernel = _kernel(factors, own_factors, predictions)
-        left = flat_gradient(outputs, parameters, u)
-        if not (u @ kernel @ v - left @ right).abs() <= 1e-10 * left.norm() * right.norm():
-            return None
-        kernels.append(kernel)
-    return kernels[0], kernels[1]
+    own = _kernel(own_factors, own_factors, predictions)
+    ahead = _kernel(ahead_factors, own_factors, predictions)
+    # The probe: for any mixtures u, u′ and v of the rows, (uᵀG + u′ᵀG′)Gᵀv is the inner product of two gradients.
+    numbers = torch.arange(1, 3 * len(update) + 1, dtype=predictions.dtype, device=predictions.device)
+    u, u_ahead, v = numbers.square().sin().chunk(3)
+    left = flat_gradient(u @ predictions + u_ahead @ targets, parameters)
+    right = flat_gradient(v @ predictions, parameters)
+    error = (u @ own + u_ahead @ ahead) @ v - left @ right
+    return (own, ahead) if error.abs() <= 1e-10 * left.norm() * right.norm() else None
 
 
 def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:

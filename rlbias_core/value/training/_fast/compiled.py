@@ -1,5 +1,7 @@
 """The fast path for a lone dense layer: the linear model's compiled steps, in float64."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -33,20 +35,20 @@ class CompiledStepper(Stepper):
         )
 
     def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
-        start = _joined(self.parameters)
-        velocity = _joined(self.velocities)
+        start = self._joined(self.parameters)
+        velocity = self._joined(self.velocities) if rule.momentum else np.zeros_like(start)
         no_ceiling = np.array([np.inf])  # the log decides where a run has diverged
         (path,), (losses,) = descend(self.rows, start[None], velocity[None], rule, np.arange(steps + 1), no_ceiling)
-        self._split(path[-1], into=self.parameters)
-        self._split(velocity, into=self.velocities)
+        self._write(path[-1], into=self.parameters)
+        if rule.momentum:
+            self._write(velocity, into=self.velocities)
         tables = torch.from_numpy(path[:-1]) @ torch.from_numpy(self.features.T)
         return torch.from_numpy(losses[:-1]), tables.mT
 
-    def _split(self, joined: Array, into: list[Tensor] | list[nn.Parameter]) -> None:
-        for tensor, part in zip(into, torch.from_numpy(joined).split(self.width, 1), strict=True):
-            tensor.detach().copy_(part.reshape(tensor.shape))
+    def _joined(self, tensors: Sequence[Tensor]) -> Array:
+        """Return a weight (A, F) and any bias (A,) side by side."""
+        return np.column_stack([tensor.detach().double().numpy() for tensor in tensors])
 
-
-def _joined(tensors: list[Tensor] | list[nn.Parameter]) -> Array:
-    """Return a weight (A, F) and any bias (A,) side by side."""
-    return torch.column_stack([tensor.detach() for tensor in tensors]).double().numpy()
+    def _write(self, joined: Array, into: Sequence[Tensor]) -> None:
+        for tensor, part in zip(into, (joined[:, : self.width], joined[:, -1]), strict=False):
+            tensor.detach().copy_(torch.from_numpy(part))

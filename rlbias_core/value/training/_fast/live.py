@@ -103,7 +103,7 @@ def _permuted(layers: list[Layer], orders: list[Tensor], coasts: bool) -> list[L
 def _reordered(tensor: Tensor | None, inputs: Tensor, outputs: Tensor) -> Tensor | None:
     if tensor is None:
         return None
-    return tensor[outputs] if tensor.ndim == 1 else tensor.index_select(0, inputs).index_select(1, outputs)
+    return tensor[outputs] if tensor.ndim == 1 else tensor.contiguous().index_select(0, inputs).index_select(1, outputs)
 
 
 def _leading_block(layer: Layer, inputs: int, outputs: int) -> Layer:

@@ -1,0 +1,155 @@
+"""Each fast path against the code that would run without it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from importlib import import_module
+from unittest.mock import patch
+
+import numpy as np
+from harness import best_times, one_thread, publish
+from torch import nn
+
+from rlbias_core.diagnose import diagnose_q
+from rlbias_core.mdp import Transitions
+from rlbias_core.policy import PolicyNetwork, collect, train_policy, train_policy_ensemble
+from rlbias_core.problems import control, four_states, switching
+from rlbias_core.value import Phase, spectrum, train_q, train_q_ensemble, trajectories
+
+GRID = switching.grid_world().batch
+CHOICE = "value.training._fast.choice"
+
+
+@dataclass(frozen=True)
+class Case:
+    """Some ``work``. ``off`` has a module, its attribute, and the value of it that turns one fast path off."""
+
+    path: str
+    description: str
+    work: Callable[[], object]
+    off: tuple[str, str, object]
+
+    def work_without(self) -> None:
+        module, attribute, value = self.off
+        with patch.object(import_module(f"rlbias_core.{module}"), attribute, value):
+            self.work()
+
+
+def network(*widths: int, smooth: bool = False, seed: int = 0) -> nn.Module:
+    layers = switching.relu_network(widths, seed)
+    return nn.Sequential(*(nn.Tanh() if smooth and isinstance(each, nn.ReLU) else each for each in layers))
+
+
+def training(*widths: int, steps: int, smooth: bool = False) -> Callable[[], object]:
+    phases = [Phase("semi", steps, 0.01)]
+    return lambda: train_q(network(15, *widths, 4, smooth=smooth), GRID, 0.9, phases, progress=False)
+
+
+def grid_world() -> None:
+    world = switching.grid_world()
+    train_q(world.q, world.batch, world.gamma, [replace(world.phases[0], steps=1000)], progress=False)
+
+
+def declined(*_: object) -> None:
+    """Stands in for a probe that allows nothing."""
+
+
+def cases() -> list[Case]:
+    cart = Transitions.from_gymnasium("CartPole-v1", 500)
+    lake = Transitions.from_gymnasium("FrozenLake-v1", 2000)
+    qs = [network(15, 16, 16, 4, seed=seed) for seed in range(32)]
+    pair = four_states.batch()
+    play = partial(collect, control.PENDULUM, PolicyNetwork(4, 1), 10)
+    config = control.config(epochs=2)
+    quiet = {"device": "cpu", "progress": False}
+
+    def policies() -> None:
+        train_policy_ensemble("CartPole-v1", config, range(8), policy=partial(nn.Linear, 4, 2), **quiet)
+
+    return [
+        Case(
+            path="One table of values",
+            description="A 15–32–32–4 tanh network, 300 steps",
+            work=training(32, 32, steps=300, smooth=True),
+            off=(CHOICE, "can_merge", declined),
+        ),
+        Case(
+            path="Backpropagation by hand",
+            description="The same with ReLU",
+            work=training(32, 32, steps=300),
+            off=(CHOICE, "_dense_layers", declined),
+        ),
+        Case(
+            path="Live units only",
+            description="The grid world's first 1,000 steps",
+            work=grid_world,
+            off=(CHOICE, "SORT_FROM", np.inf),
+        ),
+        Case(
+            path="Compiled linear steps",
+            description="One dense layer, 2,000 steps",
+            work=training(steps=2000),
+            off=(CHOICE, "COMPILED_UP_TO", 0),
+        ),
+        Case(
+            path="Compiled trajectories",
+            description="100 starts, 5,000 steps",
+            work=partial(trajectories, pair, 0.9, np.zeros((100, 2)), steps=5000, lr=0.1, every=100),
+            off=("value.linear._fast", "COMPILED_UP_TO", 0),
+        ),
+        Case(
+            path="Stacked Q-networks",
+            description="32 small ones, 100 steps",
+            work=partial(train_q_ensemble, qs, GRID, 0.9, [Phase("semi", 100, 0.01)], **quiet),
+            off=("value.training._fast", "stacked_stepper_for", declined),
+        ),
+        Case(
+            path="Factorised kernels",
+            description="`spectrum` on 500 rows",
+            work=partial(spectrum, network(4, 64, 64, 2), cart, 0.99),
+            off=("value.stability._fast", "kernels_of", declined),
+        ),
+        Case(
+            path="Merged states",
+            description="`diagnose_q` on 2,000 rows of FrozenLake",
+            work=partial(diagnose_q, network(16, 64, 64, 4), lake, 0.9, probes=11),
+            off=("value._fast.merged", "PAYS_BELOW", 0),
+        ),
+        Case(
+            path="Compiled actions",
+            description="An epoch's 10 episodes of the pendulum",
+            work=play,
+            off=("policy.envs.rollouts", "is_compiled", declined),
+        ),
+        Case(
+            path="Batched MuJoCo",
+            description="The same",
+            work=play,
+            off=("policy.envs._fast", "TASKS", {}),
+        ),
+        Case(
+            path="Compiled policy steps",
+            description="2 epochs of the pendulum",
+            work=partial(train_policy, control.PENDULUM, config, **quiet),
+            off=("policy.training.loop", "is_compiled", declined),
+        ),
+        Case(
+            path="Stacked policies",
+            description="8 linear ones, 2 epochs of CartPole",
+            work=policies,
+            off=("policy.training._fast", "stacked_learner_for", declined),
+        ),
+    ]
+
+
+def main() -> None:
+    one_thread()
+    rows = []
+    for case in cases():
+        fast, slow = best_times([case.work, case.work_without], 3)
+        rows.append([case.path, case.description, f"{fast:.2g} s", f"{fast / slow:.2g}×"])
+    publish("fast_paths", ["Fast path", "Work", "Time", "Against doing without it"], rows)
+
+
+if __name__ == "__main__":
+    main()
