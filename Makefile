@@ -1,20 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
+JS_READY := node_modules/.package-lock.json
 CHAPTERS := $(wildcard book/*.py)
+PYTEST := $(BIN)/pytest -rs --numprocesses auto
 book test test-pages lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
+# Work runs side by side, on one thread each. Threads that share a busy core wait for each other, ten times slower.
+book test test-pages lab: export OMP_NUM_THREADS ?= 1
 
-.PHONY: book test test-pages test-gpu lab sync lint bench picture clean
+.PHONY: install book test test-pages test-gpu lab sync lint bench picture clean
 
 book: $(READY)
 	$(BIN)/jupyter-book build . -W --keep-going --all
 
+install: $(READY)
+
 test: $(READY)
-	$(BIN)/pytest tests -rs --ignore tests/browser/test_pages.py
-	$(BIN)/pytest --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
+	$(PYTEST) --dist worksteal tests --ignore tests/browser/test_pages.py
+	$(PYTEST) --dist loadfile --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
 
 test-pages: book
-	$(BIN)/pytest -rs tests/browser/test_pages.py
+	$(PYTEST) tests/browser/test_pages.py
 
 # This uses the Python at hand, not .venv, whose torch may be a CPU build.
 test-gpu:
@@ -26,11 +32,12 @@ lab: $(READY)
 sync: $(READY)
 	$(BIN)/jupytext --to ipynb --update $(CHAPTERS)
 
-lint: $(READY)
+lint: $(READY) $(JS_READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 bench: $(READY)
 	for script in $(filter-out benchmarks/harness.py,$(wildcard benchmarks/*.py)); do $(BIN)/python $$script || exit; done
@@ -44,5 +51,9 @@ clean:
 
 $(READY): requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements.txt
+	$(BIN)/pip install -q --no-compile -r requirements.txt
+	$(BIN)/python -c "import matplotlib.font_manager"  # builds its cache now, and not in a chapter
 	touch $@
+
+$(JS_READY): package.json package-lock.json
+	npm ci --silent

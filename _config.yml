@@ -2,7 +2,7 @@ title: Hidden Bias in Reinforcement Learning
 author: the rlbias_core authors
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [.venv, _build, "book/results/**", "**/.ipynb_checkpoints"]
+exclude_patterns: [.venv, _build, node_modules, "book/results/**", "**/.ipynb_checkpoints"]
 execute:
   execute_notebooks: force
   timeout: 900
