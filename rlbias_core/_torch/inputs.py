@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import evaluating, rehearse
+from rlbias_core._torch.tracing import SHORT, Trace
 
 Form = Callable[[nn.Module, Array], Tensor]
 
@@ -38,20 +39,28 @@ def _as_features(module: nn.Module, states: Array) -> Tensor:
 def input_form(module: nn.Module, states: Array, name: str) -> tuple[Form, object]:
     """Return the first way to pass some states that a module accepts, and what it then returns.
 
-    Whole numbers go as they are if they can, since a network may scale bytes itself. Failing that they go as
-    indices, and then as floats. A state that is one float goes as a row of one feature.
+    Arrays of whole numbers go as they are if they can, since a network may scale bytes itself. Failing that, or if its
+    arithmetic on them would wrap around, they go as indices, and then as floats. A state that is one whole number goes
+    as an index if it can, and any other single number as a row of one feature.
     """
-    forms: list[Form] = [as_tensor, _as_indices, _as_features] if states.dtype.kind in "iu" else [_as_features]
+    forms: list[Form] = [_as_features]
+    if states.dtype.kind in "iu":
+        forms = [as_tensor, _as_indices, *forms] if states.ndim > 1 else [_as_indices, *forms]
     failures = []
 
     def first_that_runs() -> tuple[Form, object]:
         for form in forms:
+            inputs = form(module, states)
             try:
-                return form, module(form(module, states))
+                with Trace() as trace:
+                    outputs = module(inputs)
             except (RuntimeError, IndexError, TypeError, ValueError, AssertionError) as error:
                 failures.append(error)
+                continue
+            if not (trace.wraps and inputs.dtype in SHORT):
+                return form, outputs
         causes = " Or: ".join(dict.fromkeys(map(str, failures)))
-        raise ValueError(f"{name} cannot take states of shape {states.shape[1:] or (1,)}: {causes}") from failures[-1]
+        raise ValueError(f"{name} cannot take states of shape {tuple(inputs.shape[1:])}: {causes}") from failures[-1]
 
     with torch.no_grad(), evaluating(module):
         return rehearse(module, first_that_runs)

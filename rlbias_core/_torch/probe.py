@@ -68,9 +68,12 @@ class Response:
 
 
 def close(values: Tensor, reference: Tensor) -> bool:
-    """Whether two tensors share half of their digits, as measured against the largest entry."""
+    """Whether two tensors share half of their digits, as measured against the largest finite entry."""
     tolerance = torch.finfo(reference.dtype).eps ** 0.5
-    return bool((values - reference).abs_().max() <= tolerance * reference.abs().max())
+    if torch.equal(values, reference):
+        return True
+    largest = float(reference.nan_to_num(0, 0, 0).abs_().max())
+    return torch.allclose(values, reference, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 
 @with_gradients

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 KINKED = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "selu", "abs"}  # each bends where its input is 0
+ARITHMETIC = {"add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "neg", "pow", "square"}
+SHORT = (torch.uint8, torch.int8, torch.int16)
 CHOOSING = {"max": 1, "amax": 1, "argmax": 1, "maximum": 1, "min": -1, "amin": -1, "argmin": -1, "minimum": -1}
 
 
@@ -29,6 +31,7 @@ class Trace(TorchFunctionMode):
         dense: The calls of dense layers.
         bends: The inputs of functions with a kink at zero, such as ReLU.
         choices: The options of each maximum or minimum, along a last axis, and signed so that the largest wins.
+        wraps: Whether it did arithmetic in short whole numbers, such as bytes, where 0 − 1 is 255.
     """
 
     def __init__(self) -> None:
@@ -36,9 +39,10 @@ class Trace(TorchFunctionMode):
         self.dense: list[DenseCall] = []
         self.bends: list[Tensor] = []
         self.choices: list[Tensor] = []
+        self.wraps = False
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "").rstrip("_")
+        name = getattr(func, "__name__", "").strip("_")
         given = [*args, *(kwargs or {}).values()]
         if name in KINKED and given[0].requires_grad:
             self.bends.append(given[0].detach().clone())
@@ -46,6 +50,8 @@ class Trace(TorchFunctionMode):
             rival = args[1] if len(args) > 1 else (kwargs or {}).get("dim", (kwargs or {}).get("other"))
             self.choices.append(CHOOSING[name] * _options(given[0].detach(), rival))
         result = func(*args, **(kwargs or {}))
+        if name in ARITHMETIC and isinstance(result, Tensor) and result.dtype in SHORT:
+            self.wraps = True
         if name == "linear" and len(args) >= 2:
             bias = given[2] if len(given) > 2 else None
             self.dense.append(DenseCall(inputs=args[0], weight=args[1], bias=bias, outputs=result))

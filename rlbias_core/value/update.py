@@ -130,7 +130,7 @@ class TDUpdate:
     @cached_property
     @with_gradients
     def rows(self) -> Rows:
-        """The rows, as the model takes them."""
+        """The rows, as the model takes them. For other rows, make another update."""
         return self.data.rows_for(self.model)
 
     @cached_property

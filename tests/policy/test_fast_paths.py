@@ -85,3 +85,11 @@ def test_an_ensemble_is_stacked_only_if_that_gives_each_members_own_steps(make, 
 def test_a_policy_whose_rows_depend_on_each_other_is_refused():
     with pytest.raises(ValueError, match="depends on the others"):
         diagnose_policy("CartPole-v1", nn.Sequential(nn.Linear(4, 2), nn.Softmax(dim=0)), episodes=10)
+
+
+def test_a_policy_is_not_refused_for_what_it_makes_of_the_probes_observations():
+    class Masked(nn.Linear):
+        def forward(self, x):  # the probe's observations, from 0 to 1, forbid both actions
+            return super().forward(x).masked_fill(x[:, :1] > 0.1, -torch.inf)
+
+    assert len(collect("CartPole-v1", Masked(4, 2), 2, max_steps=2)) == 4

@@ -179,3 +179,10 @@ def test_a_terminal_placeholder_never_reaches_the_network():
     q = nn.Embedding.from_pretrained(torch.tensor([[1.0, 0], [0, 4]]), freeze=False, sparse=True)
     assert bellman_force(q, batch, 0.5, "residual").tolist() == [2, 0, 0, -3]
     assert_allclose(stability(q, batch, 0.5).eigenvalues, [0, 0, -1, -1], atol=1e-7)
+
+
+def test_bytes_do_not_wrap_around_in_a_network_that_expects_floats():
+    frames = np.random.default_rng(0).integers(256, size=(6, 4), dtype=np.uint8)
+    q = Custom(lambda self, x: self.net((x - 128) / 128))
+    as_bytes, as_floats = (Transitions(x[:5], [0, 1, 0, 1, 1], [1] * 5, x[1:], [0] * 5) for x in (frames, 1.0 * frames))
+    assert_allclose(bellman_force(q, as_bytes, 0.9), bellman_force(q, as_floats, 0.9), atol=1e-6)
