@@ -51,7 +51,7 @@ clean:
 
 $(READY): requirements.txt pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install -q --no-compile -r requirements.txt
+	$(BIN)/pip install -q $(PIP_OPTIONS) -r requirements.txt
 	$(BIN)/python -c "import matplotlib.font_manager"  # builds its cache now, and not in a chapter
 	touch $@
 
