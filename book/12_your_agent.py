@@ -225,7 +225,7 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 # ## What to keep in mind
 #
 # - **A report is local.** It describes one point in the parameters, and one batch or one policy's episodes. Ask at several times in training.
-# - **The Q-learning report is about the plain update.** A target network, the Huber loss and Adam each change the dynamics.
+# - **`diagnose_q` is about the plain update.** A target network, the Huber loss and Adam each change the dynamics. To give your own loss and target, pass a `TDUpdate` to `diagnose_update` (see the [API reference](api.md)).
 # - **An angle is not a loss.** Only the exact report follows both updates to their ends.
 #
 # ## Exercises
