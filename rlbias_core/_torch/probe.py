@@ -64,14 +64,13 @@ class Response:
 
     def matches(self, other: "Response") -> bool:
         """Whether another pass gave the same, forward and backward."""
-        return self.has_values(other.values) and close(other.gradient, self.gradient)
+        same_gradient = torch.equal(other.gradient, self.gradient) or close(other.gradient, self.gradient)
+        return same_gradient and self.has_values(other.values)
 
 
 def close(values: Tensor, reference: Tensor) -> bool:
     """Whether two tensors share half of their digits, as measured against the largest finite entry."""
     tolerance = torch.finfo(reference.dtype).eps ** 0.5
-    if torch.equal(values, reference):
-        return True
     largest = float(reference.nan_to_num(0, 0, 0).abs_().max())
     return torch.allclose(values, reference, rtol=0, atol=tolerance * largest, equal_nan=True)
 
