@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rlbias_core._torch.modes import with_gradients
+
 
 def trainable(module: nn.Module, name: str = "model") -> list[nn.Parameter]:
     """Return the parameters that training moves. ``name`` is the module's, for errors."""
@@ -35,12 +37,16 @@ def assign(parameters: Sequence[Tensor], vector: Tensor) -> None:
         parameter.detach().copy_(part)
 
 
+@with_gradients
 def flat_gradient(
     outputs: Tensor, parameters: Sequence[Tensor], mix: Tensor | None = None, *, create_graph: bool = False
 ) -> Tensor:
     """Return Σᵢ mixᵢ ∇outputsᵢ as one vector, with zeros for unused parameters. A scalar needs no ``mix``."""
     if not outputs.requires_grad:
         return torch.zeros_like(flatten(parameters))
+    if mix is not None and not mix.requires_grad:  # given a mix, autograd imports SymPy, which outlasts a small call
+        outputs = (mix * outputs).sum()
+        mix = None
     parts = torch.autograd.grad(
         outputs, parameters, mix, retain_graph=True, create_graph=create_graph, materialize_grads=True
     )
