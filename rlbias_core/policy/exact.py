@@ -15,6 +15,7 @@ from rlbias_core._torch import (
     call_with,
     copies_of,
     evaluating,
+    flat_gradient,
     flatten,
     rehearse,
     trainable,
@@ -56,7 +57,7 @@ def exact_gradient(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weight
     visits = mdp.visits(table, mdp.gamma if weighting == "discounted" else 1)
     action_values = mdp.rewards + mdp.gamma * mdp.transitions @ mdp.values(table)
     pull = probabilities.new_tensor(visits[:, None] * action_values)
-    return torch.autograd.grad(probabilities, parameters, pull, materialize_grads=True)[0].cpu().numpy()
+    return flat_gradient(probabilities, [parameters], pull).view(parameters.shape).cpu().numpy()
 
 
 def exact_return(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, gamma: float | None = None) -> float:
