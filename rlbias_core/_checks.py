@@ -8,9 +8,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-__all__ = ["Array", "aligned", "as_array", "count", "number", "one_of", "positive"]
+__all__ = [
+    "Array",
+    "NotFinite",
+    "aligned",
+    "as_array",
+    "check_fits",
+    "column",
+    "count",
+    "number",
+    "one_of",
+    "positive",
+    "require",
+]
 
 Array = NDArray[Any]
+MEMORY = 8e9  # the most bytes that we set out to fill
+
+
+class NotFinite(ValueError):
+    """NaN or infinity, where a number is needed."""
 
 
 def as_array(name: str, value: object, dtype: type | None = np.float64, *, finite: bool = True) -> Array:
@@ -29,7 +46,7 @@ def as_array(name: str, value: object, dtype: type | None = np.float64, *, finit
     if finite and not np.isfinite(array).all():
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         place = f" at index {where}" if where else ""
-        raise ValueError(f"{name} must be finite, but is {array[where]}{place}.")
+        raise NotFinite(f"{name} must be finite, but is {array[where]}{place}.")
     return array if dtype is None else array.astype(dtype, copy=False)
 
 
@@ -40,6 +57,24 @@ def _on_host(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_on_host(item) for item in value]
     return value
+
+
+def column(name: str, value: object, n: int, rows: str) -> Array:
+    """Return one finite number for each of n ``rows``, given as a vector or as a column."""
+    array = as_array(name, value)
+    if array.shape not in ((n,), (n, 1)):
+        raise ValueError(
+            f"{name} must have one value for each of the {n} {rows}, shape ({n},) or ({n}, 1), "
+            f"but has shape {array.shape}."
+        )
+    return array.reshape(n)
+
+
+def require(name: str, values: Array, good: Array, wanted: str) -> None:
+    """Refuse the first of some values that is not good."""
+    if not good.all():
+        row = int(good.argmin())
+        raise ValueError(f"{name} must be {wanted}, but row {row} is {values[row]:g}.")
 
 
 def number(name: str, value: object, low: float = -math.inf, high: float = math.inf) -> float:
@@ -61,9 +96,11 @@ def positive(name: str, value: object) -> float:
     return result
 
 
-def count(name: str, value: object, low: int = 1) -> int:
-    """Return a whole number of at least ``low``; 1e4 counts as one."""
+def count(name: str, value: object, low: int = 1, limit: float = math.inf) -> int:
+    """Return a whole number from ``low`` to a ``limit``; 1e4 counts as one."""
     result = number(name, value, low)
+    if result > limit:
+        raise ValueError(f"{name} is {result:,.0f}, past the limit of {limit:,}.")
     if result != int(result):
         raise ValueError(f"{name} must be a whole number, but is {result:g}.")
     return int(value) if isinstance(value, int | np.integer) else int(result)
@@ -82,3 +119,9 @@ def aligned(names: str, *values: Any) -> list[list[Any]]:
     if 0 in lengths or len(set(lengths) - {1}) > 1:
         raise ValueError(f"{names} must have one common length or 1, but have {lengths}.")
     return [column * (max(lengths) // len(column)) for column in columns]
+
+
+def check_fits(what: str, nbytes: float, remedy: str) -> None:
+    """Refuse work that would fill the memory."""
+    if nbytes > MEMORY:
+        raise ValueError(f"{what} would take {nbytes / 1e9:,.1f} GB, past the limit of {MEMORY / 1e9:g} GB. {remedy}")

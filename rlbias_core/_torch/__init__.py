@@ -4,23 +4,25 @@ We call the module itself, and never a copy of it, which a closure would not fol
 precision are needed, it holds them for the length of a call. Every shortcut is first probed against its plain pass.
 """
 
-from rlbias_core._torch.calling import call_with, copies_of, evaluating, has_hooks, on_copies, rehearse
+from rlbias_core._torch.calling import call_with, copies_of, evaluating, has_hooks, is_stock, on_copies, rehearse
 from rlbias_core._torch.devices import Device, device_of, on_device, pick_device
-from rlbias_core._torch.inputs import as_floats, as_tensor, input_form
-from rlbias_core._torch.modes import Float64, undetached, with_gradients
+from rlbias_core._torch.inputs import Form, as_floats, as_tensor, input_form
+from rlbias_core._torch.modes import Float64, scripts_in_float64, undetached, with_gradients
 from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
-from rlbias_core._torch.precision import in_float64
+from rlbias_core._torch.precision import in_float64, precision_of
 from rlbias_core._torch.probe import (
     FEW,
     agree,
-    check_second_derivative,
     close,
     is_pure,
     is_repeatable,
     rows_are_independent,
+    two_orders,
 )
 from rlbias_core._torch.seeds import generator_of, seeded
+from rlbias_core._torch.snapshots import snapshot
 from rlbias_core._torch.stacking import Stack, check_stackable
+from rlbias_core._torch.threads import interruptibly
 from rlbias_core._torch.tracing import DenseCall, Trace
 
 __all__ = [
@@ -28,6 +30,7 @@ __all__ = [
     "DenseCall",
     "Device",
     "Float64",
+    "Form",
     "Stack",
     "Trace",
     "agree",
@@ -35,7 +38,6 @@ __all__ = [
     "as_tensor",
     "assign",
     "call_with",
-    "check_second_derivative",
     "check_stackable",
     "close",
     "copies_of",
@@ -47,15 +49,21 @@ __all__ = [
     "has_hooks",
     "in_float64",
     "input_form",
+    "interruptibly",
     "is_pure",
     "is_repeatable",
+    "is_stock",
     "on_copies",
     "on_device",
     "pick_device",
+    "precision_of",
     "rehearse",
     "rows_are_independent",
+    "scripts_in_float64",
     "seeded",
+    "snapshot",
     "trainable",
+    "two_orders",
     "undetached",
     "unflatten",
     "with_gradients",

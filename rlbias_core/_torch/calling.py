@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from inspect import isfunction
 from typing import TypeVar
 
 import torch
@@ -14,6 +15,7 @@ from rlbias_core._torch.seeds import seeded
 
 Result = TypeVar("Result")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+GRADIENT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 class _Host(nn.Module):
@@ -86,17 +88,30 @@ def copies_of(module: nn.Module, dtype: torch.dtype | None = None, device: Devic
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Put a module in evaluation mode, and each of its parts back in its own mode afterwards."""
     modes = {part: part.training for part in module.modules()}
-    module.eval()
+    _set_mode(module, False)
     try:
         yield
     finally:
         for part, mode in modes.items():  # a parent comes before its children, which then overrule it
             if part.training != mode:
-                part.train(mode)
+                _set_mode(part, mode)
+
+
+def _set_mode(module: nn.Module, training: bool) -> None:
+    with suppress(NotImplementedError):  # an exported module has only the mode that it was exported in
+        module.train(training)
 
 
 def has_hooks(module: nn.Module) -> bool:
     """Whether a hook would run in a module's passes. It may act on only some inputs, so no probe can clear it."""
     on_all_modules = any(getattr(nn.modules.module, f"_global{kind}") for kind in HOOKS)
     on_parts = any(getattr(part, kind) for part in module.modules() for kind in HOOKS)
-    return on_all_modules or on_parts or any(parameter._backward_hooks for parameter in module.parameters())
+    on_parameters = any(getattr(parameter, kind) for parameter in module.parameters() for kind in GRADIENT_HOOKS)
+    return on_all_modules or on_parts or on_parameters
+
+
+def is_stock(module: nn.Module, *kinds: type) -> bool:
+    """Whether a module is made of these very classes, with no hook or replaced method, so that we may imitate it."""
+    parts = list(module.modules())
+    replaced = any(isfunction(getattr(type(part), name, None)) for part in parts for name in vars(part))
+    return all(type(part) in kinds for part in parts) and not replaced and not has_hooks(module)

@@ -2,11 +2,13 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
@@ -31,6 +33,10 @@ class Float64(TorchFunctionMode):
         if func is Tensor.float:
             self.needed = True
             func = Tensor.double
+        return self.call(func, args, kwargs)
+
+    def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Call a function with its arguments and its result in float64."""
         named = {key: self._widen(value) for key, value in (kwargs or {}).items()}
         return self._widen(func(*map(self._widen, args), **named))
 
@@ -42,6 +48,17 @@ class Float64(TorchFunctionMode):
             self.needed = True
             return torch.float64
         return value
+
+
+class _ScriptedFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return Float64().call(func, args, kwargs)
+
+
+def scripts_in_float64(module: nn.Module) -> AbstractContextManager[object]:
+    """Do the same for a module's scripted parts, whose operations never pass through Python."""
+    scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
+    return _ScriptedFloat64() if scripted else nullcontext()
 
 
 class _Undetached(TorchFunctionMode):

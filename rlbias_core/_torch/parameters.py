@@ -47,7 +47,10 @@ def flat_gradient(
     if mix is not None and not mix.requires_grad:  # given a mix, autograd imports SymPy, which outlasts a small call
         outputs = (mix * outputs).sum()
         mix = None
-    parts = torch.autograd.grad(
-        outputs, parameters, mix, retain_graph=True, create_graph=create_graph, materialize_grads=True
-    )
+    try:
+        parts = torch.autograd.grad(
+            outputs, parameters, mix, retain_graph=True, create_graph=create_graph, materialize_grads=True
+        )
+    except RuntimeError as error:
+        raise ValueError(f"torch cannot take the network's gradient: {error}") from error
     return torch.cat([part.to_dense().flatten() for part in parts])

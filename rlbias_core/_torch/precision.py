@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import evaluating, on_copies, rehearse
 from rlbias_core._torch.devices import Device
-from rlbias_core._torch.modes import Float64, with_gradients
+from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
 from rlbias_core._torch.parameters import trainable
 from rlbias_core._torch.probe import Pass, Response, is_repeatable, two_orders
 
@@ -48,9 +48,10 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
         for part in module.modules():
             if isinstance(part, nn.Embedding):
                 part.sparse = False  # a sparse gradient has no derivative
-        _check_outputs(widened, rows, own)
-        with widening if widening.needed else nullcontext():
-            return work()
+        with scripts_in_float64(module):
+            _check_outputs(widened, rows, own)
+            with widening if widening.needed else nullcontext():
+                return work()
 
     with evaluating(module), sdpa_kernel(SDPBackend.MATH):  # the other kernels of attention have no second derivative
         own = rehearse(module, respond)
@@ -61,6 +62,11 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
                 "alters a gradient, or for code that reaches a parameter other than through the module."
             )
         return on_copies(module, probe_then_work, torch.float64, device)
+
+
+def precision_of(module: nn.Module) -> torch.dtype:
+    """Return the coarsest type among a module's trainable parameters."""
+    return max((parameter.dtype for parameter in trainable(module)), key=lambda dtype: torch.finfo(dtype).eps)
 
 
 def _check_outputs(plain: Pass, rows: int, own: Response) -> None:

@@ -110,14 +110,3 @@ def is_pure(module: nn.Module, work: Callable[[], object]) -> bool:
         return all(map(torch.equal, before, state()))
 
     return rehearse(module, changes_nothing)
-
-
-@with_gradients
-def check_second_derivative(plain: Pass, rows: int, parameters: Sequence[Tensor]) -> None:
-    """Refuse a module whose gradient torch cannot differentiate."""
-    outputs = plain(two_orders(rows)[0])
-    try:
-        gradient = flat_gradient(outputs.square().sum(), parameters, create_graph=True)
-        flat_gradient(gradient.sum(), parameters)
-    except RuntimeError as error:
-        raise ValueError(f"This needs the network's second derivative, which torch cannot take: {error}") from error

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlbias_core._torch.calling import call_with
+from rlbias_core._torch.calling import call_with, has_hooks, rehearse
 from rlbias_core._torch.devices import device_of
-from rlbias_core._torch.parameters import assign, flatten, trainable, unflatten
+from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
 from rlbias_core._torch.probe import close
 
 
@@ -19,13 +19,19 @@ def check_stackable(modules: Sequence[nn.Module]) -> None:
         tensors = [*module.parameters(), *module.buffers()]
         return repr(module), [(tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in tensors]
 
+    learning = [parameter for module in modules for parameter in trainable(module)]
+    if len(set(learning)) < len(learning):
+        raise ValueError("The members share parameters. Give each a network of its own.")
     first = architecture(modules[0])
     for module in modules[1:]:
         if architecture(module) != first:
             raise ValueError("The members must be one architecture. Train the others apart.")
+        if has_hooks(module):  # it will go alone, and its hooks may keep tensors of their own
+            continue
         for ours, theirs in zip(modules[0].modules(), module.modules(), strict=True):
             for name, value in vars(ours).items():
-                if name != "training" and not _same_numbers(value, vars(theirs).get(name, value)):
+                is_setting = name != "training" and not name.startswith("_")
+                if is_setting and not _same_numbers(value, vars(theirs).get(name, value)):
                     raise ValueError(
                         f"The members must be one architecture, but differ in {name!r}. "
                         "If it is a tensor, use register_buffer."
@@ -64,18 +70,27 @@ class Stack:
 
         return torch.vmap(of_one_member)(self.theta, self._fixed_values, *inputs)
 
-    @torch.no_grad()
     def agrees(self, function: Callable[..., Tensor], *inputs: Tensor) -> bool:
-        """Whether ``map`` runs at all, and gives each member what its own module gives."""
-        try:
-            together = self.map(function, *inputs)
-        except RuntimeError:  # not everything can be mapped
-            return False
-        for member, module in enumerate(self._modules):
-            alone = function(module, *(each[member].to(device_of(module)) for each in inputs))
-            if not close(together[member].to(alone), alone):
+        """Whether ``map`` runs at all, and gives each member the outputs and the gradient of its own module."""
+
+        def mixed(outputs: Tensor) -> Tensor:
+            return outputs.nan_to_num(0, 0, 0).tanh().sum()
+
+        def compare() -> bool:
+            try:
+                together = self.map(function, *inputs)
+                gradients = flat_gradient(mixed(together), [self.theta]).view_as(self.theta)
+            except (RuntimeError, ValueError):  # not everything can be mapped
                 return False
-        return True
+            for member, module in enumerate(self._modules):
+                alone = function(module, *(each[member].to(device_of(module)) for each in inputs))
+                gradient = flat_gradient(mixed(alone), trainable(module))
+                pairs = ((together[member].detach(), alone.detach()), (gradients[member], gradient))
+                if not all(close(ours.to(theirs), theirs) for ours, theirs in pairs):
+                    return False
+            return True
+
+        return rehearse(nn.ModuleList(self._modules), compare)
 
     def hand_back(self, member: int) -> None:
         """Copy a member's row of ``theta`` into its own module."""

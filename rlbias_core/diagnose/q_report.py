@@ -43,6 +43,8 @@ class QReport(Report):
         landscape: The effective landscape of the force within that plane. The network is at 0.
         leak: The length of the force that leaves the plane, as a share of the whole, over the square drawn.
         scope: What the analysis leaves out, in words.
+        values: The least and the greatest prediction at the rows that were used.
+        possible: The least and the greatest return that the batch's rewards allow; infinite if we know no bound.
     """
 
     semi: Array
@@ -57,6 +59,8 @@ class QReport(Report):
     landscape: Landscape
     leak: float
     scope: str = PLAIN_SCOPE
+    values: tuple[float, float] = (0.0, 0.0)
+    possible: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def drivers(self) -> Array:
@@ -86,7 +90,20 @@ class QReport(Report):
     @property
     def reading(self) -> list[str]:
         """What it means, in a few short paragraphs."""
-        return [self._verdict(), self._leading_mode(), f"{self._angle()} {self._plane()}", self.scope]
+        analysis = [self._verdict(), self._leading_mode(), f"{self._angle()} {self._plane()}", self.scope]
+        return [*self._impossible_values(), *analysis]
+
+    def _impossible_values(self) -> list[str]:
+        """Speak up if a value lies outside the possible range by more than the range's own width."""
+        low, high = self.possible
+        width = high - low if high > low else 1.0
+        if low - width <= self.values[0] and self.values[1] <= high + width:
+            return []
+        return [
+            f"The values run from {self.values[0]:.3g} to {self.values[1]:.3g}, but this batch's rewards allow only "
+            f"{low:.4g} to {high:.4g}. Unless larger rewards lie outside the batch, the network has diverged, or "
+            "started far off."
+        ]
 
     def _verdict(self) -> str:
         text = f"{VERDICTS[self.stability.verdict]} {self.stability.reason}"

@@ -9,15 +9,25 @@ from scipy.interpolate import RegularGridInterpolator
 from torch import nn
 
 from rlbias_core._checks import Array, as_array, count, number, positive
-from rlbias_core._torch import Device, trainable
+from rlbias_core._torch import Device, precision_of, trainable
 from rlbias_core.diagnose.angles import angle_between
 from rlbias_core.diagnose.q_report import PLAIN_SCOPE, QReport
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.value import TDUpdate
-from rlbias_core.value.stability import MAX_ROWS, Section, judge, precisely, rewards_of, row_growth, section
+from rlbias_core.value.stability import (
+    MAX_ROWS,
+    Section,
+    judge,
+    possible_values,
+    precisely,
+    rewards_of,
+    row_growth,
+    section,
+)
 
 CELLS = 80
+MAX_PROBES = 500
 
 
 def diagnose_update(
@@ -40,7 +50,7 @@ def diagnose_update(
         plane: Two directions over the flat trainable parameters; by default, those of the two leading modes.
         radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
         sigma: The landscape's noise; by default the force's largest size times half a cell's width.
-        probes: The force is computed at this many points an axis, and interpolated between them.
+        probes: The force is computed at this many points an axis, at most 500, and interpolated between them.
         max_rows: A longer update is sampled down to this many rows, at most 5000.
         seed: For that sample, and for ``stability``.
         device: By default, where the model is.
@@ -54,12 +64,12 @@ def diagnose_update(
     """
     if not isinstance(update, TDUpdate):
         raise ValueError(f"update must be a TDUpdate(...), but is a {type(update).__name__}.")
-    parameters = trainable(update.model)
-    size = sum(parameter.numel() for parameter in parameters)
+    trained_in = precision_of(update.model)
+    size = sum(parameter.numel() for parameter in trainable(update.model))
     given_plane = None if plane is None else _checked_plane(plane, size)
     radius = None if radius is None else positive("radius", radius)
     sigma = None if sigma is None else positive("sigma", sigma)
-    probes = count("probes", probes, 3)
+    probes = count("probes", probes, 3, MAX_PROBES)
     rng = np.random.default_rng(count("seed", seed, 0))
     rows = _sample(update.data.shares, count("max_rows", number("max_rows", max_rows, 1, MAX_ROWS)), rng)
     sample = update.take(rows)
@@ -67,7 +77,7 @@ def diagnose_update(
     lagged_forces = None if update.lagged is None else _forces(sample)
 
     def examine(precise: TDUpdate) -> QReport:
-        stability = judge(precise, trained_in=parameters[0].dtype, rng=np.random.default_rng(seed))
+        stability = judge(precise, trained_in=trained_in, rng=np.random.default_rng(seed))
         semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
         only_rounding = stability.residual <= 1e-13 * rewards_of(precise).abs().max()
         growth = np.zeros(len(rows))
@@ -79,6 +89,7 @@ def diagnose_update(
         if basis is None:
             modes = [part for mode in stability.modes for part in (mode.real, mode.imag)]
             basis = _orthonormal([*modes, semi, residual, *rng.standard_normal((2, size))])
+        predictions = precise.predictions().detach()
         on_plane = section(precise, basis, radius, probes)
         return QReport(
             semi=semi,
@@ -93,6 +104,8 @@ def diagnose_update(
             landscape=_landscape(on_plane, sigma, device),
             leak=on_plane.leak,
             scope=_scope(update),
+            values=(float(predictions.min()), float(predictions.max())),
+            possible=possible_values(update),
         )
 
     return precisely(sample, examine, device)

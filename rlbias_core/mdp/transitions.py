@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlbias_core._checks import Array, as_array, count
+from rlbias_core._checks import Array, as_array, column, count, require
 from rlbias_core._gym import opened
 from rlbias_core.mdp.environments import Behaviour, stream
 
@@ -23,7 +23,7 @@ class Transitions:
         next_states: The same shape as ``states``.
         terminated: True or 1 where s′ is terminal, so that its value is zero. An episode that a
             time limit cut short is *not* terminated.
-        n_actions: By default, one more than the largest action.
+        n_actions: By default, one more than the largest action. If it is given, a network must have as many outputs.
         weights: Each row's weight in the loss; equal by default. They are scaled to sum to 1.
     """
 
@@ -34,6 +34,7 @@ class Transitions:
     terminated: Array
     n_actions: int
     weights: Array
+    n_actions_given = False  # whether n_actions was given, so that the batch may be held to it
 
     def __init__(
         self,
@@ -53,18 +54,19 @@ class Transitions:
             raise ValueError(f"next_states must have the shape of states, {now.shape}, but has {then.shape}.")
         n = len(now)
         common = np.result_type(now, then)
-        taken = _column("actions", actions, n)
-        _require("actions", taken, (taken >= 0) & (taken == taken.round()), "whole numbers from 0")
+        taken = column("actions", actions, n, "states")
+        require("actions", taken, (taken >= 0) & (taken == taken.round()), "whole numbers from 0")
+        object.__setattr__(self, "n_actions_given", n_actions is not None)
         n_actions = int(taken.max()) + 1 if n_actions is None else count("n_actions", n_actions)
-        _require("actions", taken, taken < n_actions, f"below n_actions={n_actions}, counting from 0")
-        ended = _column("terminated", terminated, n)
-        _require("terminated", ended, np.isin(ended, (0, 1)), "True or False, or 1 or 0")
-        shares = np.ones(n) if weights is None else _column("weights", weights, n)
-        _require("weights", shares, (shares >= 0) & shares.any(), "at least 0 and not all 0")
+        require("actions", taken, taken < n_actions, f"below n_actions={n_actions}, counting from 0")
+        ended = column("terminated", terminated, n, "states")
+        require("terminated", ended, np.isin(ended, (0, 1)), "True or False, or 1 or 0")
+        shares = np.ones(n) if weights is None else column("weights", weights, n, "states")
+        require("weights", shares, (shares >= 0) & shares.any(), "at least 0 and not all 0")
         arrays = {
             "states": now.astype(common, copy=False),
             "actions": taken.astype(np.int64),
-            "rewards": _column("rewards", rewards, n),
+            "rewards": column("rewards", rewards, n, "states"),
             "next_states": then.astype(common, copy=False),
             "terminated": ended.astype(bool),
             "weights": shares / shares.sum(),
@@ -104,19 +106,3 @@ class Transitions:
 
     def __len__(self) -> int:
         return len(self.actions)
-
-
-def _column(name: str, value: ArrayLike, n: int) -> Array:
-    array = as_array(name, value)
-    if array.shape not in ((n,), (n, 1)):
-        raise ValueError(
-            f"{name} must have one value for each of the {n} states, shape ({n},) or ({n}, 1), "
-            f"but has shape {array.shape}."
-        )
-    return array.reshape(n)
-
-
-def _require(name: str, values: Array, good: Array, wanted: str) -> None:
-    if not good.all():
-        row = int(good.argmin())
-        raise ValueError(f"{name} must be {wanted}, but row {row} is {values[row]:g}.")

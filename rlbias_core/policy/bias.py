@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 import numpy as np
-import torch
 from torch import nn
 
-from rlbias_core._checks import Array, count, number, one_of
+from rlbias_core._checks import Array, check_fits, count, number, one_of
 from rlbias_core._torch import as_floats, evaluating, flat_gradient, on_copies, trainable, with_gradients
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.estimator import Estimator, Visits
-from rlbias_core.policy.network import log_probability
+from rlbias_core.policy.network import log_probability, observation_form
+from rlbias_core.policy.probe import check_episodes, precisely
 from rlbias_core.policy.training import learner_for, ratio_deviation
 
 
@@ -27,7 +27,7 @@ def sampled_gradients(
 ) -> Array:
     """Return Σₜ wₜ Gₜ ∇ ln π(aₜ | sₜ) for each episode, with raw returns: one row over the flat parameters.
 
-    The mean of the rows estimates ``exact_gradient``.
+    The mean of the rows estimates ``exact_gradient``. They are computed in float64 and evaluation mode.
 
     Args:
         policy: The module that played the episodes.
@@ -38,18 +38,22 @@ def sampled_gradients(
     """
     one_of("weighting", weighting, get_args(Visits))
     estimator = Estimator(number("gamma", gamma, 0, 1), weighting)
+    check_episodes(policy, episodes)
     advantages = estimator.advantages(episodes)
     weights = estimator.state_weights(episodes)
-    parameters = trainable(policy, "policy")
-    starts = np.flatnonzero(episodes.time == 0)
+    starts = episodes.starts
     n_groups = len(starts) if groups is None else min(count("groups", groups), len(starts))
+    size = sum(parameter.numel() for parameter in trainable(policy))
+    check_fits(f"{n_groups:,} gradients", 8 * n_groups * size, "Pass a smaller number of groups.")
     grouped_starts = np.array_split(starts, n_groups)
     ends = [*(group[0] for group in grouped_starts[1:]), len(episodes)]
-    gradients = []
-    with evaluating(policy):
-        for group, end in zip(grouped_starts, ends, strict=True):
+
+    def gradients() -> Array:
+        form = observation_form(policy, episodes.observations)
+        result = np.empty((n_groups, size))
+        for row, (group, end) in enumerate(zip(grouped_starts, ends, strict=True)):
             steps = slice(group[0], end)
-            observations = as_floats(policy, episodes.observations[steps])
+            observations = form(policy, episodes.observations[steps])
             log_pi = log_probability(policy, observations, as_floats(policy, episodes.actions[steps]))
             terms = estimator.objective(
                 log_pi=log_pi,
@@ -57,8 +61,10 @@ def sampled_gradients(
                 advantages=as_floats(policy, advantages[steps]),
                 weights=as_floats(policy, weights[steps]),
             )
-            gradients.append(flat_gradient(terms.sum() / len(group), parameters))
-    return torch.stack(gradients).double().cpu().numpy()
+            result[row] = flat_gradient(terms.sum() / len(group), trainable(policy)).cpu().numpy()
+        return result
+
+    return precisely(policy, episodes.observations, episodes.actions, gradients)
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,7 @@ def bias_spread(
         kl: α, for the corrected updates.
         seed: For the order of the samples.
     """
+    check_episodes(policy, episodes)
     sgd = replace(config, optimizer="sgd", kl=0.0, reverse_kl=0.0, weighting="discounted")
     corrected = replace(sgd, optimizer="rmsprop", kl=kl)
 

@@ -1,13 +1,16 @@
 """The settings of a policy-gradient run."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, get_args
 
 from rlbias_core._checks import count, number, one_of, positive
+from rlbias_core.policy.episodes import MAX_EPISODES
 from rlbias_core.policy.estimator import Estimator, Weighting
 
 Optimizer = Literal["sgd", "momentum", "rmsprop", "adam"]
 OPTIMIZERS: tuple[Optimizer, ...] = get_args(Optimizer)
+MAX_EPOCHS = 10**7
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,8 @@ class PolicyConfig:
     lr · 1000 / D. Here ρ = π / π_t, unclipped, and G is the sample's Monte-Carlo return.
 
     Attributes:
-        epochs: The number of epochs.
-        episodes: Episodes in each epoch.
+        epochs: The number of epochs, at most 10⁷.
+        episodes: Episodes in each epoch, at most 10⁷.
         max_steps: Where to cut an episode short; by default, at the environment's own limit.
         lr: The learning rate.
         lr_decay: Multiplies the rate every ``decay_every`` epochs.
@@ -55,8 +58,8 @@ class PolicyConfig:
         one_of("weighting", self.weighting, get_args(Weighting))
         one_of("optimizer", self.optimizer, OPTIMIZERS)
         checked: dict[str, float] = {}
-        for name in ("epochs", "episodes", "decay_every"):
-            checked[name] = count(name, getattr(self, name))
+        for name, limit in (("epochs", MAX_EPOCHS), ("episodes", MAX_EPISODES), ("decay_every", math.inf)):
+            checked[name] = count(name, getattr(self, name), limit=limit)
         if self.max_steps is not None:
             checked["max_steps"] = count("max_steps", self.max_steps)
         for name in ("lr", "lr_decay"):

@@ -1,21 +1,28 @@
 """Episodes as flat arrays of samples."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
+import numpy as np
 from numba import njit
 
-from rlbias_core._checks import Array
+from rlbias_core._checks import Array, as_array, column, number, require
+
+MAX_EPISODES = 10**7
 
 
 @dataclass(frozen=True)
 class Episodes:
-    """The D steps of several episodes, one episode after another.
+    """The D steps of several episodes, one episode after another. Lists and tensors are checked, and copied to arrays.
 
     Attributes:
         observations: Shape ``(D, ...)``.
-        actions: As the policy drew them, before clipping, shape ``(D, components)``. A choice counts from 0.
+        actions: As the policy drew them, before clipping, shape ``(D, components)``, or ``(D,)`` for one component.
+            A choice counts from 0.
         rewards: Shape ``(D,)``.
-        time: Each step's t, counted from the start of its episode.
+        time: Each step's t, counted from the start of its episode, even if the record joins it part-way. A new
+            episode begins wherever t is not one more than before.
         truncated: Whether each episode was cut short, rather than ended.
     """
 
@@ -24,6 +31,41 @@ class Episodes:
     rewards: Array
     time: Array
     truncated: Array
+
+    def __post_init__(self) -> None:
+        observations = as_array("observations", self.observations, None)
+        if observations.ndim == 0 or observations.size == 0:
+            raise ValueError(f"observations is empty: it needs one row a step, but has shape {observations.shape}.")
+        n = len(observations)
+        actions = as_array("actions", self.actions)
+        if actions.shape[:1] != (n,) or not actions.size:
+            raise ValueError(f"actions must have one row for each of the {n} steps, but has shape {actions.shape}.")
+        time = column("time", self.time, n, "steps")
+        require("time", time, (time >= 0) & (time == time.round()), "whole numbers from 0")
+        vars(self).update(
+            observations=observations,
+            actions=actions.reshape(n, -1),
+            rewards=column("rewards", self.rewards, n, "steps"),
+            time=time.astype(np.int64),
+        )
+        episodes = "episodes (one begins wherever time does not rise by 1)"
+        truncated = column(
+            "truncated", np.atleast_1d(as_array("truncated", self.truncated)), len(self.starts), episodes
+        )
+        require("truncated", truncated, np.isin(truncated, (0, 1)), "True or False, or 1 or 0")
+        vars(self).update(truncated=truncated.astype(bool))
+
+    @classmethod
+    def _as_played(cls, **arrays: Array) -> Self:
+        """Wrap a simulator's own arrays, with no checks: an action that has overflowed is recorded as it is."""
+        episodes = object.__new__(cls)
+        vars(episodes).update(arrays)
+        return episodes
+
+    @cached_property
+    def starts(self) -> Array:
+        """The number of each episode's first step."""
+        return np.flatnonzero(np.diff(self.time, prepend=-2) != 1)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -34,21 +76,21 @@ class Episodes:
         Args:
             gamma: The discount.
         """
-        return _returns(self.rewards, self.time, float(gamma))
+        return _returns(self.rewards, self.time, number("gamma", gamma, 0, 1))
 
     def totals(self, gamma: float = 1.0) -> Array:
-        """Return each episode's return.
+        """Return each episode's return, from its first recorded step.
 
         Args:
             gamma: The discount.
         """
-        return self.returns(gamma)[self.time == 0]
+        return self.returns(gamma)[self.starts]
 
 
 @njit(cache=True)
 def _returns(rewards: Array, time: Array, gamma: float) -> Array:
     result = rewards.copy()
     for k in range(len(time) - 1, 0, -1):
-        if time[k]:
+        if time[k] == time[k - 1] + 1:
             result[k - 1] += gamma * result[k]
     return result

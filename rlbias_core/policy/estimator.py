@@ -74,7 +74,7 @@ class Estimator:
         return weights * surrogate
 
     def _discounts(self, episodes: Episodes) -> Array:
-        return (self.gamma ** np.arange(episodes.time.max() + 1.0))[episodes.time]
+        return self.gamma ** episodes.time.astype(float)
 
 
 def _regress(states: Array, targets: Array) -> Array:

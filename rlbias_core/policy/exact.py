@@ -18,13 +18,15 @@ from rlbias_core._torch import (
     flat_gradient,
     flatten,
     rehearse,
+    scripts_in_float64,
     trainable,
     unflatten,
     with_gradients,
 )
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy.estimator import Visits
-from rlbias_core.policy.network import Spaces, check_policy, distribution
+from rlbias_core.policy.network import Spaces, distribution
+from rlbias_core.policy.probe import check_policy, precisely
 
 TablePolicy = Callable[[Tensor], Tensor]
 PATIENCE = 100  # steps in which the update must shrink
@@ -81,13 +83,14 @@ def as_table(mdp: FiniteMDP, policy: nn.Module) -> tuple[TablePolicy, Array]:
         policy: A torch module, as in ``train_policy``. θ is its flat trainable parameters, and it is left untouched.
     """
     check_policy(policy, Spaces(mdp.start.shape, mdp.rewards.shape[1], discrete=True))
+    codes = np.eye(len(mdp.start))
+    precisely(policy, codes, np.zeros((len(codes), 1)), lambda: None)
     parameters = trainable(policy)
     precise = copies_of(policy, torch.float64, "cpu")
 
     def table() -> Tensor:
-        states = torch.eye(len(mdp.start), dtype=torch.float64, device="cpu")
-        with Float64():
-            return distribution(policy, states).probs  # type: ignore[attr-defined]
+        with Float64(), scripts_in_float64(policy):
+            return distribution(policy, torch.tensor(codes, device="cpu")).probs  # type: ignore[attr-defined]
 
     def probabilities(theta: Tensor) -> Tensor:
         substitutes = precise | dict(zip(parameters, unflatten(theta, parameters), strict=True))

@@ -3,25 +3,20 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution, Normal
 
-from rlbias_core._checks import Array, count
+from rlbias_core._checks import Array, NotFinite, check_fits, count
 from rlbias_core._torch import (
-    FEW,
+    Form,
     as_floats,
-    evaluating,
-    is_repeatable,
-    rehearse,
-    rows_are_independent,
+    input_form,
     seeded,
-    trainable,
 )
 
 HIDDEN = 16
@@ -29,11 +24,12 @@ HIDDEN = 16
 
 @dataclass(frozen=True)
 class Spaces:
-    """An environment's observation shape, and its number of choices or of continuous action components."""
+    """An environment's observation shape and type, and its number of choices or of continuous action components."""
 
     observation: tuple[int, ...]
     actions: int
     discrete: bool
+    dtype: DTypeLike = float
 
 
 class PolicyNetwork(nn.Module):
@@ -52,6 +48,7 @@ class PolicyNetwork(nn.Module):
     def __init__(self, inputs: int, actions: int, *, discrete: bool = False, seed: int = 0) -> None:
         super().__init__()
         self.widths = (count("inputs", inputs), HIDDEN, HIDDEN, count("actions", actions))
+        check_fits("The weights", 8 * HIDDEN * sum(self.widths), "Give fewer inputs or actions.")
         self.discrete = discrete
         self.log_std = nn.Parameter(torch.zeros(0 if discrete else actions, dtype=torch.float64, device="cpu"))
         with seeded(count("seed", seed, 0)):
@@ -86,6 +83,19 @@ class PolicyNetwork(nn.Module):
         return Normal(output, self.log_std.exp(), validate_args=False)
 
 
+def observation_form(policy: nn.Module, observations: Array) -> Form:
+    """Return how a policy takes observations like these. Whole numbers, such as bytes, go as they are if they can."""
+    if observations.dtype.kind not in "iu":
+        return as_floats
+    with unchecked():
+        return input_form(policy, observations[[0, -1, 0]], "policy")[0]
+
+
+def as_observations(policy: nn.Module, observations: Array) -> Tensor:
+    """Return observations as a policy takes them."""
+    return observation_form(policy, observations)(policy, observations)
+
+
 def distribution(policy: Callable[[Tensor], Any], observations: Tensor) -> Distribution:
     """Call a policy. It returns a torch distribution or, for discrete actions, logits."""
     output = policy(observations)
@@ -106,60 +116,9 @@ def unchecked() -> Iterator[None]:
     Distribution.set_default_validate_args(False)
     try:
         yield
+    except ValueError as error:
+        if "to satisfy the constraint" in str(error):  # from a distribution that was made with validate_args=True
+            raise NotFinite(f"policy gives no valid distribution: {error}") from error
+        raise
     finally:
         Distribution.set_default_validate_args(before)
-
-
-def check_policy(policy: nn.Module, spaces: Spaces) -> None:
-    """Refuse a policy that does not fit an environment, or whose choice in one state depends on the other states."""
-    trainable(policy, "policy")
-    log_pi = partial(probe_log_probability, policy, spaces)
-
-    def check() -> None:
-        _check_output(policy, spaces)
-        # Rows cannot be compared across two passes of a network that is noisy by design.
-        if is_repeatable(log_pi, FEW) and not rows_are_independent(log_pi, FEW, trainable(policy)):
-            raise ValueError(
-                "policy's output for one observation depends on the others. Look for a softmax() or mean() along "
-                "dim=0, or a recurrent layer that runs along the batch."
-            )
-
-    with evaluating(policy), unchecked():
-        rehearse(policy, check)
-
-
-def probe_samples(spaces: Spaces) -> tuple[Array, Array]:
-    """Return a few observations and actions, always the same, on which to probe a policy."""
-    observations = np.random.default_rng(0).random((FEW, *spaces.observation))
-    if spaces.discrete:
-        return observations, np.arange(FEW, dtype=float)[:, None] % spaces.actions
-    return observations, np.full((FEW, spaces.actions), 0.5)
-
-
-def probe_log_probability(policy: nn.Module, spaces: Spaces, picked: Array) -> Tensor:
-    """Return ln π at some of the ``probe_samples``."""
-    observations, actions = probe_samples(spaces)
-    return log_probability(policy, as_floats(policy, observations[picked]), as_floats(policy, actions[picked]))
-
-
-@torch.no_grad()
-def _check_output(policy: nn.Module, spaces: Spaces) -> None:
-    n = spaces.actions + 2  # so that no axis can pass for another
-    try:
-        output = policy(as_floats(policy, np.zeros((n, *spaces.observation))))
-    except (RuntimeError, IndexError) as error:
-        raise ValueError(f"policy cannot take observations of shape {spaces.observation}: {error}") from error
-    shape = None
-    if spaces.discrete and isinstance(output, Tensor | Categorical):
-        shape = tuple((output if isinstance(output, Tensor) else output.logits).shape)
-    elif not spaces.discrete and isinstance(output, Distribution) and not isinstance(output, Categorical):
-        shape = (*output.batch_shape, *output.event_shape)
-    if shape != (n, spaces.actions):
-        wanted = "logits or a Categorical" if spaces.discrete else "a distribution, such as a Normal,"
-        returned = f"{type(output).__name__} of shape {shape}" if shape else type(output).__name__
-        raise ValueError(
-            f"policy must return {wanted} of shape ({n}, {spaces.actions}) for {n} observations, but returned "
-            f"a {returned}."
-        )
-    if isinstance(output, Tensor) and (output > 0).all() and (output.sum(1) - 1).abs().max() < 1e-6:
-        raise ValueError("policy returns probabilities. Return logits, or Categorical(probs=...).")

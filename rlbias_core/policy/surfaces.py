@@ -13,11 +13,13 @@ from rlbias_core._checks import Array, as_array, count, number
 from rlbias_core._torch import on_copies, seeded, with_gradients
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.network import PolicyNetwork
+from rlbias_core.policy.probe import check_episodes
 
 STATES = 256  # the sample behind each point of a surface
 DRAWS = 4  # actions in each of those states
 FIT_STEPS = 1500
 FIT_ROWS = 256
+MAX_OFFSETS = 2000
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,14 @@ def loss_surfaces(
         policy: A network with continuous actions. It is left untouched.
         episodes: What the score model is fitted to.
         gamma: The discount of the returns that it predicts.
-        offsets: The n places along each direction.
+        offsets: The n places along each direction, at most 2000.
         seed: For the fit, the directions and the sample.
     """
     if not isinstance(policy, PolicyNetwork) or policy.discrete:
         raise ValueError("policy must be a PolicyNetwork with continuous actions.")
+    check_episodes(policy, episodes)
     along = as_array("offsets", offsets).ravel()
+    count("The number of offsets", len(along), 0, MAX_OFFSETS)
     states = _as_rows(episodes.observations)
     actions = _as_rows(episodes.actions)
     returns = _as_rows(episodes.returns(number("gamma", gamma, 0, 1)))

@@ -1,6 +1,7 @@
 """An update's rows. They are kept as they were given, so that a float64 analysis loses no digit of them."""
 
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,8 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rlbias_core._checks import Array, as_array, number
-from rlbias_core._torch import as_tensor, input_form, trainable
+from rlbias_core._checks import Array, as_array, column, number
+from rlbias_core._torch import (
+    FEW,
+    Form,
+    as_tensor,
+    evaluating,
+    input_form,
+    rehearse,
+    rows_are_independent,
+    trainable,
+    two_orders,
+)
 from rlbias_core.mdp import Transitions
 
 Rows = dict[str, Tensor]
@@ -28,8 +39,8 @@ class Data:
         """Check a user's rows, and copy them."""
         if not isinstance(rows, Mapping) or not rows:
             raise ValueError(f"rows must be a dictionary of tensors, but is {rows!r:.60}.")
-        columns = {name: _column(name, column) for name, column in rows.items()}
-        lengths = {name: len(column) if column.ndim else 0 for name, column in columns.items()}
+        columns = {name: _copied(name, values) for name, values in rows.items()}
+        lengths = {name: len(values) if values.ndim else 0 for name, values in columns.items()}
         n = max(lengths.values())
         if not n or min(lengths.values()) < n:
             raise ValueError(f"rows must hold the same number of rows, at least 1, under each name, but has {lengths}.")
@@ -39,13 +50,10 @@ class Data:
         """Return the same rows with other weights, if any are given."""
         if weights is None:
             return self
-        shares = as_array("weights", weights)
-        n = len(self.shares)
-        if shares.shape not in ((n,), (n, 1)):
-            raise ValueError(f"weights must have one value for each of the {n} rows, but has shape {shares.shape}.")
+        shares = column("weights", weights, len(self.shares), "rows")
         if shares.min() < 0 or not shares.any():
             raise ValueError("weights must be at least 0, and not all 0.")
-        return replace(self, shares=shares.ravel() / shares.sum())
+        return replace(self, shares=shares / shares.sum())
 
     def take(self, rows: Array | slice) -> Self:
         """Return some of the rows."""
@@ -54,17 +62,17 @@ class Data:
             raise ValueError(f"rows must be a list or slice of at least one row, but is {rows!r}.")
         if shares.any():
             shares = shares / shares.sum()
-        return replace(self, columns={name: column[rows] for name, column in self.columns.items()}, shares=shares)
+        return replace(self, columns={name: values[rows] for name, values in self.columns.items()}, shares=shares)
 
     def rows_for(self, model: nn.Module) -> Rows:
         """Return the rows on a model's device, and in its precision."""
-        return {name: as_tensor(model, column) for name, column in self.columns.items()}
+        return {name: as_tensor(model, values) for name, values in self.columns.items()}
 
 
-def _column(name: str, column: Any) -> Tensor | Array:
-    if isinstance(column, Tensor):
-        return column.detach().clone()
-    return as_array(f"rows[{name!r}]", column, None, finite=False)  # a mask may be infinite
+def _copied(name: str, values: Any) -> Tensor | Array:
+    if isinstance(values, Tensor):
+        return values.detach().clone()
+    return as_array(f"rows[{name!r}]", values, None, finite=False)  # a mask may be infinite
 
 
 @dataclass(frozen=True)
@@ -78,9 +86,16 @@ class DistinctStates:
 
 @dataclass(frozen=True, eq=False)
 class QData(Data):
-    """A batch of transitions, with the ``form`` in which a network takes its states."""
+    """A batch of transitions, as one network takes them.
 
-    form: Callable[[nn.Module, Array], Tensor]
+    Attributes:
+        form: How it takes states.
+        rows_interact: Whether its values at one state depend on the others. Then it sees terminal states too, as it
+            would in the user's own loop.
+    """
+
+    form: Form
+    rows_interact: bool
 
     @classmethod
     def of_batch(cls, q: nn.Module, batch: Transitions, gamma: float) -> Self:
@@ -89,7 +104,7 @@ class QData(Data):
         trainable(q, "q")
         states = batch.states[[0, -1, 0]]
         form, values = input_form(q, states, "q")
-        _check_values(values, len(states), batch.n_actions)
+        _check_values(values, len(states), batch)
         columns = {
             "states": batch.states,
             "actions": batch.actions,
@@ -98,15 +113,15 @@ class QData(Data):
             "discounts": gamma * ~batch.terminated,
             "terminated": batch.terminated,
         }
-        return cls(columns, batch.weights, form)
+        rows_interact = bool(batch.terminated.any()) and _rows_interact(q, form, batch.states)
+        return cls(columns=columns, shares=batch.weights, form=form, rows_interact=rows_interact)
 
     def rows_for(self, model: nn.Module) -> Rows:
         """Return the rows on a model's device, and in its precision."""
         rows = {name: as_tensor(model, self.columns[name]) for name in ("actions", "rewards", "discounts")}
         rows["states"] = self.form(model, self.columns["states"])
-        # Batch norm learns from terminal states too, as it would in the user's own loop.
-        sees_all = any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in model.modules())
-        rows["next_states"] = self.form(model, self.columns["next_states"] if sees_all else self._successors())
+        next_states = self.columns["next_states"] if self.rows_interact else self._successors()
+        rows["next_states"] = self.form(model, next_states)
         return rows
 
     @cached_property
@@ -132,11 +147,30 @@ def check_problem(batch: Transitions, gamma: float) -> float:
     return number("gamma", gamma, 0, 1)
 
 
-def _check_values(values: object, states: int, actions: int) -> None:
-    if isinstance(values, Tensor) and values.ndim == 2 and len(values) == states and values.shape[1] >= actions:
+def _rows_interact(q: nn.Module, form: Form, states: Array) -> bool:
+    if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in q.modules()):
+        return True  # as soon as it is in training mode
+    few = states[two_orders(len(states))[0]]
+    with evaluating(q):
+        return not rehearse(q, lambda: rows_are_independent(lambda picked: q(form(q, few[picked])), FEW, trainable(q)))
+
+
+def _check_values(values: object, states: int, batch: Transitions) -> None:
+    """Refuse outputs that are not one value an action. Unless it was told ``n_actions``, a batch may lack a few."""
+    actions = batch.n_actions
+    wanted = f"q must return one value for each state and action, shape ({states}, {actions}) for {states} states"
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        raise ValueError(f"{wanted}, but returned {getattr(values, 'dtype', type(values).__name__)}.")
+    if values.ndim != 2 or len(values) != states or values.shape[1] < actions:
+        raise ValueError(f"{wanted}, but returned {tuple(values.shape)}.")
+    outputs = values.shape[1]
+    if outputs == actions:
         return
-    returned = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
-    raise ValueError(
-        f"q must return one value for each state and action, shape ({states}, {actions}) for {states} states, "
-        f"but returned {returned}."
+    remedy = (
+        f"If all {outputs} are actions, give Transitions n_actions={outputs}. If they are quantiles, atoms or several "
+        "heads, reduce them to one value an action, or write the update as a TDUpdate."
     )
+    several_an_action = actions > 1 and outputs % actions == 0 and outputs > 2 * actions
+    if batch.n_actions_given or several_an_action:
+        raise ValueError(f"{wanted}, but returned {tuple(values.shape)}. {remedy}")
+    warnings.warn(f"q has {outputs} outputs, but the batch's actions reach only {actions - 1}. {remedy}", stacklevel=4)

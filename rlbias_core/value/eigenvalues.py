@@ -9,7 +9,7 @@ from rlbias_core._checks import Array
 Verdict = Literal["stable", "saddle", "unstable", "marginal", "undecided", "not a fixed point"]
 
 
-def classify(eigenvalues: Array, tolerance: float) -> Verdict:
+def classify(eigenvalues: Array, tolerance: float | Array) -> Verdict:
     """Name a smooth fixed point by the signs of its eigenvalues' real parts."""
     grows = eigenvalues.real > tolerance
     decays = eigenvalues.real < -tolerance

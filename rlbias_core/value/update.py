@@ -141,7 +141,13 @@ class TDUpdate:
 
     def predictions(self) -> Tensor:
         """Return each row's prediction, shape ``(N,)``."""
-        return self._one_a_row("predict", self.predict(self.model, self.rows))
+        predictions = self._one_a_row("predict", self.predict(self.model, self.rows))
+        if torch.is_grad_enabled() and not predictions.requires_grad:
+            raise ValueError(
+                "No gradient leads from the predictions to the parameters. Look for a detach(), a no_grad() or "
+                "frozen layers."
+            )
+        return predictions
 
     def targets(self) -> Tensor:
         """Return each row's target, shape ``(N,)``, with its dependence on the model."""

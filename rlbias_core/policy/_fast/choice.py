@@ -7,15 +7,16 @@ import torch
 from torch import nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import FEW, close, flatten, has_hooks
+from rlbias_core._torch import FEW, close, flatten, is_stock
 from rlbias_core.policy._fast import kernel
-from rlbias_core.policy.network import HIDDEN, PolicyNetwork, Spaces, probe_log_probability, probe_samples
+from rlbias_core.policy.network import HIDDEN, PolicyNetwork, Spaces
+from rlbias_core.policy.probe import probe_log_probability, probe_samples
 
 
 @torch.no_grad()
 def is_compiled(policy: nn.Module) -> bool:
     """Whether the compiled code computes exactly this policy."""
-    if type(policy) is not PolicyNetwork or has_hooks(policy):
+    if type(policy) is not PolicyNetwork or not is_stock(policy, PolicyNetwork, nn.ModuleList, nn.Linear):
         return False
     inputs, *_, outputs = policy.widths
     shapes: list[tuple[int, ...]] = [(0 if policy.discrete else outputs,)]

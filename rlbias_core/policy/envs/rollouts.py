@@ -1,5 +1,6 @@
 """Play episodes with a policy."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,13 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlbias_core._checks import Array, count
-from rlbias_core._torch import as_floats, device_of, evaluating, seeded
+from rlbias_core._checks import Array, NotFinite, check_fits, count
+from rlbias_core._torch import device_of, evaluating, seeded
 from rlbias_core.policy._fast import is_compiled
 from rlbias_core.policy.envs import _fast
 from rlbias_core.policy.envs.simulators import ENDED, Simulator, simulator
-from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import Spaces, check_policy, distribution, unchecked
+from rlbias_core.policy.episodes import MAX_EPISODES, Episodes
+from rlbias_core.policy.network import Spaces, distribution, observation_form, unchecked
+from rlbias_core.policy.probe import check_policy, probe_samples
 
 ENDLESS = 20_000  # steps of one episode, if nothing limits it
 Actor = Callable[[Array, Array], Array]  # from the live episodes and their observations to their actions
@@ -25,7 +27,7 @@ def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None
     Args:
         env: As in ``train_policy``.
         policy: As in ``train_policy``.
-        episodes: How many to play.
+        episodes: How many to play, at most 10⁷.
         max_steps: Where to cut an episode short; by default, at the environment's own limit.
         seed: For the environment and the actions.
 
@@ -35,7 +37,7 @@ def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None
         >>> played.totals().tolist()
         [5.0, 5.0, 5.0]
     """
-    episodes = count("episodes", episodes)
+    episodes = count("episodes", episodes, limit=MAX_EPISODES)
     max_steps = None if max_steps is None else count("max_steps", max_steps)
     rng = np.random.default_rng(count("seed", seed, 0))
     with simulator(env, episodes) as world:
@@ -62,9 +64,14 @@ class Player:
         self.policy = policy
         self.limit = min((limit for limit in (max_steps, world.limit) if limit), default=None)
         self.make_actor = _fast.compiled_actor if is_compiled(policy) else plain_actor
+        observation_bytes = math.prod(world.spaces.observation) * np.dtype(world.spaces.dtype).itemsize
+        self._step_bytes = observation_bytes + 8 * (world.spaces.actions + 3)
+        self._held = 0  # steps of the episodes being played
 
     def play(self, episodes: int, rng: np.random.Generator) -> Episodes:
         """Play episodes, as many at once as the simulator allows."""
+        self._held = 0
+        self._check_room(episodes)
         steps: list[_Step] = []
         times: list[int] = []
         with torch.no_grad(), unchecked(), seeded(int(rng.integers(2**31)), device_of(self.policy)):
@@ -77,7 +84,7 @@ class Player:
         order = joined.episode.argsort(kind="stable")
         time = np.repeat(times, [len(step.episode) for step in steps])[order]
         is_last = np.roll(time, -1) == 0
-        return Episodes(
+        return Episodes._as_played(
             observations=joined.observations[order],
             actions=joined.actions[order],
             rewards=joined.rewards[order],
@@ -85,12 +92,17 @@ class Player:
             truncated=joined.fates[order][is_last] != ENDED,
         )
 
+    def _check_room(self, steps: int) -> None:
+        check_fits("These episodes", steps * self._step_bytes, "Play fewer, or set a lower max_steps.")
+
     def _play_side_by_side(self, episodes: Array, rng: np.random.Generator) -> list[_Step]:
         observations = self.world.reset(len(episodes), rng)
         live = np.arange(len(episodes), dtype=np.int32)  # the simulator's own numbers for them
         actor = self.make_actor(self.policy, self.world.spaces, len(episodes), rng)
         steps = []
         for _ in range(ENDLESS if self.limit is None else self.limit):
+            self._held += len(live)
+            self._check_room(self._held)
             actions = actor(live, observations)
             next_observations, rewards, fates = self.world.step(live, actions)
             steps.append(
@@ -111,9 +123,14 @@ class Player:
 
 def plain_actor(policy: nn.Module, spaces: Spaces, n: int, rng: np.random.Generator) -> Actor:
     """Return the function that draws actions from a policy's own distribution."""
+    form = observation_form(policy, probe_samples(spaces)[0])
 
     def act(live: Array, observations: Array) -> Array:
-        actions = distribution(policy, as_floats(policy, observations)).sample()
+        given = distribution(policy, form(policy, observations))
+        try:
+            actions = given.sample()
+        except RuntimeError as error:
+            raise NotFinite(f"policy gives a distribution that cannot be sampled: {error}") from error
         return actions.reshape(len(live), -1).cpu().double().numpy()
 
     return act

@@ -78,7 +78,9 @@ class GymSimulator:
         if not discrete and not (isinstance(space, spaces.Box) and space.dtype.kind == "f"):
             raise ValueError(f"env's action space {space} is not supported. Use Discrete, or a Box of floats.")
         observation = encode(self._observation_space, env.reset(seed=0)[0])
-        self.spaces = Spaces(observation.shape, int(space.n if discrete else np.prod(space.shape)), discrete)
+        self.spaces = Spaces(
+            observation.shape, int(space.n if discrete else np.prod(space.shape)), discrete, observation.dtype
+        )
 
     def reset(self, n: int, rng: np.random.Generator) -> Array:
         seeds = rng.integers(2**31, size=n).tolist()

@@ -11,7 +11,8 @@ from rlbias_core._progress import progress_bar
 from rlbias_core._torch import Device, check_stackable, pick_device, seeded
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.envs import Player, simulator
-from rlbias_core.policy.network import Spaces, check_policy
+from rlbias_core.policy.network import Spaces
+from rlbias_core.policy.probe import check_policy
 from rlbias_core.policy.training import _fast
 from rlbias_core.policy.training.loop import default_policy, learner_for, streams
 from rlbias_core.policy.training.run import Log, PolicyRun
@@ -59,8 +60,9 @@ def train_policy_ensemble(
             for member, log in enumerate(logs):
                 if not log.overflowed:
                     playing, updating = streams(seeds[member], epoch)
-                    episodes = players[member].play(shared.episodes, playing)
-                    plans[member] = learners[member].plan(episodes, epoch, updating)
+                    with log.keeping_earlier_epochs():
+                        episodes = players[member].play(shared.episodes, playing)
+                        plans[member] = learners[member].plan(episodes, epoch, updating)
             if not plans:
                 break
             if stacked is None:
@@ -69,7 +71,8 @@ def train_policy_ensemble(
             else:
                 stacked.take(plans)
             for member, steps in plans.items():
-                logs[member].add(steps.episodes, learners[member].settle(steps))
+                with logs[member].keeping_earlier_epochs():
+                    logs[member].add(steps.episodes, learners[member].settle(steps))
             bar.update()
     return [log.finish(each, {}) for log, each in zip(logs, policies, strict=True)]
 

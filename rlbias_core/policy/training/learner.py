@@ -1,5 +1,6 @@
 """An epoch's update, the plain way: autograd and ``torch.optim``, for any policy."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,11 +8,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlbias_core._checks import Array
+from rlbias_core._checks import Array, NotFinite
 from rlbias_core._torch import as_floats, assign, flatten, trainable, with_gradients
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import log_probability, unchecked
+from rlbias_core.policy.network import as_observations, log_probability, unchecked
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,10 @@ class Learner:
     def take(self, steps: Epoch) -> None:
         """Take an epoch's steps."""
         self.optimizer.param_groups[0]["lr"] = steps.lr
-        columns = [as_floats(self.policy, column[:, None]) for column in steps.columns()]
-        with unchecked():
+        observations, *others = steps.columns()
+        columns = [as_observations(self.policy, observations)[:, None]]
+        columns += [as_floats(self.policy, column[:, None]) for column in others]
+        with suppress(NotFinite), unchecked():  # θ has overflowed, as settle will find
             for observation, action, log_old, advantage, weight in zip(*columns, strict=True):
                 log_pi = log_probability(self.policy, observation, action)
                 self.optimizer.zero_grad()
@@ -91,14 +94,14 @@ class Learner:
 
     def log_probabilities(self, episodes: Episodes) -> Array:
         """Return ln π(a | s) for each sample, at the unclipped action."""
-        observations = as_floats(self.policy, episodes.observations)
+        observations = as_observations(self.policy, episodes.observations)
         actions = as_floats(self.policy, episodes.actions)
         with torch.no_grad(), unchecked():
             return log_probability(self.policy, observations, actions).double().cpu().numpy()
 
     def theta(self) -> Array:
         """Return the trainable parameters as one new vector."""
-        return flatten(self.parameters).cpu().numpy()
+        return flatten(self.parameters).double().cpu().numpy()
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:

@@ -1,6 +1,5 @@
 """Train one policy."""
 
-import copy
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Literal
@@ -10,12 +9,13 @@ from torch import nn
 
 from rlbias_core._checks import count, one_of
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import Device, device_of, evaluating, on_device
+from rlbias_core._torch import FEW, Device, device_of, evaluating, on_device, snapshot
 from rlbias_core.policy._fast import is_compiled
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.envs import Player, simulator
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import PolicyNetwork, Spaces, check_policy
+from rlbias_core.policy.network import PolicyNetwork, Spaces, unchecked
+from rlbias_core.policy.probe import check_policy, probe_log_probability
 from rlbias_core.policy.training import _fast
 from rlbias_core.policy.training.learner import Learner
 from rlbias_core.policy.training.run import Log, PolicyRun
@@ -41,9 +41,10 @@ def train_policy(
             five v5 tasks run on ``mujoco.batch``.
         config: The settings.
         seed: For the network's start, the episodes and the order of the samples.
-        policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps float
+        policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps
             observations ``(N, ...)`` to a torch distribution or, for discrete actions, to logits. Discrete
-            observations come one-hot, and dictionaries flattened.
+            observations come one-hot, and dictionaries flattened. A Box of whole numbers, such as bytes, reaches it as
+            it is if it takes that, and otherwise as floats.
         checkpoints: The numbers of epochs after which to keep a copy of the policy; 0 is its start.
         watch: Called with the epoch, the policy and its episodes, before each update.
         engine: ``"numba"`` is for a ``PolicyNetwork`` on the CPU, and ``"auto"`` uses it there.
@@ -71,19 +72,25 @@ def train_policy(
         with evaluating(policy), on_device(policy, device), progress_bar(config.epochs, "epoch", progress) as bar:
             player = Player(world, policy, config.max_steps)
             learner = learner_for(policy, config, engine)
-            kept = {0: copy.deepcopy(policy).to(home)} if 0 in wanted else {}
+            kept = {0: _checkpoint(policy, world.spaces).to(home)} if 0 in wanted else {}
             for epoch in range(config.epochs):
                 playing, updating = streams(seed, epoch)
-                episodes = player.play(config.episodes, playing)
-                if watch:
-                    watch(epoch, policy, episodes)
-                log.add(episodes, learner.update(episodes, epoch, updating))
+                with log.keeping_earlier_epochs():
+                    episodes = player.play(config.episodes, playing)
+                    if watch:
+                        watch(epoch, policy, episodes)
+                    log.add(episodes, learner.update(episodes, epoch, updating))
                 bar.update()
                 if log.overflowed:
                     break
                 if epoch + 1 in wanted:
-                    kept[epoch + 1] = copy.deepcopy(policy).to(home)
+                    kept[epoch + 1] = _checkpoint(policy, world.spaces).to(home)
     return log.finish(policy, kept)
+
+
+def _checkpoint(policy: nn.Module, spaces: Spaces) -> nn.Module:
+    with unchecked():
+        return snapshot(policy, lambda twin: probe_log_probability(twin, spaces, np.arange(FEW)))
 
 
 def learner_for(policy: nn.Module, config: PolicyConfig, engine: str = "auto") -> Learner:

@@ -1,13 +1,16 @@
 """What a policy's training records, and how a run is judged."""
 
 import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 from torch import nn
 
-from rlbias_core._checks import Array
+from rlbias_core._checks import Array, NotFinite
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
 
@@ -24,7 +27,8 @@ class PolicyRun:
         discounted_returns: The same, discounted.
         steps: The environment steps of the epoch.
         step_sizes: How far its update moved the policy: the mean of ``|π_{t+1} / π_t − 1|`` over its samples.
-        status: ``"non-finite"`` if an update overflowed; later epochs then hold NaN and 0 steps.
+        status: ``"non-finite"`` if an update overflowed, or the environment or the policy gave NaN after the first
+            epoch; later epochs then hold NaN and 0 steps.
             ``"collapsed"`` if the last ten epochs gave back nine tenths of what the best ten had gained over the
             first epoch, and fell by over three standard errors of that first epoch. Otherwise ``"finished"``.
         policy: The trained module, or the last finite one.
@@ -64,6 +68,17 @@ class Log:
         self.steps[self.epoch] = len(episodes)
         self.step_sizes[self.epoch] = math.inf if step_size is None else step_size
         self.epoch += 1
+
+    @contextmanager
+    def keeping_earlier_epochs(self) -> Iterator[None]:
+        """End the run, and not the program, if the environment or the policy gives NaN after the first epoch."""
+        try:
+            yield
+        except NotFinite as error:
+            if not self.epoch:
+                raise
+            self.overflowed = True
+            warnings.warn(f"Training stopped after {self.epoch} epochs: {error}", stacklevel=4)
 
     def finish(self, policy: nn.Module, checkpoints: dict[int, nn.Module]) -> PolicyRun:
         """Judge the run, and return it."""

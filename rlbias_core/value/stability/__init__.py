@@ -2,7 +2,7 @@
 
 from rlbias_core.value.stability.jacobian import MAX_ROWS, spectrum
 from rlbias_core.value.stability.kinks import Flow
-from rlbias_core.value.stability.precise import precisely, rewards_of
+from rlbias_core.value.stability.precise import possible_values, precisely, rewards_of
 from rlbias_core.value.stability.sections import Section, row_growth, section
 from rlbias_core.value.stability.verdict import Stability, judge, stability
 
@@ -12,6 +12,7 @@ __all__ = [
     "Section",
     "Stability",
     "judge",
+    "possible_values",
     "precisely",
     "rewards_of",
     "row_growth",

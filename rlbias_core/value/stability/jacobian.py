@@ -9,49 +9,27 @@ Elsewhere we find its leading eigenvalues from products Jv.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, check_second_derivative, flat_gradient, trainable
+from rlbias_core._torch import Device, flat_gradient, interruptibly, trainable
 from rlbias_core.mdp import Transitions
-from rlbias_core.value._fast import merge_if_it_pays
 from rlbias_core.value.eigenvalues import leading_first
 from rlbias_core.value.stability import _fast
+from rlbias_core.value.stability.derivatives import gradient_is_derivative, jacobian_of, loss_curvatures, single_row
 from rlbias_core.value.stability.krylov import KRYLOV, rightmost
+from rlbias_core.value.stability.modes import MODES, Spectrum, every_mode
 from rlbias_core.value.stability.precise import as_update, precisely
-from rlbias_core.value.update import Method, TDUpdate
+from rlbias_core.value.stability.scales import Scales
+from rlbias_core.value.update import TDUpdate
 
 MAX_ROWS = 5000
 BLOCK = 2**25  # numbers in one block of gradients
 WORK = 5 * 10**8  # the matrix-free solver's budget: restarts × parameters × rows
-MODES = 2
 LEADING = 4
-
-
-@dataclass(frozen=True)
-class Spectrum:
-    """Some eigenvalues of the Jacobian.
-
-    Attributes:
-        eigenvalues: Largest real part first.
-        modes: The unit eigenvectors of the first few, as rows.
-        scale: The fastest rate.
-        error: The length of Jv − λv for the first mode.
-    """
-
-    eigenvalues: Array
-    modes: Array
-    scale: float
-    error: float = 0.0
-
-    @property
-    def top(self) -> float:
-        """The largest real part; −∞ if there is no eigenvalue."""
-        return float(self.eigenvalues.real.max(initial=-np.inf))
 
 
 def spectrum(
@@ -61,7 +39,8 @@ def spectrum(
 
     G's rows are the gradients of the predictions, G′'s those of the targets, and W holds w · loss″(δ), which is 2w for
     δ². These are the semi-gradient's rates of growth where the residual is zero; elsewhere they leave out a term in δ.
-    Zeros that come only from dependent rows of G are dropped. The limit is 5000 rows.
+    Zeros that come only from dependent rows of G are dropped. So are modes 10¹³ times slower than the fastest, unless
+    they can all be resolved, as in ``stability``. The limit is 5000 rows.
 
     Args:
         q: A ``TDUpdate``, or a network, as in ``stability``.
@@ -77,30 +56,24 @@ def spectrum(
     """
     update = as_update(q, batch, gamma)
     check_size(update)
-    return precisely(update, lambda precise: row_spectrum(precise, modes=0).eigenvalues, device)
+    return precisely(update, _rates, device)
+
+
+def _rates(update: TDUpdate) -> Array:
+    if not gradient_is_derivative(update, Scales.of(update)):
+        raise ValueError(
+            "The network's gradient is not the derivative of its values, so the N × N matrix does not give its rates. "
+            "Look for a detach() or a backward hook inside it, or use stability."
+        )
+    quick = row_spectrum(update, modes=0)
+    thorough = None if quick.complete else every_mode(update, Scales.of(update), solved=True)
+    return (quick if thorough is None else thorough[0]).eigenvalues
 
 
 def check_size(update: TDUpdate) -> None:
     """Refuse an update whose N × N matrix would be too large."""
     if len(update) > MAX_ROWS:
         raise ValueError(f"batch has {len(update):,} rows, past the limit of {MAX_ROWS:,}. Pass a sample.")
-
-
-def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
-    """Return loss′(δ) for each row. It keeps the graph of δ, if that has one."""
-    if not errors.requires_grad:
-        errors = errors.detach().requires_grad_()
-    return flat_gradient(update.loss(errors).sum(), [errors], create_graph=True)
-
-
-def loss_curvatures(update: TDUpdate) -> Tensor:
-    """Return loss″(δ) for each row."""
-    if update.loss is torch.square:
-        return torch.full_like(update.weights, 2)
-    with torch.no_grad():
-        errors = update.errors()
-    errors.requires_grad_()
-    return flat_gradient(loss_slopes(update, errors).sum(), [errors])
 
 
 def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
@@ -113,18 +86,19 @@ def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
     own, ahead = kernels_of(update) if fast is None else fast
     # Scale rows and columns by W^½. That is done in place, since at 5000 rows each matrix takes 200 MB.
     matrix = ahead.sub_(own).mul_(2 * root).mul_(root[:, None])
-    rates, basis = torch.linalg.eigh(own.mul_(2 * root).mul_(root[:, None]))
+    rates, basis = interruptibly(torch.linalg.eigh, own.mul_(2 * root).mul_(root[:, None]))
     basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
-    reduced = basis.T @ matrix @ basis
+    complete = basis.shape[1] == np.count_nonzero(update.data.shares)
+    reduced = interruptibly(torch.linalg.multi_dot, [basis.T, matrix, basis])
     if not modes:
-        eigenvalues = torch.linalg.eigvals(reduced).cpu().numpy()
-        return Spectrum(eigenvalues[leading_first(eigenvalues)], np.empty(0), float(rates[-1]))
-    values, vectors = torch.linalg.eig(reduced)
+        eigenvalues = interruptibly(torch.linalg.eigvals, reduced).cpu().numpy()
+        return Spectrum(eigenvalues[leading_first(eigenvalues)], np.empty(0), float(rates[-1]), complete=complete)
+    values, vectors = interruptibly(torch.linalg.eig, reduced)
     eigenvalues = values.cpu().numpy()
     order = leading_first(eigenvalues)
     predictions = update.predictions()
     lifted = [_lift(update, predictions, root * (basis.to(values.dtype) @ vectors[:, k])) for k in order[:modes]]
-    return Spectrum(eigenvalues[order], np.array(lifted), float(rates[-1]))
+    return Spectrum(eigenvalues[order], np.array(lifted), float(rates[-1]), complete=complete)
 
 
 def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
@@ -134,9 +108,7 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     n = len(update)
     height = max(BLOCK // size, 1)
     blocks = [slice(start, start + height) for start in range(0, n, height)]
-
-    # Each row goes twice, since a network that calls squeeze() cannot take one alone.
-    single_rows = [update.take(np.array([row, row])) for row in range(n)]
+    single_rows = [single_row(update, row) for row in range(n)]
 
     def gradients(side: Callable[[TDUpdate], Tensor], block: slice) -> Tensor:
         result = update.weights.new_empty(len(single_rows[block]), size)
@@ -149,8 +121,9 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     for columns in blocks:
         right = gradients(TDUpdate.predictions, columns)
         for rows in blocks:
-            own[rows, columns] = (right if rows == columns else gradients(TDUpdate.predictions, rows)) @ right.T
-            ahead[rows, columns] = gradients(TDUpdate.targets, rows) @ right.T
+            left = right if rows == columns else gradients(TDUpdate.predictions, rows)
+            own[rows, columns] = interruptibly(torch.matmul, left, right.T)
+            ahead[rows, columns] = interruptibly(torch.matmul, gradients(TDUpdate.targets, rows), right.T)
     return own, ahead
 
 
@@ -162,32 +135,14 @@ def _lift(update: TDUpdate, predictions: Tensor, coefficients: Tensor) -> Array:
     return (real + 1j * imaginary) / np.hypot(np.linalg.norm(real), np.linalg.norm(imaginary))
 
 
-def differentiable_force(update: TDUpdate, weights: Tensor, targets_as_in: Method = "residual") -> Tensor:
-    """Return the semi-gradient's force, −Σ w loss′(δ) ∇prediction, with its graph.
-
-    The force never differentiates the targets. But they move with the parameters, and its Jacobian must see that.
-    With ``targets_as_in="semi"`` it does not, as behind a target network that is never refreshed.
-    """
-    parameters = trainable(update.model)
-    check_second_derivative(lambda picked: update.take(picked).predictions(), len(update), parameters)
-    predictions, targets = merge_if_it_pays(update).sides(targets_as_in)
-    pull = -weights * loss_slopes(update, predictions - targets)
-    return flat_gradient(predictions, parameters, pull, create_graph=True)
-
-
-def jacobian_product(update: TDUpdate) -> Callable[[Array], Array]:
-    """Return v ↦ Jv."""
-    force = differentiable_force(update, update.weights)
-    # Autograd gives Jᵀu. That is linear in u, so differentiating it in u gives J.
-    u = torch.zeros_like(force, requires_grad=True)
-    transposed = flat_gradient(force, trainable(update.model), u, create_graph=True)
-    return lambda v: flat_gradient(transposed, [u], u.new_tensor(v)).cpu().numpy()
-
-
-def leading_spectrum(update: TDUpdate, rng: np.random.Generator) -> Spectrum:
+def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator) -> Spectrum:
     """Find the Jacobian's four rightmost eigenvalues by Arnoldi's method; all, if it is tiny."""
-    product = jacobian_product(update)
-    size = sum(parameter.numel() for parameter in trainable(update.model))
+    jacobian = jacobian_of(update, scales)
+
+    def product(vector: Array) -> Array:
+        return jacobian.times(update.weights.new_tensor(vector)).cpu().numpy()
+
+    size = len(scales.parameter)
     if size <= KRYLOV:
         values, vectors = np.linalg.eig(np.array([product(unit) for unit in np.eye(size)]).T)
         order = leading_first(values)

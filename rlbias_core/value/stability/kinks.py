@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import Trace, assign, flatten, trainable
+from rlbias_core._torch import Trace, flat_gradient, trainable
 from rlbias_core.value.data import QData
 from rlbias_core.value.sgd import Rule
-from rlbias_core.value.stability.jacobian import Spectrum, row_spectrum
+from rlbias_core.value.stability.jacobian import row_spectrum
+from rlbias_core.value.stability.modes import Spectrum
 from rlbias_core.value.stability.precise import rewards_of, root_mean_square, size_or_one
-from rlbias_core.value.training import fastest_stepper
+from rlbias_core.value.stability.scales import Scales, moved
+from rlbias_core.value.training import fastest_stepper, longest_chunk
 from rlbias_core.value.update import TDUpdate
 
 KINK = 1e-5  # a gap or a ReLU input below this share of its typical size counts as zero
@@ -38,7 +40,21 @@ class Flow:
     left: bool
 
 
-def count_kinks(update: TDUpdate) -> tuple[int, int]:
+def gradient_jumps(update: TDUpdate, scales: Scales) -> bool:
+    """Whether some gradient jumps within a nudge. This needs no sight of the kink, which may be a clamp or a pool."""
+    rng = np.random.default_rng(0)
+    mixture = update.weights.sqrt().repeat(2) * update.weights.new_tensor(rng.uniform(1, 2, 2 * len(update)))
+    nudge = scales.nudge(NUDGE, rng)
+    gradients = []
+    for shift in (-nudge, 0 * nudge, nudge):
+        with moved(update, shift):
+            sides = torch.cat(update.sides("residual"))
+            gradients.append(scales.parameter * flat_gradient(sides, trainable(update.model), mixture))
+    behind, here, ahead = gradients
+    return bool((ahead - 2 * here + behind).abs().max() > NUDGE * (here.abs().max() + scales.value))
+
+
+def count_kinks(update: TDUpdate, scales: Scales) -> tuple[int, int]:
     """Return the number of choices whose two best options tie, and of ReLU inputs at zero."""
     if isinstance(update.data, QData):
         # Each distinct state counts once, and a tie counts only where some target uses it.
@@ -48,48 +64,63 @@ def count_kinks(update: TDUpdate) -> tuple[int, int]:
         choices = [values[np.unique(update.data.distinct.of_next_state[bootstraps])]]
     else:
         with Trace() as trace:
-            update.sides("residual")
+            update.predictions()
+        bootstraps = _rows_that_bootstrap(update, scales)
+        if len(bootstraps):
+            with trace:
+                update.take(np.resize(bootstraps, max(len(bootstraps), 2))).targets()
         choices = trace.choices
-    bends = sum(int((inputs.abs() <= KINK * root_mean_square(inputs)).sum()) for inputs in trace.bends)
+    bends = sum(int((inputs.abs() <= KINK * _size(inputs)).sum()) for inputs in trace.bends)
     return sum(map(_ties, choices)), bends
+
+
+@torch.no_grad()
+def _rows_that_bootstrap(update: TDUpdate, scales: Scales) -> Array:
+    """Return the rows whose targets move with the parameters. A terminal state's tie is no kink."""
+    here = update.targets()
+    nudge = scales.nudge(KINK, np.random.default_rng(0))
+    changes = torch.zeros_like(here)
+    for shift in (nudge, -nudge):
+        with moved(update, shift):
+            changes += (update.targets() - here).abs()
+    return np.flatnonzero((changes * update.weights).cpu().numpy())
+
+
+def _size(values: Tensor) -> float:
+    return root_mean_square(values.nan_to_num(0, 0, 0))
 
 
 def _ties(options: Tensor) -> int:
     if options.shape[-1] < 2:
         return 0
     best, second = options.topk(2).values.unbind(-1)
-    return int((best - second <= KINK * root_mean_square(best.nan_to_num(0, 0, 0))).sum())
+    return int((best - second <= KINK * _size(best)).sum())
 
 
-def follow(update: TDUpdate, here: Spectrum, zero: float, steps: int, rng: np.random.Generator) -> Flow:
+def follow(update: TDUpdate, here: Spectrum, zero: float, steps: int, nudge: Tensor) -> Flow:
     """Follow the update from a nudge and from its opposite. Return the path that left, or else the last."""
-    parameters = trainable(update.model)
-    home = flatten(parameters)
-    nudge = flatten(
-        [each.new_tensor(rng.standard_normal(each.shape) * NUDGE * size_or_one(each)) for each in parameters]
-    )
     # Euler's steps must not outrun any decaying mode, however fast it turns.
     decaying = here.eigenvalues[here.eigenvalues.real < -zero]
     longest = 1 / here.scale if here.scale else 1.0
     rule = Rule("semi", lr=float(np.min(-decaying.real / np.abs(decaying) ** 2, initial=longest)))
-    for start in (home + nudge, home - nudge):
-        assign(parameters, start)
-        flow = _path(update, rule, steps // LOOKS, zero)
+    for shift in (nudge, -nudge):
+        with moved(update, shift):
+            flow = _path(update, rule, steps // LOOKS, zero)
         if flow.left:
             break
-    assign(parameters, home)
     return flow
 
 
 def _path(update: TDUpdate, rule: Rule, stride: int, zero: float) -> Flow:
     """Take steps, and look every so often, until the path is seen to leave."""
     stepper = fastest_stepper(update)
+    chunk = longest_chunk([update])
     floor = (1e-12 * size_or_one(rewards_of(update))) ** 2  # rounding alone moves a loss below this
     losses: list[float] = []
     tops: list[float] = []
     for look in range(LOOKS + 1):
-        if look:
-            stepper.run(rule, stride)
+        for done in range(0, stride if look else 0, chunk):
+            stepper.run(rule, min(stride - done, chunk))
         with torch.no_grad():
             loss = float(update.objective())
         losses.append(loss)

@@ -9,8 +9,9 @@ from torch import Tensor
 from rlbias_core._checks import Array
 from rlbias_core._torch import assign, flat_gradient, flatten, trainable
 from rlbias_core.value._fast import merge_if_it_pays
-from rlbias_core.value.stability.jacobian import differentiable_force
+from rlbias_core.value.stability.derivatives import jacobian_of
 from rlbias_core.value.stability.precise import rewards_of
+from rlbias_core.value.stability.scales import Scales, moved
 from rlbias_core.value.update import Method, TDUpdate
 
 REACH = 0.1  # by default, a plane extends until the values have changed by this share of their size
@@ -19,18 +20,11 @@ REACH = 0.1  # by default, a plane extends until the values have changed by this
 def row_growth(update: TDUpdate, mode: Array, targets_as_in: Method = "residual") -> Array:
     """Return each row's term of Re v*Jv. For a unit eigenvector v, they sum to the eigenvalue's real part.
 
-    J is linear in the rows' weights, so one derivative in those gives all the terms. With ``targets_as_in="semi"``,
-    J is that of targets which stay where they are.
+    With ``targets_as_in="semi"``, J is that of targets which stay where they are.
     """
-    parameters = trainable(update.model)
-    weights = update.weights.clone().requires_grad_()
-    force = differentiable_force(update, weights, targets_as_in)
-    rate = force.new_zeros(())
-    for part in (mode.real, mode.imag):
-        if part.any():
-            direction = force.new_tensor(part)
-            rate = rate + flat_gradient(force, parameters, direction, create_graph=True) @ direction
-    return (flat_gradient(rate, [weights]) * update.weights).cpu().numpy()
+    jacobian = jacobian_of(update, Scales.of(update), targets_as_in)
+    parts = [update.weights.new_tensor(part) for part in (mode.real, mode.imag) if part.any()]
+    return torch.stack([jacobian.row_terms(part) for part in parts]).sum(0).cpu().numpy()
 
 
 @dataclass(frozen=True)
@@ -74,17 +68,15 @@ def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -
 @torch.no_grad()
 def _reach(update: TDUpdate, axes: Tensor) -> float:
     """Halve a radius, from half of θ's length, until no step of it along an axis changes the values by much."""
-    parameters = trainable(update.model)
-    home = flatten(parameters)
-    here = update.values().clone()
+    home = flatten(trainable(update.model))
+    here = torch.stack(update.sides())  # and not every action's value, since some may be masked
     typical = float(here.square().mean() + rewards_of(update).square().mean())
 
     def changes_much(shift: Tensor) -> bool:
-        assign(parameters, home + shift)
-        return bool((update.values() - here).square().mean() > REACH**2 * typical)
+        with moved(update, shift):
+            return bool((torch.stack(update.sides()) - here).square().mean() > REACH**2 * typical)
 
     radius = float(home.norm()) / 2 if home.any() else 1.0
     while typical and any(changes_much(radius * direction) for direction in (*axes, *-axes)):
         radius /= 2
-    assign(parameters, home)
     return radius

@@ -8,26 +8,23 @@ import torch
 from torch import nn
 
 from rlbias_core._checks import Array, count, number
-from rlbias_core._torch import Device, flat_gradient, trainable
+from rlbias_core._torch import Device, precision_of
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import Verdict, classify
-from rlbias_core.value.stability.jacobian import (
-    Spectrum,
-    check_size,
-    leading_spectrum,
-    loss_curvatures,
-    loss_slopes,
-    row_spectrum,
-)
-from rlbias_core.value.stability.kinks import LOOKS, Flow, count_kinks, follow
+from rlbias_core.value.stability.derivatives import gradient_is_derivative
+from rlbias_core.value.stability.jacobian import check_size, leading_spectrum, row_spectrum
+from rlbias_core.value.stability.kinks import LOOKS, NUDGE, Flow, count_kinks, follow, gradient_jumps
 from rlbias_core.value.stability.krylov import CONVERGED
-from rlbias_core.value.stability.precise import as_update, precisely, rewards_of, root_mean_square, size_or_one
+from rlbias_core.value.stability.modes import Spectrum, every_mode
+from rlbias_core.value.stability.precise import as_update, precisely
+from rlbias_core.value.stability.rest import is_solved, residual_of, settle
+from rlbias_core.value.stability.scales import Scales, moved
 from rlbias_core.value.update import TDUpdate
 
 TOLERANCE = 1e-9
 MAX_RESIDUAL = 1e-3
 FLOW_STEPS = 1000
-AT_REST = 1e-6  # the share of the rows' pulls that may remain, where they cancel
+MAX_FLOW_STEPS = 10**8
 
 
 @dataclass(frozen=True)
@@ -36,18 +33,18 @@ class Stability:
 
     Attributes:
         verdict: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no
-            positive one), ``"undecided"`` (on a kink, and the flow was not seen to leave) or
-            ``"not a fixed point"``.
+            positive one), ``"undecided"`` (on a kink that the flow was not seen to leave, or with modes that could
+            not be computed) or ``"not a fixed point"``.
         reason: The evidence for the verdict, in a sentence or two.
         eigenvalues: Complex rates of growth, largest real part first. With a small residual, those of
-            the N × N matrix; otherwise the leading ones of the true Jacobian.
+            the N × N matrix; otherwise those of the true Jacobian, or only the leading ones if it is large.
         modes: The unit eigenvectors of the first two, as rows over the flat trainable parameters.
-        zero: Real parts no larger than this counted as zero.
+        zero: A real part no larger than this counted as zero, for the first mode.
         error: The length of Jv − λv for the first mode. The matrix-free solver may end on an estimate.
         residual: The root mean square of δ.
-        on_kink: Whether the point has tied actions or ReLU inputs at zero.
+        on_kink: Whether the point has tied actions, ReLU inputs at zero, or any other jump in a gradient.
         ties: The number of next states whose two best actions tie. With a ``target`` of your own, the number of
-            ties in any maximum or minimum that it takes, at any row.
+            ties in any maximum or minimum that it takes, at the rows that bootstrap.
         bends: The number of ReLU inputs at zero.
         flow: What following the update showed; None except at a fixed point on a kink.
     """
@@ -79,20 +76,26 @@ def stability(
     """Judge a network's parameters as a fixed point of the semi-gradient, in float64 and evaluation mode.
 
     The verdict is for small plain steps, with a target that follows the model: an update's optimiser plays no part,
-    and the model stands in for its target network. Memory grows as N² plus the parameters, never as their product.
-    The limit is 5000 rows.
+    and the model stands in for its target network. The limit is 5000 rows.
+
+    "Stable" needs every mode, each judged against its own rate, so the units of a feature do not matter. Directions
+    that change no prediction are no modes. If rounding hides some modes, and the distinct rows × parameters pass 2²⁴,
+    the verdict is "undecided"; so it is at rest with a residual and over 2000 parameters.
+
+    A run in float32 or half precision stops short of its fixed point. If its steps are small enough to be lost in
+    rounding, and Newton's method finds a fixed point whose values are within 1% of its own, that point is judged.
 
     On a kink no one Jacobian decides, so the verdict is never "stable". A copy of the parameters is nudged by one part
     in 10⁷, one way and then the other, and follows the update. It has left if its loss rises while an eigenvalue is
-    positive, or rises 10⁴-fold. Kinks are found to one part in 10⁵, in the greedy action, ReLU and its relatives, and
-    ``abs``; not in pooling or clamping.
+    positive, or rises 10⁴-fold. Kinks are found to one part in 10⁵ in the greedy action, ReLU and its relatives, and
+    ``abs``; and any other, as in pooling, clamping or a scripted module, to one part in 10⁷.
 
     Args:
         q: A ``TDUpdate``, alone. Or a torch module that maps N states to action values ``(N, A)``, which stands for
             ``TDUpdate.q_learning(q, batch, gamma)``.
         batch: The transitions, for a module.
         gamma: The discount, for a module.
-        tolerance: Real parts within this share of the fastest rate count as zero.
+        tolerance: A real part counts as zero within this share of the mode's rate with the targets held still.
         max_residual: The largest root-mean-square δ that counts as zero, as a share of that of the rewards (or of 1,
             if all are 0). Above it, the point is fixed only if the rows' pulls cancel. If an update's rows have no
             ``"rewards"``, its targets at zero parameters count as those.
@@ -111,11 +114,11 @@ def stability(
     check_size(update)
     work = partial(
         judge,
-        trained_in=trainable(update.model)[0].dtype,
+        trained_in=precision_of(update.model),
         rng=np.random.default_rng(count("seed", seed, 0)),
         tolerance=number("tolerance", tolerance, 0),
         max_residual=number("max_residual", max_residual, 0),
-        flow_steps=count("flow_steps", flow_steps, LOOKS),
+        flow_steps=count("flow_steps", flow_steps, LOOKS, MAX_FLOW_STEPS),
     )
     return precisely(update, work, device)
 
@@ -130,33 +133,32 @@ def judge(
     flow_steps: int = FLOW_STEPS,
 ) -> Stability:
     """Do the work of ``stability``, inside ``precisely``."""
-    with torch.no_grad():
-        predictions, targets = update.sides()
-    residual = float((update.weights @ (predictions - targets).square()).sqrt())
-    rounding = 4 * torch.finfo(trained_in).eps * root_mean_square(predictions)
-    solved = residual <= max_residual * size_or_one(rewards_of(update)) + rounding
-    # The N × N matrix would leave out a row at which the loss is straight.
-    solved = solved and bool((loss_curvatures(update) > 0).all())
-    here = row_spectrum(update) if solved else leading_spectrum(update, rng)
-    zero = tolerance * here.scale
-    ties, bends = count_kinks(update)
-
-    verdict = classify(here.eigenvalues, zero)
-    reason = _spectrum_in_words(here)
-    flow = None
-    if not solved and not _pulls_cancel(update):
-        verdict = "not a fixed point"
-        reason = f"The residual is {residual:.3g} and the update still moves. {reason}"
-    elif ties or bends:
-        flow = follow(update, here, zero, flow_steps, rng)
-        decays = bool((here.eigenvalues.real < -zero).any()) or not solved
-        verdict = _verdict_on_kink(flow, decays)
-        reason = (
-            f"The point is on a kink ({ties} tied states, {bends} ReLU inputs at zero), so its own top "
-            f"eigenvalue, {here.top:+.3g}, does not decide. {_flow_in_words(flow)}"
-        )
-    elif _is_estimate(here) and abs(here.top) <= here.error:
-        verdict = "undecided"
+    residual = residual_of(update)
+    scales = Scales.of(update)
+    with moved(update):
+        at_rest = settle(update, scales, trained_in, max_residual)
+        solved = is_solved(update, scales, max_residual) and gradient_is_derivative(update, scales)
+        here = row_spectrum(update) if solved else leading_spectrum(update, scales, rng)
+        zero = tolerance * here.scale
+        ties, bends = count_kinks(update, scales)
+        on_kink = bool(ties or bends or gradient_jumps(update, scales))
+        flow = None
+        verdict: Verdict
+        if not at_rest:
+            verdict = "not a fixed point"
+            reason = f"The residual is {residual:.3g} and the update still moves. {_spectrum_in_words(here)}"
+        elif on_kink:
+            flow = follow(update, here, zero, flow_steps, scales.nudge(NUDGE, rng))
+            verdict = _verdict_on_kink(flow, decays=bool((here.eigenvalues.real < -zero).any()) or not solved)
+            reason = (
+                f"The point is on a kink ({ties} tied states, {bends} ReLU inputs at zero), so its own top "
+                f"eigenvalue, {here.top:+.3g}, does not decide. {_flow_in_words(flow)}"
+            )
+        else:
+            verdict, here, zero = _smooth_verdict(update, scales, here, solved, tolerance)
+            reason = _spectrum_in_words(here)
+            if verdict == "undecided":
+                reason += " But not every mode could be computed, and one of the others may grow."
     return Stability(
         verdict=verdict,
         reason=reason,
@@ -165,21 +167,31 @@ def judge(
         zero=zero,
         error=here.error,
         residual=residual,
-        on_kink=bool(ties or bends),
+        on_kink=on_kink,
         ties=ties,
         bends=bends,
         flow=flow,
     )
 
 
-def _pulls_cancel(update: TDUpdate) -> bool:
-    """Whether the force is tiny beside the pull of the rows with δ > 0 alone."""
-    parameters = trainable(update.model)
-    predictions, targets = update.sides()
-    pull = update.weights * loss_slopes(update, predictions - targets).detach()
-    net = flat_gradient(predictions, parameters, pull).norm()
-    one_way = flat_gradient(predictions, parameters, pull.relu()).norm()
-    return bool(net <= AT_REST * one_way)
+def _smooth_verdict(
+    update: TDUpdate, scales: Scales, quick: Spectrum, solved: bool, tolerance: float
+) -> tuple[Verdict, Spectrum, float]:
+    """Return the verdict, the spectrum that it rests on, and what counts as zero there.
+
+    Growth needs only one mode to show it. Any other verdict needs them all.
+    """
+    zero = tolerance * quick.scale
+    doubt = max(zero, quick.error, CONVERGED * quick.scale)
+    verdict = classify(quick.eigenvalues, doubt)
+    is_clear = quick.complete and (np.abs(quick.eigenvalues.real) > doubt).all()
+    if is_clear or verdict == "saddle":
+        return verdict, quick, zero
+    thorough = every_mode(update, scales, solved, tolerance)
+    if thorough is None:
+        return verdict if verdict == "unstable" else "undecided", quick, zero
+    spectrum, zeros = thorough
+    return classify(spectrum.eigenvalues, zeros), spectrum, float(zeros[0]) if len(zeros) else zero
 
 
 def _verdict_on_kink(flow: Flow, decays: bool) -> Verdict:
@@ -188,15 +200,11 @@ def _verdict_on_kink(flow: Flow, decays: bool) -> Verdict:
     return "saddle" if decays else "unstable"
 
 
-def _is_estimate(here: Spectrum) -> bool:
-    return here.error > CONVERGED * here.scale
-
-
 def _spectrum_in_words(here: Spectrum) -> str:
     if not here.eigenvalues.size:
         return "No parameter moves Q."
     text = f"The largest real part of an eigenvalue is {here.top:+.3g}."
-    if _is_estimate(here):
+    if here.error > CONVERGED * here.scale:
         text += f" That is an estimate: its mode misses the eigenvalue equation by {here.error:.1g}."
     return text
 

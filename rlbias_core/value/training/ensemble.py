@@ -13,7 +13,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value.training import _fast
 from rlbias_core.value.training.history import History, Log
 from rlbias_core.value.training.loop import train_update
-from rlbias_core.value.training.phases import Phase, check_phases, chunks, total_steps
+from rlbias_core.value.training.phases import Phase, check_phases, chunks, longest_chunk, total_steps
 from rlbias_core.value.update import TDUpdate
 
 
@@ -61,11 +61,11 @@ def _members(qs: list[nn.Module], batches: Any, gamma: float, phases: Any) -> tu
         )
     updates = [TDUpdate.q_learning(q, batch, gamma) for q, batch in zip(qs, batches, strict=True)]
     plans = [check_phases(plan, update) for plan, update in zip(plans, updates, strict=True)]
-    check_stackable(qs)
     if len({(len(update), update.distinct_inputs.shape) for update in updates}) > 1:
         raise ValueError("batches must have as many rows and distinct states for every member. Train the others apart.")
     if len({tuple(phase.steps for phase in plan) for plan in plans}) > 1:
         raise ValueError("phases must have the same steps for every member. Train the others apart.")
+    check_stackable(qs)
     return updates, plans
 
 
@@ -78,7 +78,7 @@ def _train_together(
         return {}
     logs = {member: Log(update, plans[member], f"qs[{member}]") for member, update in enumerate(updates)}
     with progress_bar(total_steps(plans[0]), "step", progress) as bar:
-        for own_chunks in zip(*map(chunks, plans), strict=True):
+        for own_chunks in zip(*(chunks(plan, longest_chunk(updates)) for plan in plans), strict=True):
             losses, tables = stepper.run(own_chunks)
             for member, log in logs.items():
                 log.add(losses[member], tables[member])

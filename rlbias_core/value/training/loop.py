@@ -11,7 +11,7 @@ from rlbias_core._torch import Device, device_of, on_device, seeded
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.training import _fast
 from rlbias_core.value.training.history import History, Log
-from rlbias_core.value.training.phases import CHUNK, Phase, check_phases, chunks, total_steps
+from rlbias_core.value.training.phases import CHUNK, Phase, check_phases, chunks, longest_chunk, total_steps
 from rlbias_core.value.training.stepper import Stepper
 from rlbias_core.value.update import TDUpdate, check_update, networks
 
@@ -69,10 +69,12 @@ def train_update(
         update = update.take(slice(None))
         stepper = fastest_stepper(update)
         log = Log(update, phases)
-        for chunk in chunks(phases, *periods):
+        for chunk in chunks(phases, longest_chunk([update]), *periods):
             if refresh_every and update.lagged is not None and chunk.start and chunk.start % refresh_every == 0:
                 update.lagged.load_state_dict(update.model.state_dict())
             if watch and chunk.start % watch_every == 0:
+                if chunk.start and not stepper.is_finite():  # a watch may fail on that, and take the records with it
+                    break
                 log.add_watched(watch(update.model))
             if chunk.opens:
                 for velocity in stepper.velocities:
@@ -85,7 +87,7 @@ def train_update(
                 way_back = (restore, chunk.rule, sound - 1)
             if log.diverged:
                 break
-        if log.diverged or not all(parameter.isfinite().all() for parameter in stepper.parameters):
+        if log.diverged or not stepper.is_finite():
             # Divergence shows only at the end of a chunk. Replay that chunk up to its last sound point.
             log.diverged = True
             restore, rule, steps = way_back

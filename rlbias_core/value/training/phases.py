@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rlbias_core._checks import count, number, one_of, positive
+from rlbias_core._checks import check_fits, count, number, one_of, positive
 from rlbias_core.value.sgd import Rule
 from rlbias_core.value.update import METHODS, Method, TDUpdate
 
 CHUNK = 250  # steps between transfers to the host
+CHUNK_ROWS = 2**23  # the most rows × steps between them, since each step keeps its values until then
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ def check_phases(phases: Phase | Sequence[Phase], update: TDUpdate) -> list[Phas
     checked = [phase for phase in listed if isinstance(phase, Phase)]
     if len(checked) < len(listed) or not total_steps(checked):
         raise ValueError(f"phases must be a list of Phase(method, steps, lr) with some steps, but is {phases!r}.")
+    check_fits(f"The losses of {total_steps(checked):,} steps", 16 * total_steps(checked), "Take fewer steps.")
     if update.optimizer is None and any(phase.lr is None for phase in checked):
         raise ValueError("phases must each have an lr, since the update has no optimizer.")
     if update.optimizer is not None and any(phase.lr is not None for phase in checked):
@@ -70,8 +72,13 @@ class Chunk:
     opens: bool
 
 
+def longest_chunk(updates: Sequence[TDUpdate]) -> int:
+    """Return how many steps of some updates to take between transfers."""
+    return int(np.clip(CHUNK_ROWS // sum(map(len, updates)), 1, CHUNK))
+
+
 def chunks(phases: Sequence[Phase], *periods: int) -> Iterator[Chunk]:
-    """Cut a run at the multiples of ``CHUNK``, and of any other periods."""
+    """Cut a run at the multiples of some periods."""
     start = 0
     for phase in phases:
         end = start + phase.steps
@@ -82,6 +89,6 @@ def chunks(phases: Sequence[Phase], *periods: int) -> Iterator[Chunk]:
         gain = 1 - phase.dampening if phase.momentum else 1.0
         rule = Rule(method=phase.method, lr=lr, momentum=phase.momentum, gain=gain)
         while start < end:
-            steps = min(end - start, *(period - start % period for period in (CHUNK, *periods)))
+            steps = min(end - start, *(period - start % period for period in periods))
             yield Chunk(rule=rule, start=start, steps=steps, opens=False)
             start += steps

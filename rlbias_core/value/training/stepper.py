@@ -41,9 +41,11 @@ class Stepper:
         loss, values = self.evaluate(rule.method)
         optimizer = self.update.optimizer
         if optimizer is None:
-            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            for parameter, velocity, gradient in zip(self.parameters, self.velocities, gradients, strict=True):
-                rule.apply(parameter, velocity, gradient)
+            for parameter, velocity, gradient in zip(
+                self.parameters, self.velocities, self._gradients(loss), strict=True
+            ):
+                if gradient is not None:  # the loss may never use a head
+                    rule.apply(parameter, velocity, gradient)
         else:
             optimizer.zero_grad()
             loss.backward(inputs=self.parameters)
@@ -56,9 +58,25 @@ class Stepper:
             values = self.update.values().clone()
         return self.update.objective(method), values
 
+    def _gradients(self, loss: Tensor) -> list[Tensor | None]:
+        """Run ``backward``, which alone calls every kind of hook, and leave each ``grad`` as it was."""
+        before = [parameter.grad for parameter in self.parameters]
+        for parameter in self.parameters:
+            parameter.grad = None
+        try:
+            loss.backward(inputs=self.parameters)
+            return [parameter.grad for parameter in self.parameters]
+        finally:
+            for parameter, gradient in zip(self.parameters, before, strict=True):
+                parameter.grad = gradient
+
     def flush(self) -> None:
         """Set the tiniest velocities to zero."""
         flush_denormals(self.velocities)
+
+    def is_finite(self) -> bool:
+        """Whether every parameter is."""
+        return all(parameter.isfinite().all() for parameter in self.parameters)
 
     def checkpoint(self) -> Callable[[], None]:
         """Save everything that steps change, and return the function that restores it."""

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rlbias_core._checks import Array
 from rlbias_core._torch import Stack, has_hooks, with_gradients
 from rlbias_core.policy.config import PolicyConfig
-from rlbias_core.policy.network import Spaces, log_probability, probe_samples, unchecked
+from rlbias_core.policy.network import Spaces, as_observations, log_probability, unchecked
+from rlbias_core.policy.probe import probe_samples
 from rlbias_core.policy.training.learner import Epoch, Learner
 
 
@@ -53,6 +55,7 @@ class StackedLearner:
 
     def __init__(self, learners: Sequence[Learner], device: torch.device) -> None:
         configs = [learner.config for learner in learners]
+        self.policy = learners[0].policy
         self.stack = Stack([learner.policy for learner in learners], device)
         self.optimizer = StackedOptimizer(self.stack.theta, configs)
         kl, reverse_kl = self.stack.theta.new_tensor([(config.kl, config.reverse_kl) for config in configs]).T
@@ -75,11 +78,17 @@ class StackedLearner:
         own = {member: [*plan.columns(), np.full(len(plan.order), plan.lr)] for member, plan in plans.items()}
         longest = max(len(plan.order) for plan in plans.values())
         members = len(self.stack.theta)
-        padded = [np.zeros((longest, members, *column.shape[1:])) for column in next(iter(own.values()))]
+        padded = [np.zeros((longest, members, *column.shape[1:]), column.dtype) for column in next(iter(own.values()))]
         for member, columns in own.items():
             for together, column in zip(padded, columns, strict=True):
                 together[: len(column), member] = column
-        return [self.stack.theta.new_tensor(column) for column in padded]
+        return self.as_tensors(*padded)
+
+    def as_tensors(self, observations: Array, *others: Array) -> list[Tensor]:
+        """Return columns with two leading axes on the stack's device, the first as the policies take observations."""
+        theta = self.stack.theta
+        rows = as_observations(self.policy, observations.reshape(-1, *observations.shape[2:]))
+        return [rows.view(observations.shape).to(theta.device), *map(theta.new_tensor, others)]
 
 
 @with_gradients
@@ -88,6 +97,6 @@ def stacked_learner_for(learners: Sequence[Learner], spaces: Spaces, device: tor
     if any(has_hooks(learner.policy) for learner in learners):
         return None
     stacked = StackedLearner(learners, device)
-    samples = [stacked.stack.theta.new_tensor(np.stack([column] * len(learners))) for column in probe_samples(spaces)]
+    samples = stacked.as_tensors(*(np.stack([column] * len(learners)) for column in probe_samples(spaces)))
     with unchecked():
         return stacked if stacked.stack.agrees(log_probability, *samples) else None

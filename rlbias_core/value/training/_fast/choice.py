@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import agree, has_hooks, rehearse, trainable
+from rlbias_core._torch import agree, is_stock, rehearse, trainable
 from rlbias_core.value._fast import can_merge
 from rlbias_core.value.data import QData
 from rlbias_core.value.linear import COMPILED_UP_TO
@@ -36,7 +36,7 @@ def _dense_layers(update: TDUpdate) -> Sequence[nn.Linear]:
     """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
     q = update.model
     usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
-    if not (usual and isinstance(update.data, QData)) or has_hooks(q):
+    if not (usual and isinstance(update.data, QData)) or not is_stock(q, nn.Sequential, nn.Linear, nn.ReLU):
         return []
     parts = list(q) if type(q) is nn.Sequential else [q]
     layers = [part for part in parts[::2] if type(part) is nn.Linear]
