@@ -146,10 +146,14 @@ def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator)
     if size <= KRYLOV:
         values, vectors = np.linalg.eig(np.array([product(unit) for unit in np.eye(size)]).T)
         order = leading_first(values)
-        modes = vectors.T[order[:MODES]]
-        return Spectrum(values[order].astype(complex), modes.astype(complex), float(np.abs(values).max()))
-    with torch.no_grad():
-        states = len(update.values())
-    restarts = int(np.clip(WORK // (size * (states + 2 * KRYLOV)), 3, 100))
-    values, vectors, errors, scale = rightmost(product, rng.standard_normal(size), LEADING, restarts)
-    return Spectrum(eigenvalues=values, modes=vectors[:MODES], scale=scale, error=float(errors[0]))
+        values, vectors = values[order].astype(complex), vectors.T[order].astype(complex)
+        scale = float(np.abs(values).max())
+        error = 0.0
+    else:
+        with torch.no_grad():
+            states = len(update.values())
+        restarts = int(np.clip(WORK // (size * (states + 2 * KRYLOV)), 3, 100))
+        values, vectors, errors, scale = rightmost(product, rng.standard_normal(size), LEADING, restarts)
+        error = float(errors[0])
+    rounding = 10 * jacobian.accuracy * scale
+    return Spectrum(eigenvalues=values, modes=vectors[:MODES], scale=scale, error=max(error, rounding))

@@ -22,9 +22,9 @@ from rlbias_core.value.update import TDUpdate
 MODES = 2
 MAX_NUMBERS = 2**24  # distinct rows × parameters
 MAX_PARAMETERS = 2000  # where δ is not zero, and the whole Jacobian is needed
-INDEPENDENT = 1e-10  # a row that is this far from the others' span is a new one
-DEPENDENT = 1e-13  # and one that is this near is not. Between the two, we cannot tell
-RESOLVED = 1e-3
+DEPENDENT = 10  # a row is in the others' span if it misses that by so many times its rounding
+INDEPENDENT = 10_000  # and is not if it misses by this many. Between the two, we cannot tell
+RESOLVED = 1e-3  # the share of a mode's own rate that its error may reach
 
 
 @dataclass(frozen=True)
@@ -67,13 +67,13 @@ def every_mode(update: TDUpdate, scales: Scales, solved: bool, tolerance: float 
     # Write J = −AᵀB. The update can move along the rows of A, and the predictions change along those of G.
     if solved:
         left, right, accuracy = gradients, error_gradients, 1e-14
-        basis = _graded_basis(gradients)
+        basis = _graded_basis(gradients, accuracy)
     else:
         jacobian = jacobian_of(update, scales)
         units = torch.eye(len(scales.parameter)).to(scales.parameter)
         left = torch.stack([jacobian.times(unit) for unit in units]).cpu().numpy()
         right, accuracy = -np.eye(len(left)), jacobian.accuracy
-        basis = _graded_basis(np.vstack([gradients, left]))
+        basis = _graded_basis(np.vstack([gradients, left]), accuracy)
     if basis is None:
         return None
     reduced = -_product(_product(left, basis).T, _product(right, basis))
@@ -115,17 +115,19 @@ def _distinct_rows(update: TDUpdate, scales: Scales) -> tuple[Array, Array, Arra
     return np.array([np.frombuffer(own) for own in totals]), weights, error_gradients
 
 
-def _graded_basis(rows: Array) -> Array | None:
+def _graded_basis(rows: Array, accuracy: float) -> Array | None:
     """Return orthonormal columns that span some rows, the strongest first. None if their rank is in doubt."""
     balanced = _unit_columns(_unit_columns(rows).T)
     triangle, pivots = interruptibly(qr, balanced, mode="r", pivoting=True)
-    distances = np.abs(triangle.diagonal())
+    distances = np.abs(triangle.diagonal()) / accuracy
     if ((distances > DEPENDENT) & (distances < INDEPENDENT)).any():
         return None
     independent = rows[pivots[: (distances >= INDEPENDENT).sum()]]
     largest_first = np.argsort(-np.linalg.norm(rows, axis=0))  # which keeps each parameter's own accuracy
-    basis = interruptibly(qr, independent.T[largest_first], mode="economic", pivoting=True)[0]
-    return basis[np.argsort(largest_first)]
+    basis, triangle, _ = interruptibly(qr, independent.T[largest_first], mode="economic", pivoting=True)
+    # A zero in the Jacobian would make the QR algorithm mix scales. So turn each direction towards each weaker one.
+    mixtures = np.abs(triangle.diagonal())[:, None] * np.random.default_rng(0).standard_normal(triangle.shape)
+    return _product(basis[np.argsort(largest_first)], interruptibly(qr, mixtures)[0])
 
 
 def _unit_columns(matrix: Array) -> Array:

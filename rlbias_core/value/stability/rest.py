@@ -14,7 +14,7 @@ from rlbias_core.value.update import TDUpdate
 
 AT_REST = 1e-6  # the share of the rows' pulls that may remain, where they cancel
 SLOWEST = 2000  # a learning rate is taken to be at most this many times below the fastest that is safe
-NEAR = 0.01  # the share of the values by which rounding may keep a run from its fixed point
+NEAR = 0.02  # the share of the values by which rounding may keep a run from its fixed point
 NEWTON_STEPS = 10
 KRYLOV = 60
 

@@ -32,23 +32,29 @@ class Scales:
     @staticmethod
     def of(update: TDUpdate) -> "Scales":
         """Measure them."""
-        parameters = trainable(update.model)
-        predictions, targets = update.sides()
+        predictions, targets = update.sides("residual")
         value = size_or_one(torch.cat([predictions, targets])[update.weights.repeat(2) > 0])
-        mixtures = predictions.new_tensor(np.random.default_rng(0).standard_normal((MIXTURES, len(update))))
-        square = rounding = torch.zeros_like(flatten(parameters))
-        for mixture in mixtures * update.weights.sqrt():
-            mixed = flat_gradient(predictions, parameters, mixture)
-            square = square + mixed.square()
-            # A derivative that is zero but for rounding comes out differently from three times the signal.
-            rounding = rounding + (mixed - flat_gradient(predictions, parameters, 3 * mixture) / 3).square()
-        gradient = (square / MIXTURES).sqrt() * (rounding < 1e-6 * square)
-        sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in parameters])
-        return Scales(value=value, gradient=gradient, parameter=sizes.minimum(value / gradient))
+        gradient = _gradient_sizes(update, predictions)
+        influence = gradient.maximum(_gradient_sizes(update, targets))
+        sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in trainable(update.model)])
+        return Scales(value=value, gradient=gradient, parameter=sizes.minimum(value / influence))
 
     def nudge(self, share: float, rng: np.random.Generator) -> Tensor:
         """Return a random move of the parameters, by about this share of their sizes."""
         return share * self.parameter * self.parameter.new_tensor(rng.standard_normal(len(self.parameter)))
+
+
+def _gradient_sizes(update: TDUpdate, outputs: Tensor) -> Tensor:
+    """Estimate the root mean square, over the rows, of the outputs' derivative in each parameter."""
+    parameters = trainable(update.model)
+    mixtures = outputs.new_tensor(np.random.default_rng(0).standard_normal((MIXTURES, len(update))))
+    square = torch.zeros_like(flatten(parameters))
+    for mixture in mixtures * update.weights.sqrt():
+        mixed = flat_gradient(outputs, parameters, mixture)
+        square.addcmul_(mixed, mixed)
+    # A derivative that is zero but for rounding comes out differently from three times the signal.
+    rounding = mixed - flat_gradient(outputs, parameters, 3 * mixture) / 3
+    return (square / MIXTURES).sqrt() * (rounding.square() < 1e-6 * square)
 
 
 @contextmanager

@@ -83,7 +83,7 @@ def stability(
     the verdict is "undecided"; so it is at rest with a residual and over 2000 parameters.
 
     A run in float32 or half precision stops short of its fixed point. If its steps are small enough to be lost in
-    rounding, and Newton's method finds a fixed point whose values are within 1% of its own, that point is judged.
+    rounding, and Newton's method finds a fixed point whose values are within 2% of its own, that point is judged.
 
     On a kink no one Jacobian decides, so the verdict is never "stable". A copy of the parameters is nudged by one part
     in 10⁷, one way and then the other, and follows the update. It has left if its loss rises while an eigenvalue is
