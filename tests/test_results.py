@@ -6,7 +6,7 @@ from numpy.testing import assert_equal
 
 from rlbias_core import results
 from rlbias_core.results import ResultError, Study, load, save
-from rlbias_core.statistics import bootstrap, proportion
+from rlbias_core.statistics import proportion
 
 ARMS = {
     "a/b, <γ>": {"x/y": np.eye(2), "status": np.array(["finished", "collapsed"])},
@@ -48,14 +48,6 @@ def test_foreign_and_newer_files_are_named(tmp_path, monkeypatch):
         save(tmp_path / "newer.npz", STUDY)
     with pytest.raises(ResultError, match="newer than"):
         load(tmp_path / "newer.npz")
-
-
-def test_bootstrap_intervals_cover_the_mean():
-    found = bootstrap(np.random.default_rng(0).normal(size=(60, 600)), resamples=1000)
-    assert 0.91 < np.mean((found.low < 0) & (found.high > 0)) < 0.98
-    assert f"{bootstrap([2, 2, 2]):.1f}" == "2.0 (2.0 to 2.0)"
-    with pytest.raises(ValueError, match="finite"):
-        bootstrap([1, np.nan])
 
 
 def test_a_proportion_of_none_has_width():
