@@ -104,7 +104,7 @@ rows.append(["190 minus 20", *(f"{each:+.2f}" for each in gain)])
 views.table(["return", "r_x", "r_y", "r"], rows)
 
 # %% [markdown]
-# Brackets hold 95% bootstrap intervals over the seeds; with only eight, they are somewhat too narrow. The paper's observation holds for the first axis and for the picture as a whole: the correlation is lower early in training.
+# Brackets hold 95% intervals for the mean over seeds. Each is the smallest that holds both Student's $t$ interval and one from resampling the seeds. The paper's observation holds for the first axis and for the picture as a whole: the correlation is lower early in training.
 # The second axis says little at any stage.
 #
 # ## Is the information gone?
@@ -144,11 +144,11 @@ views.draw_intervals(
 )
 views.show(
     figure,
-    "With two components the correlation climbs through training. With all sixteen features it is above 0.9 from the first stage.",
+    "With two components the correlation climbs through training. With all sixteen features its mean is above 0.9 from the first stage.",
 )
 
 # %% [markdown]
-# **Figure 8.2.** Means over eight seeds, with 95% intervals. The picture improves greatly with training. The readout from all the features is above 0.9 from the start.
+# **Figure 8.2.** Means over eight seeds, with 95% intervals. The picture improves greatly with training. On average, the readout from all the features is above 0.9 from the start.
 #
 # So the early network has not lost the distinction. It holds it in directions of small variance, which the picture omits, and by the end it lies in the largest ones. That still matters: gradient descent is slow along small directions, so for a while the policy may act *as if* the states were aliased.
 # But it is a soft alias, which training removes, and not the fixed limit $\varepsilon$ of Chapter 7.

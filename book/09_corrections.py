@@ -88,7 +88,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 9.2** (Figure 5 of Pan et al.). Means over 20 seeds, with 95% bootstrap bands.
+# **Figure 9.2** (Figure 5 of Pan et al.). Means over 20 seeds, with 95% bands.
 #
 # A run's *final return* is its mean over the last ten epochs. It has *collapsed* if by then it has given back nine tenths of what it once gained, and more than three standard errors of its first epoch's return. Arms share their seeds, so we compare them seed by seed. Brackets hold 95% intervals.
 
@@ -139,7 +139,8 @@ views.table(
 assert gap["SGD"].low < 0 < gap["SGD"].high
 assert all(gain[r].low > 0 for r in ("KL", "reverse KL", "RMSProp", "Adam"))
 assert gain["half rate"].low < 0 and not failed("biased, half rate").any()
-assert all(gap[r].high < 0 for r in ("half rate", "KL", "reverse KL"))
+assert all(gap[r].high < 0 for r in ("half rate", "reverse KL"))
+assert gap["KL"].mean < 0 < gap["KL"].high
 assert max(gain, key=lambda r: gain[r].mean) == "RMSProp + KL"
 slow = gain["momentum at a tenth of the rate"]
 assert gain["momentum"].high < 0 and slow.low < 0 < slow.high
@@ -147,7 +148,7 @@ assert gain["momentum"].high < 0 and slow.low < 0 < slow.high
 # %% [markdown]
 # Much of the paper's picture is here. KL, reverse KL, RMSProp and Adam all lift the biased update, and RMSProp with KL has the highest mean. Half the rate stops the collapses. Momentum fails, but only because it multiplies the step by ten: at a tenth of the rate it is like SGD.
 #
-# Two things do not fit. The harm that is to be explained, the gap between unbiased and biased SGD, cannot be told from zero on 20 seeds. And at half the rate, or with either KL term, the *biased* update is the better one.
+# Two things do not fit. The harm that is to be explained, the gap between unbiased and biased SGD, cannot be told from zero on 20 seeds. And at half the rate, or with reverse KL, the *biased* update is the better one. With KL its mean is higher too, but 20 seeds leave that gap unresolved.
 #
 # ## Bias, or step size?
 #
@@ -187,13 +188,13 @@ views.draw_intervals(
 views.draw_intervals(axes[2], collapses, title="Collapses", xlabel="share of the seeds")
 views.show(
     figure,
-    "The matched arm gains by both measures and collapses less. The unbiased arm gains clearly only in discounted return. The other two do not gain.",
+    "The matched arm gains by both measures and collapses less. The unbiased arm's interval clears zero only in discounted return, and only just. The other two do not gain.",
 )
 
 # %% [markdown]
-# **Figure 9.3.** Left and middle: differences over 100 paired seeds, with 95% bootstrap intervals. Right: the share of seeds that collapsed, with Wilson's 95% interval.
+# **Figure 9.3.** Left and middle: differences over 100 paired seeds, with 95% intervals. Right: the share of seeds that collapsed, with Wilson's 95% interval.
 #
-# The answer is step size. The arm that gains most is "matched", which has all of the bias. The unbiased arm does gain in discounted return, as the paper would expect, but by no more than "matched". The two arms that remove the bias at the full step gain nothing that we can detect, by either measure, and collapse at least as often.
+# The answer is step size. The arm that gains most is "matched", which has all of the bias. The unbiased arm does gain in discounted return, as the paper would expect, but its interval only just clears zero, and it gains no more than "matched". The two arms that remove the bias at the full step gain nothing that we can detect, by either measure, and collapse at least as often.
 #
 # Che, Vasan and Mahmood ([2023](https://arxiv.org/abs/2306.13284)) offer a correction with less variance: fit a weight $w(s)$ to $\gamma^t$ by regression, and use that. This is our "learned" arm. It shrinks the step as well, so the fair comparison is with "matched".
 
@@ -402,7 +403,7 @@ views.table(
 )
 
 # %% [markdown]
-# **Figure 9.5** (the paper's Figure 7). Five seeds, so the intervals are too narrow; but the effect is large. SGD collapses on all five, and every remedy gains, though half the rate still loses one seed. Stabilisers would do just that, whatever the source of the trouble.
+# **Figure 9.5** (the paper's Figure 7). Five seeds, so the bands are wide, and some pass the best possible return; but the effect is large. SGD collapses on all five, and every remedy gains, though half the rate still loses one seed. Stabilisers would do just that, whatever the source of the trouble.
 #
 # ## With a kernel
 #

@@ -36,7 +36,7 @@ assert max(budgets) == 1_200_000
 explorers.results_explorer(study)
 
 # %% [markdown]
-# **Figure 10.1.** Stored runs on five tasks, with five seeds for each arm. `rlbias reproduce tasks` remakes them. With so few seeds every interval in this chapter is too narrow, so look at the single seeds too.
+# **Figure 10.1.** Stored runs on five tasks, with five seeds for each arm. `rlbias reproduce tasks` remakes them. With so few seeds the intervals are wide, and cannot allow for a collapse that none of the five met, so look at the single seeds too.
 #
 # ## The tasks
 
@@ -95,12 +95,12 @@ views.table(
 
 # %%
 PENDULUM, REACHER, SWIMMER, HOPPER, DOUBLE = control.TASKS
-assert all(harm[t].low < 0 for t in control.TASKS)
-assert {t for t in harm if harm[t].high < 0} == {SWIMMER, HOPPER}
-assert {t for t in cure if cure[t].low > 0} == {PENDULUM, HOPPER, DOUBLE}
-assert all(each.high > 0 for each in cure.values())
-assert left[REACHER].high < 0 < left[DOUBLE].low and left[HOPPER].high > 0
-assert all(left[t].low < 0 < left[t].high for t in (PENDULUM, SWIMMER, HOPPER))
+assert all(each.low < 0 < each.high for each in harm.values())
+assert {t for t in harm if harm[t].mean > 0} == {PENDULUM, REACHER}
+assert all(each.mean > 0 for each in cure.values())
+assert {t for t in cure if cure[t].low > 0} == {DOUBLE}
+assert left[REACHER].high < 0
+assert all(left[t].low < 0 < left[t].high for t in (PENDULUM, SWIMMER, HOPPER, DOUBLE))
 
 failures = {
     arm: (runs["status"] != "finished").sum() for arm, runs in study.arms.items()
@@ -111,9 +111,9 @@ views.table(
 )
 
 # %% [markdown]
-# The paper finds that the bias does severe harm on the pendulum and Reacher. Our means lean that way, through a few collapsed seeds, but five seeds cannot tell either gain from zero. On Swimmer and Hopper, $\gamma^t$ makes SGD *worse*.
+# The paper finds that the bias does severe harm on the pendulum and Reacher. Our means lean that way, through a few collapsed seeds, but five seeds cannot tell either gain from zero. On the other three tasks the means lean the other way, and are unresolved too.
 #
-# The remedy is another matter. It helps on three tasks, harms none, and never collapses. With it, $\gamma^t$ loses a little on Reacher, and gains a little on the double pendulum. Its large loss on Hopper cannot be told from zero.
+# The remedy never collapses, and its mean is higher on all five tasks. But the gain is clear only on the double pendulum: on the other four it is unresolved with five seeds. (On the single pendulum, the 20 seeds of [Chapter 9](09_corrections.ipynb) do resolve it.) With the remedy, $\gamma^t$ loses a little on Reacher. Its effect on the other four, even the large loss on Hopper, cannot be told from zero.
 #
 # ## The spread of bias
 #
@@ -149,7 +149,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 10.3** (Figure 6 of Pan et al.). Left: returns. Middle: the two distances, and the control. Right: dis%. Bands are 95% bootstrap intervals over five seeds, after a five-epoch moving average.
+# **Figure 10.3** (Figure 6 of Pan et al.). Left: returns. Middle: the two distances, and the control. Right: dis%. Bands are 95% intervals over five seeds, after a five-epoch moving average. Where the seeds disagree, a band can reach past the values that are possible.
 #
 # The study stores $\mathrm{dis}_1$ as `corrected`, $\mathrm{dis}_2$ as `plain`, and the control as `noise`. The two `_step` entries say how far each unbiased copy moved from its start.
 
@@ -175,7 +175,8 @@ views.table(
 )
 
 # %%
-assert {t for t in spread if spread[t].high < 0} == {PENDULUM, REACHER, DOUBLE}
+assert {t for t in spread if spread[t].high < 0} == {DOUBLE}
+assert all(spread[t].mean < 0 < spread[t].high for t in (PENDULUM, REACHER))
 assert spread[SWIMMER].low > 0 and spread[HOPPER].low < 0 < spread[HOPPER].high
 assert all(step[t].low > 0 for t in (SWIMMER, HOPPER, DOUBLE))
 assert all(each.mean > 0 for each in noise.values())
@@ -184,7 +185,7 @@ assert sum(each.low > 0 for each in noise.values()) == 4
 # %% [markdown]
 # Each column is a contrast like dis%, averaged over a run: from −1 to 1, and positive if the first thing is the larger.
 #
-# The paper reports a negative dis% on all five tasks. We find it on three. On Hopper it cannot be told from zero, and on Swimmer it is positive. The last column gives the scale: in one epoch of SGD, merely reordering the samples moves the policy further than the bias does, and clearly so on four tasks. But that noise averages away over the epochs, and the bias does not.
+# The paper reports a negative dis% on all five tasks. We find it clearly on one, the double pendulum. On the single pendulum and Reacher the mean is negative, but unresolved with five seeds. On Hopper it cannot be told from zero, and on Swimmer it is positive. The last column gives the scale: in one epoch of SGD, merely reordering the samples moves the policy further than the bias does, and clearly so on four tasks. But that noise averages away over the epochs, and the bias does not.
 #
 # ### What the distance measures
 #
@@ -200,13 +201,13 @@ def per_step(task):
 
 
 fair = {t.removesuffix("-v5"): per_step(t) for t in control.TASKS}
-assert all(each.high < -0.3 for each in fair.values())
+assert all(each.mean < -0.3 and each.high < 0 for each in fair.values())
 views.table(
     ["task", "dis%, per length of step"], [(t, f"{x:+.2f}") for t, x in fair.items()]
 )
 
 # %% [markdown]
-# Now the paper's sign holds on all five. But recall from Chapter 9 that $\gamma^t$ both turns the step and shrinks it. A shorter step in the same direction is a distance too, and RMSProp, which divides by the size of the gradient, cancels just that part.
+# Now the paper's sign holds on all five: every mean is below −0.3, and every interval below zero. But recall from Chapter 9 that $\gamma^t$ both turns the step and shrinks it. A shorter step in the same direction is a distance too, and RMSProp, which divides by the size of the gradient, cancels just that part.
 # The matched control separates them: it has the biased direction, and the unbiased update's weight. We train one epoch of Swimmer from a new network, on ten seeds.
 
 
@@ -258,8 +259,8 @@ assert bootstrap(fixed[:, 2] - sgd[:, 2]).low > 0
 #
 # ## What held
 #
-# - **Figure 6's returns hold in part.** The remedy helps. That the bias harms SGD is not shown on any task, at the paper's five seeds.
-# - **Figure 6's dis% holds on three tasks of five**, and on all five per length of step.
+# - **Figure 6's returns hold in part.** The remedy never collapses, and clearly gains on one task; five seeds leave its gain on the other four unresolved. That the bias harms SGD is not shown on any task, at the paper's five seeds.
+# - **Figure 6's dis% holds on one task of five.** It is unresolved on three, and has the other sign on Swimmer. Per length of step, it holds on all five.
 # - **But dis% does not isolate the bias.** It also counts the shrinking of the step, which RMSProp cancels. And in one epoch, the bias moves the policy less than the order of the samples does.
 # - **Our choices.** Those of Chapter 9; the shared order of samples; new optimisers for each probe; and unbiased SGD as the run that is probed.
 #

@@ -38,7 +38,8 @@ explorers.landscape_explorer()
 # **Part II, on policy gradients, holds in part.**
 #
 # - When a policy cannot tell two distant states apart, the missing $\gamma^t$ can cost over half of the return ([Chapter 7](07_alias.ipynb)).
-# - RMSProp and a KL term do rescue training. But under our reading of the protocol they do so by taming its steps, and not by removing the bias (Chapters [9](09_corrections.ipynb) and [10](10_tasks.ipynb)).
+# - RMSProp and a KL term do rescue training on the paper's pendulum. But under our reading of the protocol they do so by taming its steps, and not by removing the bias (Chapters [9](09_corrections.ipynb) and [10](10_tasks.ipynb)).
+# - On the paper's five tasks, five seeds leave most differences in return unresolved ([Chapter 10](10_tasks.ipynb)).
 #
 # The [replication report](replication.md) gives the verdict on each figure, lemma and theorem. **Part III** puts the same questions to [classic counterexamples](11_counterexamples.ipynb), and to [your own agent](12_your_agent.ipynb).
 #
