@@ -10,7 +10,7 @@ from torch import nn
 
 from rlbias_core import views
 from rlbias_core._torch import Device, flatten, trainable
-from rlbias_core.experiments.sweep import Protocol, Settings, settings_of
+from rlbias_core.experiments.protocol import Protocol, Settings, settings_of
 from rlbias_core.policy import WEIGHTINGS, Episodes, PolicyConfig, bias_spread, train_policy
 from rlbias_core.problems import control
 from rlbias_core.results import Study

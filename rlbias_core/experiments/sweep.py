@@ -1,74 +1,28 @@
 """Run every arm at every seed, in parallel, saving each run as it ends."""
 
-import hashlib
-import json
-import shutil
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, fields
+import traceback
+from collections.abc import Callable, Collection, Generator
+from contextlib import closing, suppress
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from joblib import Parallel, delayed
-from matplotlib.figure import Figure
-from threadpoolctl import threadpool_limits
 
 from rlbias_core import __version__
 from rlbias_core._checks import Array, count
 from rlbias_core._progress import progress_bar
 from rlbias_core._torch import Device, pick_device
-from rlbias_core.results import ResultError, Study, load, save
+from rlbias_core.experiments.isolation import IN_A_RUN, isolated
+from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
+from rlbias_core.experiments.store import Run, Store
+from rlbias_core.results import Study, as_json, as_measures, stacked
 
-Settings = dict[str, Any]
-Run = tuple[str, int]  # an arm and a seed
 PACKAGES = ("numpy", "scipy", "torch", "numba", "mujoco", "gymnasium")
-
-
-@dataclass(frozen=True)
-class Protocol:
-    """A study that can be run.
-
-    Attributes:
-        name: Names the result file.
-        run: Takes an arm's settings, a seed and a device, and returns named arrays. Their shapes may depend on
-            the arm, but not on the seed.
-        arms: Each arm's settings, as JSON could hold them.
-        seeds: One list for all arms, or a list for each.
-        draw: Turns the finished study into named figures.
-        summary: What it shows.
-        cost: Roughly how long it takes on one core.
-    """
-
-    name: str
-    run: Callable[[Settings, int, Device], Mapping[str, Any]]
-    arms: Mapping[str, Settings]
-    seeds: Sequence[int] | Mapping[str, Sequence[int]] = (0,)
-    draw: Callable[[Study], Mapping[str, Figure]] | None = None
-    summary: str = ""
-    cost: str = ""
-
-    def plan(self) -> tuple[dict[str, Settings], dict[str, list[int]]]:
-        """Return each arm's settings and seeds, as a result file holds them."""
-        each = self.seeds if isinstance(self.seeds, Mapping) else dict.fromkeys(self.arms, self.seeds)
-        seeds = {arm: [count("seeds", seed, 0) for seed in each.get(arm, ())] for arm in self.arms}
-        if not seeds or any(not listed or len(set(listed)) < len(listed) for listed in seeds.values()):
-            raise ValueError(f"A protocol needs an arm, and each arm some seeds with no repeat, but has {seeds}.")
-        return json.loads(json.dumps(dict(self.arms), default=lambda value: value.tolist())), seeds
-
-
-def settings_of(config: Any, always: Collection[str]) -> Settings:
-    """Return a dataclass as an arm's settings: the fields in ``always``, and any other that is not at its default.
-
-    So a field that the class gains later changes no arm that leaves it alone, and stored studies stay current.
-    """
-    return {
-        field.name: getattr(config, field.name)
-        for field in fields(config)
-        if field.name in always or getattr(config, field.name) != field.default
-    }
 
 
 def run_sweep(
@@ -76,17 +30,23 @@ def run_sweep(
 ) -> Study:
     """Run a protocol, or what is left of it, and store it as ``out/NAME.npz``.
 
-    Until then, finished runs wait in ``out/NAME.runs``. Inside ``joblib.parallel_config(backend="dask")`` the runs go
-    to the cluster.
+    Until then, finished runs wait in ``out/NAME.runs``. If a run raises, those under way are finished and saved first.
+    Inside ``joblib.parallel_config(backend="dask")`` the runs go to the cluster.
+
+    Each run gets its own copy of its settings and one thread, and starts with the global generators of torch, NumPy
+    and Python seeded from its seed. So the result is the same on any workers. The runs of one process take turns:
+    for speed, use processes and not threads. A run may start a sweep of its own, but only from its own thread.
 
     Args:
         protocol: The arms, their seeds and how to run one.
         out: The folder to write.
-        jobs: How many runs to make at once; −1 uses every core. Each has one thread, so the result is the same.
+        jobs: How many runs to make at once; −1 uses every core. A sweep inside a run makes one at a time.
         device: Passed to each run.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Raises:
+        ValueError: Before any run, if JSON would alter a setting. Later, with the finished runs kept, if a measure
+            cannot be stored as it is, or an arm's seeds do not agree on its name or shape.
         ResultError: If a file there is damaged, has a newer format or was made with another configuration.
 
     Example:
@@ -102,82 +62,108 @@ def run_sweep(
         jobs = count("jobs", jobs)
     if device is not None:
         pick_device(device)
-    config, seeds = protocol.plan()
-    final = Path(out) / f"{protocol.name}.npz"
-    if final.exists():
-        return _load_matching(final, protocol.name, config, seeds)
-    folder = Path(out) / f"{protocol.name}.runs"
-    folder.mkdir(parents=True, exist_ok=True)
-    paths = _run_paths(folder, seeds)
-    runs = {
-        (arm, seed): _load_matching(path, protocol.name, {arm: config[arm]}, {arm: [seed]})
-        for (arm, seed), path in paths.items()
-        if path.exists()
-    }
-    if strays := sorted(set(folder.glob("*.npz")) - set(paths.values())):
-        raise ResultError(f"{strays[0]} is a run of another configuration. Move it away, or choose another folder.")
-    tasks = [delayed(_run)(protocol, arm, config[arm], seed, device) for arm, seed in paths if (arm, seed) not in runs]
-    with progress_bar(len(paths), "run", progress, len(runs)) as bar:
-        for run in Parallel(jobs, return_as="generator_unordered", batch_size=1)(tasks):
-            ((arm, (seed,)),) = run.seeds.items()
-            save(paths[arm, seed], run)
-            runs[arm, seed] = run
+    store = Store(out, protocol.name, *protocol.plan())
+    if store.final.exists():
+        return store.load_study()
+    with suppress(FileExistsError):
+        store.folder.mkdir(parents=True)  # so that a folder that cannot be written is found before the work
+    runs = store.load_runs()
+    arms = deepcopy(dict(protocol.arms))
+    tasks = [
+        partial(_run, store.name, protocol.run, arm, arms[arm], seed, device)
+        for arm, seed in store.runs
+        if (arm, seed) not in runs
+    ]
+    with (
+        progress_bar(len(store.runs), "run", progress, len(runs)) as bar,
+        closing(_in_parallel(tasks, jobs)) as finished,
+    ):
+        for study in finished:
+            ((arm, (seed,)),) = study.seeds.items()
+            store.save_run((arm, seed), study)
+            runs[arm, seed] = study
             bar.update()
-    arms = {arm: _joined([runs[arm, seed][arm] for seed in listed]) for arm, listed in seeds.items()}
-    study = Study(name=protocol.name, config=config, seeds=seeds, versions=_all_versions(runs.values()), arms=arms)
-    save(final, study)
-    shutil.rmtree(folder)
-    return study
+    return store.finish(_joined(store, runs))
 
 
-def _run_paths(folder: Path, seeds: dict[str, list[int]]) -> dict[Run, Path]:
-    """Return each run's file, seed by seed, so that a sweep that is part-way has something of every arm."""
-    paths = {}
-    for rank in range(max(map(len, seeds.values()))):
-        for arm, listed in seeds.items():
-            if rank < len(listed):
-                label = hashlib.sha256(arm.encode()).hexdigest()[:12]
-                paths[arm, listed[rank]] = folder / f"{label}-{listed[rank]}.npz"
-    return paths
+def _run(name: str, run: RunFunction, arm: str, settings: Settings, seed: int, device: Device) -> Study:
+    with isolated(seed, device):  # the measures are copied inside, before another run can reuse their memory
+        measures = as_measures(f"arm {arm!r} at seed {seed}", run(deepcopy(settings), seed, device))
+    versions = {"rlbias-core": __version__, "device": "default" if device is None else str(device)}
+    versions |= {package: version(package) for package in PACKAGES if package in sys.modules}
+    return Study(
+        name=name,
+        config={arm: as_json("settings", settings)},
+        seeds={arm: [seed]},
+        versions=versions,
+        arms={arm: {measure: array[None] for measure, array in measures.items()}},
+    )
 
 
-def _joined(measures: list[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([run[name] for run in measures]) for name in measures[0]}
+@dataclass(frozen=True)
+class _Failure:
+    """A task's error, as a value. If it were raised, joblib would drop the other tasks' results."""
+
+    error: Exception
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Travel to another process with the traceback as a note, and as a plain error if it could not be rebuilt."""
+        try:
+            error = deepcopy(self.error)
+        except Exception:
+            error = RuntimeError(f"{type(self.error).__name__}: {self.error}")
+        error.add_note("".join(traceback.format_exception(self.error)))
+        return _Failure, (error,)
+
+
+def _attempt(task: Callable[[], Study]) -> Study | _Failure:
+    try:
+        return task()
+    except Exception as error:
+        return _Failure(error)
+
+
+def _in_parallel(tasks: list[partial[Study]], jobs: int) -> Generator[Study, None, None]:
+    """Yield each task's result as it comes. After a failure hand out no more tasks, and raise it at the end."""
+    failures: list[_Failure] = []
+    calls = (delayed(_attempt)(task) for task in tasks if not failures)
+    backend = "sequential" if IN_A_RUN.get() else None  # other threads would wait for this one's turn to end
+    parallel = Parallel(jobs, backend, return_as="generator_unordered", batch_size=1, max_nbytes=None)
+    with closing(parallel(calls)) as outcomes:
+        for outcome in outcomes:
+            if isinstance(outcome, _Failure):
+                failures.append(outcome)
+            else:
+                yield outcome
+    if failures:
+        raise failures[0].error
+
+
+def _joined(store: Store, runs: dict[Run, Study]) -> Study:
+    arms: dict[str, dict[str, Array]] = {}
+    for arm, seeds in store.seeds.items():
+        by_seed = {seed: runs[arm, seed][arm] for seed in seeds}
+        arms[arm] = {}
+        for name in dict.fromkeys(name for measures in by_seed.values() for name in measures):
+            try:
+                arms[arm][name] = _column(name, by_seed)
+            except ValueError as error:
+                raise ValueError(
+                    f"The measure {name!r} of arm {arm!r} cannot be joined: {error} The runs are kept in "
+                    f"{store.folder}, where results.load opens each. Remove those that should be made again."
+                ) from error
+    versions = _all_versions(runs.values())
+    return Study(name=store.name, config=store.config, seeds=store.seeds, versions=versions, arms=arms)
+
+
+def _column(name: str, by_seed: dict[int, dict[str, Array]]) -> Array:
+    for seed, measures in by_seed.items():
+        if name not in measures:
+            raise ValueError(f"seed {seed} did not return it. Return it for every seed, as NaN if need be.")
+    return stacked("seed", {seed: measures[name][0, ...] for seed, measures in by_seed.items()})
 
 
 def _all_versions(runs: Collection[Study]) -> dict[str, str]:
     """A sweep that was resumed may have run on several versions of a package."""
     names = sorted({name for run in runs for name in run.versions})
     return {name: ", ".join(sorted({run.versions[name] for run in runs if name in run.versions})) for name in names}
-
-
-def _run(protocol: Protocol, arm: str, settings: Settings, seed: int, device: Device) -> Study:
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        with threadpool_limits(1):
-            measures = {name: np.asarray(a)[None] for name, a in protocol.run(settings, seed, device).items()}
-    finally:
-        torch.set_num_threads(threads)
-    versions = {"rlbias-core": __version__, "device": "default" if device is None else str(device)}
-    versions |= {name: version(name) for name in PACKAGES if name in sys.modules}
-    return Study(
-        name=protocol.name, config={arm: settings}, seeds={arm: [seed]}, versions=versions, arms={arm: measures}
-    )
-
-
-def _load_matching(path: Path, name: str, config: dict[str, Settings], seeds: dict[str, list[int]]) -> Study:
-    study = load(path)
-    pairs: list[tuple[str, Any, Any]] = [("protocol", study.name, name), ("arms", set(study.config), set(config))]
-    for arm in config.keys() & study.config.keys():
-        theirs = study.config[arm]
-        ours = config[arm]
-        pairs += [(f"{key} of {arm!r}", theirs.get(key), ours.get(key)) for key in sorted({*theirs, *ours})]
-        pairs += [(f"seeds of {arm!r}", study.seeds[arm], seeds[arm])]
-    for what, stored, wanted in pairs:
-        if stored != wanted:
-            raise ResultError(
-                f"{path} was made with another configuration: it has {stored} for the {what}, not {wanted}. "
-                "Move it away, or choose another folder."
-            )
-    return study

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from rlbias_core import views
 from rlbias_core._checks import Array
 from rlbias_core._torch import Device, pick_device
-from rlbias_core.experiments.sweep import Protocol, Settings, settings_of
+from rlbias_core.experiments.protocol import Protocol, Settings, settings_of
 from rlbias_core.landscape import Grid, LandscapeWarning, solve_landscape
 from rlbias_core.problems import four_states, switching
 from rlbias_core.results import Study
