@@ -7,10 +7,10 @@ import numpy as np
 
 from rlbias_core._checks import Array, as_array, count
 from rlbias_core._gym import encode
+from rlbias_core.mdp.layers import check_layers
 
 Behaviour = Callable[[Array], Any]
 Row = tuple[Array, int, float, Array, bool]
-HARMLESS = ("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "RecordEpisodeStatistics", "Autoreset")  # wrappers
 MAX_TABLE = 2**27  # entries of P(s′ | s, a)
 
 
@@ -81,20 +81,12 @@ def _vector_rows(env: Any, seed: int, choose: Callable[[Array], int], first: int
 
 def tables(env: Any) -> tuple[Array, Array, Array]:
     """Return the transitions, expected rewards and start of a toy-text environment."""
-    import gymnasium
-
     base = env.unwrapped
-    layer = env
     if not hasattr(base, "P") or not hasattr(base, "initial_state_distrib"):
         raise ValueError(
             "env has no transition table: it needs the attributes P and initial_state_distrib, as FrozenLake, "
             "CliffWalking and Taxi have. For any other, sample it with Transitions.from_gymnasium."
         )
-    harmless = (gymnasium.ObservationWrapper, *(getattr(gymnasium.wrappers, name) for name in HARMLESS))
-    while layer is not base:
-        if type(layer).step is not gymnasium.Wrapper.step and not isinstance(layer, harmless):
-            raise ValueError(f"env is wrapped in {type(layer).__name__}, which its table ignores. Pass env.unwrapped.")
-        layer = layer.env
     if getattr(base, "fickle_passenger", False):
         raise ValueError("env has a fickle passenger, which its table ignores. Use fickle_passenger=False.")
     n, low = discrete(base.observation_space, "observation")
@@ -103,6 +95,7 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
         raise ValueError(
             f"env has {n:,} states and {n_actions} actions, past the limit of {MAX_TABLE:,} for S × A × S."
         )
+    check_layers(env)
     transitions = np.zeros((n, n_actions, n))
     rewards = np.zeros((n, n_actions))
     for state, action in np.ndindex(n, n_actions):

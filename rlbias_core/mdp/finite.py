@@ -1,5 +1,6 @@
 """A Markov decision process as tables, and its exact values."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
-from rlbias_core._checks import Array, as_array, number
+from rlbias_core._checks import Array, as_array, check_fits, number
 from rlbias_core._gym import opened
 from rlbias_core.mdp.environments import tables
 
@@ -17,7 +18,7 @@ SLACK = 1e-6  # probabilities that sum to within this of 1 are scaled to sum to 
 
 @dataclass(frozen=True, init=False, eq=False)
 class FiniteMDP:
-    """S states and A actions, copied into read-only NumPy arrays.
+    """S states and A actions, copied into read-only NumPy arrays of at most 8 GB each.
 
     Args:
         transitions: P(s′ | s, a), shape ``(S, A, S)``. A row's missing mass, if above 10⁻⁶, ends the episode. So
@@ -33,6 +34,8 @@ class FiniteMDP:
     gamma: float
 
     def __init__(self, transitions: ArrayLike, rewards: ArrayLike, start: ArrayLike, gamma: float) -> None:
+        for name, given in (("transitions", transitions), ("rewards", rewards), ("start", start)):
+            check_fits(name, 8 * _size(given), "The tables are dense: use fewer states or actions.")
         table = as_array("transitions", transitions)
         pay = as_array("rewards", rewards)
         if table.ndim != 3 or table.shape[0] != table.shape[2] or not table.size:
@@ -56,9 +59,16 @@ class FiniteMDP:
         States and actions keep the environment's order, counted from 0. Repeated entries add up, and a terminated one
         pays its reward and ends the episode. A time limit is no part of the table. The limit is 2²⁷ for S × A × S.
 
+        A wrapper, or a subclass of Gymnasium's own environments, must be known to leave the table true. Its ``step``
+        and ``reset`` may count or log, but must pass the call and its result on; their source is read to see that. It
+        may recode observations only as one-hot. For any other class of environment, the table is taken at its word.
+
         Args:
             env: An id, a function that makes an environment, or an environment.
             gamma: The discount.
+
+        Raises:
+            ValueError: If a wrapper or a subclass may change the observations, actions, starts, rewards or endings.
 
         Example:
             >>> lake = FiniteMDP.from_gymnasium("FrozenLake-v1", gamma=0.9)
@@ -107,7 +117,8 @@ class FiniteMDP:
             ahead = self.rewards + self.gamma * self.transitions @ values
             # Change only where it gains, so that a tie never leads into an endless loop.
             gains = ahead.max(1) > values + 1e-12 * np.abs(ahead).max()
-            better = np.where(gains[:, None], np.eye(self.rewards.shape[1])[ahead.argmax(1)], policy)
+            greedy = np.arange(ahead.shape[1]) == ahead.argmax(1, keepdims=True)
+            better = np.where(gains[:, None], greedy, policy)
             if np.array_equal(better, policy):
                 return values
             policy = better
@@ -146,6 +157,13 @@ def distributions(name: str, value: ArrayLike, shape: tuple[int, ...], whole: bo
             f"{culprit} has sum {sums[where][0]:.7g} and least {array[where].min():g}."
         )
     return array / np.where(sums > 1 - SLACK, sums, 1)
+
+
+def _size(table: Any) -> int:
+    """Count a table's entries without building it: a broadcast array or a repeated list can stand for a vast one."""
+    if isinstance(table, list | tuple) and table:
+        return len(table) * _size(table[0])
+    return math.prod(getattr(table, "shape", ()))
 
 
 def _reached(chain: Array, sources: Array) -> Array:

@@ -1,13 +1,13 @@
 """A batch of transitions."""
 
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rlbias_core._checks import Array, as_array, column, count, require
+from rlbias_core._checks import Array, as_array, check_fits, column, count, require
 from rlbias_core._gym import opened
 from rlbias_core.mdp.environments import Behaviour, stream
 
@@ -87,7 +87,7 @@ class Transitions:
         Args:
             env: An id, a function that makes an environment, or an environment, with Discrete actions. A vector
                 environment may have any autoreset mode.
-            steps: The number of transitions.
+            steps: The number of transitions. They may take up to 8 GB.
             seed: For the environment and the actions.
             policy: Maps one state, encoded as above, to an action from 0. By default, actions are uniformly random.
 
@@ -99,7 +99,10 @@ class Transitions:
         seed = count("seed", seed, 0)
         with opened(env) as instance:
             rows, n_actions = stream(instance, seed, policy)
-            states, actions, rewards, reached, ended = zip(*islice(rows, steps), strict=True)
+            first = next(rows)
+            row_bytes = 2 * first[0].nbytes + 250  # both states, and the Python objects that hold a row
+            check_fits(f"{steps:,} steps of env", steps * row_bytes, "Use fewer steps, or smaller observations.")
+            states, actions, rewards, reached, ended = zip(*islice(chain([first], rows), steps), strict=True)
         return cls(
             states=states, actions=actions, rewards=rewards, next_states=reached, terminated=ended, n_actions=n_actions
         )
