@@ -11,6 +11,7 @@ from torch.nn.utils import vector_to_parameters
 
 from rlbias_core.policy import PolicyNetwork
 from rlbias_core.results import Study
+from rlbias_core.views._text import literal
 from rlbias_core.views.style import panels
 
 FRAMES = 6
@@ -39,7 +40,7 @@ def strips(study: Study) -> Figure:
             for step in _episode(env, policy):
                 if step in shown:
                     shown[step].imshow(env.render())
-                    shown[step].set_title(f"step {step}" if step else task.removesuffix("-v5"), fontsize=8)
+                    shown[step].set_title(f"step {step}" if step else literal(task.removesuffix("-v5")), fontsize=8)
         for ax in row:
             ax.axis("off")
     return figure

@@ -15,6 +15,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
 from rlbias_core.value.linear import LinearProblem
+from rlbias_core.views._text import legend_label
 from rlbias_core.views.style import (
     GREEN,
     GREY,
@@ -179,7 +180,7 @@ def draw_regions(ax: Axes, grid: Grid, names: Array, **settings: Any) -> None:
     image = index.reshape(grid.cells).T
     ax.pcolormesh(*grid.axes, image, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(kinds) - 0.5, alpha=0.55)
     for kind, colour in zip(kinds, colours, strict=True):
-        ax.plot([], [], "s", color=colour, alpha=0.55, label=kind)
+        ax.plot([], [], "s", color=colour, alpha=0.55, label=legend_label(kind))
     ax.set(xlim=grid.bounds[0], ylim=grid.bounds[1], box_aspect=1)
     finish(ax, **settings)
 

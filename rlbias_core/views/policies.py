@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core.statistics import Interval
+from rlbias_core.views._text import literal
 from rlbias_core.views.style import GREY, INK, colour_of, finish, panels
 
 
@@ -24,7 +25,7 @@ def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
         for ax, (name, points) in zip(line, row.items(), strict=True):
             dots = ax.scatter(*points.T, c=actions, s=3, vmin=low, vmax=high, linewidths=0)
             first, second = np.abs(np.corrcoef(actions, points.T)[0, 1:])
-            ax.set_title(f"{name}\n$r_x$ = {first:.2f}, $r_y$ = {second:.2f}", fontsize=9)
+            ax.set_title(f"{literal(name)}\n$r_x$ = {first:.2f}, $r_y$ = {second:.2f}", fontsize=9)
             ax.set(xticks=[], yticks=[])
     figure.supxlabel("first principal component", fontsize=10)
     figure.supylabel("second principal component", fontsize=10)
@@ -46,5 +47,5 @@ def draw_intervals(ax: Axes, intervals: Mapping[str, Interval], zero: bool = Tru
         ax.plot(each.mean, row, "o", color=colour_of(name, INK))
     if zero:
         ax.axvline(0, color=GREY, linewidth=0.8)
-    ax.set_yticks(range(len(intervals)), list(intervals))
+    ax.set_yticks(range(len(intervals)), list(map(literal, intervals)))
     finish(ax, ylim=(len(intervals) - 0.5, -0.5), **settings)

@@ -1,4 +1,8 @@
-"""One visual language, from the colour-blind-safe palette of Okabe and Ito."""
+"""One visual language, from the colour-blind-safe palette of Okabe and Ito.
+
+A name, label or title that is given to any view is drawn as it is, and never as mathematics. For that, set it on the
+axes afterwards.
+"""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -7,6 +11,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
+
+from rlbias_core.views._text import legend_label, literal, literal_settings, unguard
 
 VERMILION = "#D55E00"
 BLUE = "#0072B2"
@@ -59,7 +65,7 @@ def legend(ax: Axes, **options: Any) -> None:
         options: Passed to ``Axes.legend``.
     """
     if ax.get_legend_handles_labels()[0]:
-        ax.legend(**{"fontsize": 8, "framealpha": 0.85} | options)
+        unguard(ax.legend(**{"fontsize": 8, "framealpha": 0.85} | options))
 
 
 def finish(ax: Axes, title: str = "", **settings: Any) -> None:
@@ -70,9 +76,9 @@ def finish(ax: Axes, title: str = "", **settings: Any) -> None:
         title: Shown above the axes.
         settings: Passed to ``Axes.set``.
     """
-    ax.set(**settings)
+    ax.set(**literal_settings(settings))
     if title:
-        ax.set_title(title, fontsize=10)
+        ax.set_title(literal(title), fontsize=10)
     legend(ax)
 
 
@@ -96,7 +102,9 @@ def curves(
         settings: Passed to ``finish``.
     """
     for (label, y), colour in zip(lines.items(), cycle(SERIES)):
-        ax.plot(x, y, color=colour_of(label, colour), label=label, marker=marker, markersize=4, linewidth=1.6)
+        ax.plot(
+            x, y, color=colour_of(label, colour), label=legend_label(label), marker=marker, markersize=4, linewidth=1.6
+        )
     for (label, y), style in zip((dashed or {}).items(), cycle(("--", ":", "-."))):
-        ax.plot(x, y, style, color=GREY, label=label, linewidth=1.4)
+        ax.plot(x, y, style, color=GREY, label=legend_label(label), linewidth=1.4)
     finish(ax, **settings)
