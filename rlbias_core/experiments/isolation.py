@@ -1,6 +1,7 @@
 """Keep runs apart. Threads share the global generators and thread counts, so the runs of one process take turns."""
 
 import random
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,12 +15,14 @@ from rlbias_core._torch import Device, pick_device, seeded
 
 _TURN = threading.RLock()
 IN_A_RUN = ContextVar("in_a_run", default=False)  # whether this thread has the turn
+DASK_DRAWS = ("dask.sizeof", "distributed.comm.core", "distributed.scheduler", "distributed.utils_comm")  # modules
 
 
 @contextmanager
 def isolated(seed: int, device: Device) -> Iterator[None]:
     """Wait for the process's turn, take one thread and seed the global generators. Afterwards put all of it back."""
     short_seed = seed % 2**32  # all that NumPy's global generator takes
+    _give_dask_its_own_generator()
     with _TURN, ExitStack() as undo:
         undo.callback(IN_A_RUN.reset, IN_A_RUN.set(True))
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
@@ -32,3 +35,11 @@ def isolated(seed: int, device: Device) -> Iterator[None]:
         np.random.seed(short_seed)  # noqa: NPY002
         with threadpool_limits(1), seeded(short_seed), seeded(short_seed, pick_device(device)):
             yield
+
+
+def _give_dask_its_own_generator() -> None:
+    """A Dask worker's messages, heartbeats included, draw from Python's global generator while a run is under way."""
+    for name in DASK_DRAWS:
+        module = sys.modules.get(name)
+        if getattr(module, "random", None) is random:
+            vars(module)["random"] = random.Random()

@@ -23,7 +23,7 @@ def careless():
     def run(settings, seed, device):  # local, so that workers get it by value
         settings["nested"][0].append(seed)
         settings["array"] += 1
-        time.sleep(0.01)  # lets other threads in
+        time.sleep(0.03)  # lets other threads in, Dask's own among them
         BUFFER[:] = [torch.rand(1).item(), np.random.rand(), random.random()]  # noqa: NPY002
         kinds = [type(settings[key]).__name__ for key in ("pair", "array", "rate")]
         return {"draws": BUFFER[:], "nested": settings["nested"], "array": settings["array"], "kinds": kinds}
