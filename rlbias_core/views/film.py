@@ -11,8 +11,8 @@ from torch.nn.utils import vector_to_parameters
 
 from rlbias_core.policy import PolicyNetwork
 from rlbias_core.results import Study
-from rlbias_core.views._text import literal
 from rlbias_core.views.style import panels
+from rlbias_core.views.text import literal
 
 FRAMES = 6
 CAMERAS: dict[str, Any] = {"InvertedPendulum-v5": {"distance": 3.2}, "Reacher-v5": {"distance": 0.8, "elevation": -90}}

@@ -15,7 +15,6 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
 from rlbias_core.value.linear import LinearProblem
-from rlbias_core.views._text import legend_label
 from rlbias_core.views.style import (
     GREEN,
     GREY,
@@ -30,6 +29,7 @@ from rlbias_core.views.style import (
     legend,
     panels,
 )
+from rlbias_core.views.text import legend_label
 
 THETA = ("θ(a₁)", "θ(a₂)")
 SHADES = ListedColormap(colormaps["bone"](np.linspace(0.55, 1.0, 256)))

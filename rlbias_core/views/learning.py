@@ -13,8 +13,8 @@ from rlbias_core._checks import Array
 from rlbias_core.policy import filled, relative_spread
 from rlbias_core.results import Study
 from rlbias_core.statistics import bootstrap
-from rlbias_core.views._text import legend_label, unguard
 from rlbias_core.views.style import GREY, SERIES, colour_of, finish, panels
+from rlbias_core.views.text import legend_label, unguard
 
 SMOOTH = 5  # epochs
 

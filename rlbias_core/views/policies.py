@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core.statistics import Interval
-from rlbias_core.views._text import literal
 from rlbias_core.views.style import GREY, INK, colour_of, finish, panels
+from rlbias_core.views.text import literal
 
 
 def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:

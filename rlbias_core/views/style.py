@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from rlbias_core.views._text import legend_label, literal, literal_settings, unguard
+from rlbias_core.views.text import legend_label, literal, literal_settings, unguard
 
 VERMILION = "#D55E00"
 BLUE = "#0072B2"
