@@ -1,7 +1,5 @@
 """The book's protocols, by name."""
 
-import os
-import re
 from pathlib import Path
 
 from rlbias_core._checks import one_of
@@ -12,15 +10,12 @@ from rlbias_core.experiments.value_studies import ESCAPES, SADDLES
 from rlbias_core.results import Study
 
 PROTOCOLS = {protocol.name: protocol for protocol in (SADDLES, ESCAPES, CORRECTIONS, OFF_POLICY, TASKS)}
-NOT_IN_A_FILE_NAME = re.compile(r"[/\x00]|%(?=2F|00|25)")  # and a % that would read as the code of one
 
 
 def reproduce(
     name: str, out: str | Path = "results", *, jobs: int = -1, device: Device = None, progress: bool | None = None
 ) -> Study:
     """Run one of ``PROTOCOLS`` with ``run_sweep``, and draw its figures as ``out/NAME-*.png``.
-
-    A figure's label goes into its file's name as it is, except that ``/`` becomes ``%2F``.
 
     Args:
         name: The protocol's.
@@ -31,9 +26,8 @@ def reproduce(
     """
     one_of("name", name, PROTOCOLS)
     protocol = PROTOCOLS[name]
-    out = Path(os.path.expanduser(out))
+    out = Path(out).expanduser()
     study = run_sweep(protocol, out, jobs=jobs, device=device, progress=progress)
     for label, figure in (protocol.draw(study) if protocol.draw else {}).items():
-        suffix = NOT_IN_A_FILE_NAME.sub(lambda match: f"%{ord(match[0]):02X}", str(label))
-        figure.savefig(out / f"{name}-{suffix}.png", dpi=130)
+        figure.savefig(out / f"{name}-{label}.png", dpi=130)
     return study

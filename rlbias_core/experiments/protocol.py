@@ -8,8 +8,9 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import count
+from rlbias_core._storable import as_json
 from rlbias_core._torch import Device
-from rlbias_core.results import Study, as_json
+from rlbias_core.results import Study
 
 Settings = dict[str, Any]
 RunFunction = Callable[[Settings, int, Device], Mapping[str, Any]]

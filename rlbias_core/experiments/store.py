@@ -10,8 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from rlbias_core._storable import as_json
 from rlbias_core.experiments.protocol import Settings
-from rlbias_core.results import ResultError, Study, as_json, load, save
+from rlbias_core.results import ResultError, Study, load, save
 
 Run = tuple[str, int]  # an arm and a seed
 RUN_FILE = re.compile(r"[0-9a-f]{12}-\d+\.npz")

@@ -16,11 +16,12 @@ from joblib import Parallel, delayed
 from rlbias_core import __version__
 from rlbias_core._checks import Array, count
 from rlbias_core._progress import progress_bar
+from rlbias_core._storable import as_json, as_measures, stacked
 from rlbias_core._torch import Device, pick_device
 from rlbias_core.experiments.isolation import IN_A_RUN, isolated
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
 from rlbias_core.experiments.store import Run, Store
-from rlbias_core.results import Study, as_json, as_measures, stacked
+from rlbias_core.results import Study
 
 PACKAGES = ("numpy", "scipy", "torch", "numba", "mujoco", "gymnasium")
 

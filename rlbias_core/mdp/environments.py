@@ -95,7 +95,6 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
         raise ValueError(
             f"env has {n:,} states and {n_actions} actions, past the limit of {MAX_TABLE:,} for S × A × S."
         )
-    check_layers(env)
     transitions = np.zeros((n, n_actions, n))
     rewards = np.zeros((n, n_actions))
     for state, action in np.ndindex(n, n_actions):
@@ -113,4 +112,5 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
             if reached != int(reached) or not low <= reached < low + n:
                 raise ValueError(f"{name} leads to state {reached:g}, which is outside {base.observation_space}.")
             transitions[state, action, int(reached) - low] += chance
+    check_layers(env)
     return transitions, rewards, base.initial_state_distrib

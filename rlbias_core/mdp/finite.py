@@ -59,9 +59,9 @@ class FiniteMDP:
         States and actions keep the environment's order, counted from 0. Repeated entries add up, and a terminated one
         pays its reward and ends the episode. A time limit is no part of the table. The limit is 2²⁷ for S × A × S.
 
-        A wrapper, or a subclass of Gymnasium's own environments, must be known to leave the table true. Its ``step``
-        and ``reset`` may count or log, but must pass the call and its result on; their source is read to see that. It
-        may recode observations only as one-hot. For any other class of environment, the table is taken at its word.
+        A wrapper may recode observations as one-hot, and no more. One with a ``step`` of its own is refused. One with
+        its own ``reset``, or a subclass of Gymnasium's environments, is played to see that the table holds. Any other
+        class of environment is taken at its word.
 
         Args:
             env: An id, a function that makes an environment, or an environment.

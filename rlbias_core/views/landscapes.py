@@ -29,7 +29,7 @@ from rlbias_core.views.style import (
     legend,
     panels,
 )
-from rlbias_core.views.text import legend_label
+from rlbias_core.views.text import literal
 
 THETA = ("θ(a₁)", "θ(a₂)")
 SHADES = ListedColormap(colormaps["bone"](np.linspace(0.55, 1.0, 256)))
@@ -180,7 +180,7 @@ def draw_regions(ax: Axes, grid: Grid, names: Array, **settings: Any) -> None:
     image = index.reshape(grid.cells).T
     ax.pcolormesh(*grid.axes, image, cmap=ListedColormap(colours), vmin=-0.5, vmax=len(kinds) - 0.5, alpha=0.55)
     for kind, colour in zip(kinds, colours, strict=True):
-        ax.plot([], [], "s", color=colour, alpha=0.55, label=legend_label(kind))
+        ax.plot([], [], "s", color=colour, alpha=0.55, label=literal(kind))
     ax.set(xlim=grid.bounds[0], ylim=grid.bounds[1], box_aspect=1)
     finish(ax, **settings)
 

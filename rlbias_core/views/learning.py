@@ -1,4 +1,4 @@
-"""Learning curves of stored policy studies. A band is a 95% bootstrap interval for the mean over seeds."""
+"""Learning curves of stored policy studies. A band is a 95% interval for the mean over seeds."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -14,7 +14,7 @@ from rlbias_core.policy import filled, relative_spread
 from rlbias_core.results import Study
 from rlbias_core.statistics import bootstrap
 from rlbias_core.views.style import GREY, SERIES, colour_of, finish, panels
-from rlbias_core.views.text import legend_label, unguard
+from rlbias_core.views.text import literal
 
 SMOOTH = 5  # epochs
 
@@ -32,7 +32,7 @@ def draw_runs(ax: Axes, arms: Mapping[str, Array], **settings: Any) -> None:
         colour = colour_of(label, fallback)
         dashes = ("-", "--", ":")[used.count(colour) % 3]
         band = bootstrap(uniform_filter1d(filled(runs), SMOOTH), resamples=500)
-        ax.plot(band.mean, dashes, color=colour, label=legend_label(label), linewidth=1.3)
+        ax.plot(band.mean, dashes, color=colour, label=literal(label), linewidth=1.3)
         ax.fill_between(range(len(band.mean)), band.low, band.high, color=colour, alpha=0.15, linewidth=0)
         used.append(colour)
     finish(ax, **{"xlabel": "epoch", "ylabel": "return"} | settings)
@@ -79,7 +79,7 @@ def off_policy(study: Study) -> Figure:
     """
     figure, ax = panels()
     draw_runs(ax, {arm: runs["returns"] for arm, runs in study.arms.items()})
-    unguard(ax.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False))
+    ax.legend(fontsize=8, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure
 
 
@@ -96,7 +96,7 @@ def five_tasks(study: Study) -> Figure:
         arms = {arm.removeprefix(prefix): runs for arm, runs in study.arms.items() if arm.startswith(prefix)}
         probed = arms["unbiased, SGD"]
         bottom = "epoch" if task == tasks[-1] else ""
-        draw_runs(left, {name: runs["returns"] for name, runs in arms.items()}, title=task, xlabel=bottom)
+        draw_runs(left, {name: runs["returns"] for name, runs in arms.items()}, title=literal(task), xlabel=bottom)
         distances = {
             "SGD": probed["plain"],
             "RMSProp + KL": probed["corrected"],
@@ -114,6 +114,6 @@ def five_tasks(study: Study) -> Figure:
         right.axhline(0, color=GREY, linewidth=0.8)
         left.get_legend().remove()
         middle.get_legend().remove()
-    unguard(figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=2, fontsize=8))
+    figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=2, fontsize=8)
     figure.legend(*axes[0, 1].get_legend_handles_labels(), loc="outside upper right", ncols=2, fontsize=8)
     return figure

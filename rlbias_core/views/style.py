@@ -1,8 +1,4 @@
-"""One visual language, from the colour-blind-safe palette of Okabe and Ito.
-
-A name, label or title that is given to any view is drawn as it is, and never as mathematics. For that, set it on the
-axes afterwards.
-"""
+"""One visual language, from the colour-blind-safe palette of Okabe and Ito."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -12,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from rlbias_core.views.text import legend_label, literal, literal_settings, unguard
+from rlbias_core.views.text import literal
 
 VERMILION = "#D55E00"
 BLUE = "#0072B2"
@@ -65,7 +61,7 @@ def legend(ax: Axes, **options: Any) -> None:
         options: Passed to ``Axes.legend``.
     """
     if ax.get_legend_handles_labels()[0]:
-        unguard(ax.legend(**{"fontsize": 8, "framealpha": 0.85} | options))
+        ax.legend(**{"fontsize": 8, "framealpha": 0.85} | options)
 
 
 def finish(ax: Axes, title: str = "", **settings: Any) -> None:
@@ -76,9 +72,9 @@ def finish(ax: Axes, title: str = "", **settings: Any) -> None:
         title: Shown above the axes.
         settings: Passed to ``Axes.set``.
     """
-    ax.set(**literal_settings(settings))
+    ax.set(**settings)
     if title:
-        ax.set_title(literal(title), fontsize=10)
+        ax.set_title(title, fontsize=10)
     legend(ax)
 
 
@@ -102,9 +98,7 @@ def curves(
         settings: Passed to ``finish``.
     """
     for (label, y), colour in zip(lines.items(), cycle(SERIES)):
-        ax.plot(
-            x, y, color=colour_of(label, colour), label=legend_label(label), marker=marker, markersize=4, linewidth=1.6
-        )
+        ax.plot(x, y, color=colour_of(label, colour), label=literal(label), marker=marker, markersize=4, linewidth=1.6)
     for (label, y), style in zip((dashed or {}).items(), cycle(("--", ":", "-."))):
-        ax.plot(x, y, style, color=GREY, label=legend_label(label), linewidth=1.4)
+        ax.plot(x, y, style, color=GREY, label=literal(label), linewidth=1.4)
     finish(ax, **settings)

@@ -14,7 +14,7 @@ from rlbias_core.results import Study
 from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
 from rlbias_core.views.style import GREEN, GREY, INK, PURPLE, SOLUTION, UPDATE, UPDATE_NAME, finish, panels
-from rlbias_core.views.text import legend_label, literal_settings, unguard
+from rlbias_core.views.text import literal
 
 ACTION_COLOURS = (*SOLUTION, GREEN, PURPLE)
 
@@ -74,10 +74,9 @@ def draw_greedy(ax: Axes, history: History, actions: Sequence[str], **settings: 
     ax.imshow(history.actions.T, aspect="auto", interpolation="nearest", extent=extent, **shades)  # type: ignore[arg-type]
     ax.set_yticks(range(n_states), state_names(n_states), fontsize=7 if n_states > 5 else 9)
     for name, colour in zip(actions, colours, strict=True):
-        ax.plot([], [], "s", color=colour, label=legend_label(name))
-    ax.set(ylabel="greedy action", **literal_settings(settings))
-    above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "frameon": False, "borderpad": 0}
-    unguard(ax.legend(fontsize=8, ncols=len(actions), **above))
+        ax.plot([], [], "s", color=colour, label=literal(name))
+    ax.set(ylabel="greedy action", **settings)
+    ax.legend(fontsize=8, ncols=len(actions), loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderpad=0)
 
 
 def switch_run(history: History, actions: Sequence[str] | None = None) -> Figure:

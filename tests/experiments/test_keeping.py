@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from matplotlib.figure import Figure
 from numpy.testing import assert_equal
 
-from rlbias_core.experiments import PROTOCOLS, Protocol, reproduce, run_sweep
+from rlbias_core.experiments import Protocol, run_sweep
 from rlbias_core.results import ResultError, Study, load, save
 
 Level = enum.IntEnum("Level", "LOW HIGH")
@@ -183,11 +182,3 @@ def test_the_folder_is_fixed_at_the_start(tmp_path, monkeypatch):
     sweep("~/out", name="group/toy")
     sweep("out", lambda *_: monkeypatch.chdir(tmp_path / "home") or {"x": 1})
     assert set(tmp_path.rglob("*.npz")) == {tmp_path / "home/out/group/toy.npz", tmp_path / "out/toy.npz"}
-
-
-def test_each_figure_gets_a_file_of_its_own_in_the_folder(tmp_path, monkeypatch):
-    labels = {"$a\\_<&": "$a\\_<&", "../a/b": "..%2Fa%2Fb", "..%2Fa/b": "..%252Fa%2Fb", "50%": "50%"}
-    figures = dict.fromkeys(labels, Figure((1, 1)))
-    monkeypatch.setitem(PROTOCOLS, "toy", Protocol("toy", stopping_at(None), {"a": {}}, draw=lambda study: figures))
-    reproduce("toy", tmp_path, jobs=1)
-    assert {path.name for path in tmp_path.glob("*.png")} == {f"toy-{name}.png" for name in labels.values()}

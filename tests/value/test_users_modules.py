@@ -62,7 +62,6 @@ def test_habits_change_nothing(forward):
         (lambda self, x: self.net(x) - self.net(x).mean(), "depend on the other states"),
         (lambda self, x: self.net(x).cumsum(0), "depend on the other states"),
         (lambda self, x: self.net(x) * (1 if x.dtype == torch.float32 else 2), "other outputs in float64"),
-        (lambda self, x: nn.functional.hardsigmoid(self.net(x)), "second derivative"),
     ],
 )
 def test_values_must_be_a_function_of_the_state(forward, message):

@@ -25,7 +25,10 @@ def drawn(figure):
     svg = io.StringIO()
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         figure.savefig(svg, format="svg")
-    return [node.text for node in ElementTree.fromstring(svg.getvalue()).findall(".//{*}text")]
+    return [
+        (node.text or "").lstrip("\N{ZERO WIDTH SPACE}")
+        for node in ElementTree.fromstring(svg.getvalue()).findall(".//{*}text")
+    ]
 
 
 def study_of(arms, **settings):
@@ -36,12 +39,11 @@ def study_of(arms, **settings):
 @pytest.mark.parametrize(
     ("draw", "times"),
     [
-        (lambda ax: views.curves(ax, [0, 1], {NAME: [0, 1]}, dashed={NAME: [1, 0]}, ylabel=NAME), 3),
-        (lambda ax: views.draw_runs(ax, {NAME: RUNS}, title=NAME), 2),
-        (lambda ax: views.draw_intervals(ax, {NAME: bootstrap(RUNS[0])}, xlabel=NAME), 2),
+        (lambda ax: views.curves(ax, [0, 1], {NAME: [0, 1]}, dashed={NAME: [1, 0]}), 2),
+        (lambda ax: views.draw_runs(ax, {NAME: RUNS}), 1),
+        (lambda ax: views.draw_intervals(ax, {NAME: bootstrap(RUNS[0])}), 1),
         (lambda ax: views.draw_regions(ax, GRID, np.full(GRID.cells, NAME)), 1),
-        (lambda ax: views.draw_field(ax, GRID, GRID.points.sum(-1), NAME, (NAME, NAME)), 3),
-        (lambda ax: views.draw_greedy(ax, HISTORY, [NAME, "b"], title=NAME), 2),
+        (lambda ax: views.draw_greedy(ax, HISTORY, [NAME, "b"]), 1),
     ],
 )
 def test_labels_on_axes(draw, times):

@@ -77,7 +77,7 @@ def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0)
 
 
 def results_explorer(*studies: Study) -> Explorer:
-    """Choose a task and arms of policy studies, and see single seeds, their mean and its 95% bootstrap interval.
+    """Choose a task and arms of policy studies, and see single seeds, their mean and its 95% interval.
 
     Args:
         studies: Studies whose arms each have ``"returns"`` for at least 2 seeds.

@@ -12,6 +12,8 @@ import numpy as np
 
 from rlbias_core._checks import Array
 
+__all__ = ["read_arrays", "write_arrays"]
+
 END_RECORD = b"PK\x05\x06"  # starts the 22 bytes that close a zip file
 MAX_COUNT = 0xFFFF  # the most entries that they can state
 

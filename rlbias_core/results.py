@@ -11,11 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from rlbias_core._archive import read_arrays, write_arrays
 from rlbias_core._checks import Array
-from rlbias_core.results.archive import read_arrays, write_arrays
-from rlbias_core.results.storable import as_json, as_measures, stacked
+from rlbias_core._storable import as_json, as_measures
 
-__all__ = ["FORMAT", "ResultError", "Study", "as_json", "as_measures", "load", "save", "stacked"]
+__all__ = ["FORMAT", "ResultError", "Study", "load", "save"]
 
 FORMAT = 1
 
@@ -55,7 +55,7 @@ def save(path: str | Path, study: Study, *, overwrite: bool = False) -> None:
         overwrite: Whether to replace a file that is already there. If not, one of two writers at once is refused.
 
     Raises:
-        ValueError: If a setting or a measure would not come back as it is; see ``as_json`` and ``as_measures``.
+        ValueError: If a setting or a measure would not come back as it is, such as NaN among the settings.
     """
     path = Path(os.path.expanduser(path))
     meta = {key: as_json(key, getattr(study, key)) for key in ("name", "config", "seeds", "versions")}
