@@ -1,5 +1,6 @@
 """Let Ctrl-C stop a long call into compiled linear algebra."""
 
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from threading import Thread
@@ -8,10 +9,16 @@ from typing import Any, TypeVar
 import torch
 
 Result = TypeVar("Result")
+SMALL = 2**18  # numbers in a matrix on which any call ends soon
 
 
 def interruptibly(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
-    """Call a function on another thread, since Python sees a signal only between calls. If stopped, it is abandoned."""
+    """Call a function of large arrays on another thread, since Python sees a signal only between calls.
+
+    After Ctrl-C, that thread finishes its call unheeded.
+    """
+    if all(math.prod(getattr(argument, "shape", ())) < SMALL for argument in arguments):
+        return function(*arguments, **options)
     outcome: Future[Result] = Future()
     threads = torch.get_num_threads()
 

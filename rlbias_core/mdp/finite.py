@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from rlbias_core._checks import Array, as_array, check_fits, number
 from rlbias_core._gym import opened
+from rlbias_core._torch import interruptibly
 from rlbias_core.mdp.environments import tables
 
 SLACK = 1e-6  # probabilities that sum to within this of 1 are scaled to sum to 1
@@ -138,7 +139,8 @@ class FiniteMDP:
                 f"Episodes never end from state {np.flatnonzero(states)[ends.argmin()]} under this policy, so its "
                 "undiscounted visits are infinite. Give the MDP a terminal state, or let a row sum to less than 1."
             )
-        total[states] = np.linalg.solve(np.eye(len(inner)) - gamma * (inner.T if forward else inner), terms[states])
+        system = np.eye(len(inner)) - gamma * (inner.T if forward else inner)
+        total[states] = interruptibly(np.linalg.solve, system, terms[states])
         return total
 
 

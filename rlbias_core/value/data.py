@@ -7,18 +7,18 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, as_array, column, number
 from rlbias_core._torch import (
-    FEW,
     Form,
     as_tensor,
+    close,
     evaluating,
     input_form,
     rehearse,
-    rows_are_independent,
     trainable,
     two_orders,
 )
@@ -150,9 +150,14 @@ def check_problem(batch: Transitions, gamma: float) -> float:
 def _rows_interact(q: nn.Module, form: Form, states: Array) -> bool:
     if any(isinstance(part, nn.modules.batchnorm._BatchNorm) for part in q.modules()):
         return True  # as soon as it is in training mode
-    few = states[two_orders(len(states))[0]]
-    with evaluating(q):
-        return not rehearse(q, lambda: rows_are_independent(lambda picked: q(form(q, few[picked])), FEW, trainable(q)))
+    forwards, backwards = two_orders(len(states))
+
+    def differ() -> bool:
+        among_more = q(form(q, states[forwards])).flip(0)[:-1]
+        return not close(q(form(q, states[backwards])), among_more)
+
+    with torch.no_grad(), evaluating(q):
+        return rehearse(q, differ)
 
 
 def _check_values(values: object, states: int, batch: Transitions) -> None:

@@ -31,18 +31,19 @@ def test_what_cannot_fit_is_refused(call):
 def test_ctrl_c_does_not_wait_for_the_call_to_end():
     release, ended = threading.Event(), threading.Event()
 
-    def endless():
+    def endless(matrix):
         signal.raise_signal(signal.SIGINT)
         release.wait(60)
         ended.set()
 
     with pytest.raises(KeyboardInterrupt):
-        interruptibly(endless)
+        interruptibly(endless, np.eye(600))
     assert not ended.is_set()
     release.set()
 
 
 def test_the_eigenvalues_are_found_where_ctrl_c_can_leave_them(monkeypatch):
+    monkeypatch.setattr("rlbias_core._torch.threads.SMALL", 0)
     threads = []
     eigh = torch.linalg.eigh
     monkeypatch.setattr(torch.linalg, "eigh", lambda matrix: threads.append(threading.current_thread()) or eigh(matrix))

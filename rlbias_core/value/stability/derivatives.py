@@ -4,14 +4,11 @@ Some layers have no second derivative in torch, and some have a wrong one. A ``d
 network even makes its gradient something other than its derivative. Differences of the plain force see through both.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlbias_core._checks import Array
-from rlbias_core._torch import flat_gradient, trainable, two_orders
+from rlbias_core._torch import flat_gradient, flatten, trainable, two_orders
 from rlbias_core.value._fast import merge_if_it_pays
 from rlbias_core.value.stability.scales import Scales, moved
 from rlbias_core.value.update import Method, TDUpdate
@@ -19,6 +16,7 @@ from rlbias_core.value.update import Method, TDUpdate
 STEP = 1e-8  # of a difference, as a share of the parameters' sizes
 ASIDE = 1e-5  # how far to move from a kink that lies within that step
 TRIES = 10
+OFF_KINKS = 1e-3  # how far to move before a probe, since training may end on kinks
 AGREED = 1e-5
 
 
@@ -89,13 +87,24 @@ class Differences:
 
     def _times(self, update: TDUpdate, vector: Tensor) -> Tensor:
         sizes = self.scales.parameter
+        if not vector.any():
+            return vector
+        step = STEP / (vector / sizes).abs().max()
         held = update.sides()[1] if self.targets_as_in == "semi" else None
 
-        def scaled_force() -> Tensor:
-            errors = update.errors() if held is None else update.predictions() - held
-            return -sizes * flat_gradient(update.weights @ update.loss(errors), trainable(update.model))
+        def force_at(shift: Tensor) -> Tensor:
+            with moved(update, shift):
+                errors = update.errors() if held is None else update.predictions() - held
+                return -sizes * flat_gradient(update.weights @ update.loss(errors), trainable(update.model))
 
-        return _derivative(update, self.scales, scaled_force, vector, rounding=self.scales.value**2) / sizes
+        centre = torch.zeros_like(vector)
+        for attempt in range(TRIES):
+            behind, here, ahead = (force_at(centre + sign * step * vector) for sign in (-1, 0, 1))
+            rounding = 1e-13 * (self.scales.value**2 + here.abs().max())
+            if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
+                return (ahead - behind) / (2 * step * sizes)
+            centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed a kink
+        raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
 
 
 def single_row(update: TDUpdate, row: int) -> TDUpdate:
@@ -103,65 +112,43 @@ def single_row(update: TDUpdate, row: int) -> TDUpdate:
     return update.take(np.array([row, row]))
 
 
-def _derivative(
-    update: TDUpdate, scales: Scales, function: Callable[[], Tensor], direction: Tensor, rounding: float
-) -> Tensor:
-    """Return a function's central difference, from a step that crosses no kink. Its terms have size ``rounding``."""
-    if not direction.any():
-        return torch.zeros_like(function())
-    step = STEP / (direction / scales.parameter).abs().max()
-
-    def at(shift: Tensor) -> Tensor:
-        with moved(update, shift):
-            return function()
-
-    centre = torch.zeros_like(direction)
-    for attempt in range(TRIES):
-        behind, here, ahead = (at(centre + sign * step * direction) for sign in (-1, 0, 1))
-        bend = (ahead - 2 * here + behind).abs().max()
-        if bend <= 1e-3 * (ahead - behind).abs().max() + 1e-13 * (rounding + here.abs().max()):
-            return (ahead - behind) / (2 * step)
-        centre = scales.nudge(ASIDE, np.random.default_rng(attempt))
-    raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
-
-
 def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Autograd | Differences:
     """Return the Jacobian, by autograd if that agrees with differences on a few rows."""
-    few, aside, direction = _probe(update, scales)
-    with moved(update, aside):
-        expected = Differences(few, "residual", scales).times(direction)
+    few = _few_rows(update)
+    rng = np.random.default_rng(0)
+    direction = scales.nudge(1.0, rng) * (scales.gradient > 0)
+    with moved(update, scales.nudge(OFF_KINKS, rng)):
+        expected = scales.parameter * Differences(few, "residual", scales).times(direction)
         try:
-            product = Autograd(few, "residual").times(direction)
+            product = scales.parameter * Autograd(few, "residual").times(direction)
         except ValueError:  # torch has no second derivative
             return Differences(update, targets_as_in, scales)
-    if _agree(product * scales.parameter, expected * scales.parameter, scales.value**2):
+    if (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.value**2):
         return Autograd(update, targets_as_in)
     return Differences(update, targets_as_in, scales)
 
 
-def gradient_is_derivative(update: TDUpdate, scales: Scales) -> bool:
-    """Whether backward passes tell how the two sides of δ change, along a direction in which the update can move."""
-    few, aside, direction = _probe(update, scales)
+def gradient_is_derivative(update: TDUpdate) -> bool:
+    """Whether a backward pass tells how a few predictions change, as each parameter moves by a share of its size."""
+    few = _few_rows(update)
     parameters = trainable(update.model)
+    mixture = few.weights.cumsum(0)
 
-    def both_sides() -> Tensor:
-        return torch.cat(few.sides("residual"))
+    def total() -> Tensor:
+        return mixture @ few.predictions()
 
-    with moved(update, aside):
-        expected = _derivative(update, scales, lambda: both_sides().detach(), direction, rounding=scales.value)
-        sides = both_sides()
-        mixture = torch.linspace(1, 2, len(sides), dtype=sides.dtype, device=sides.device) * expected.sign()
-        return _agree(flat_gradient(sides, parameters, mixture) @ direction, mixture @ expected, scales.value)
-
-
-def _probe(update: TDUpdate, scales: Scales) -> tuple[TDUpdate, Tensor, Tensor]:
-    """Return a few rows, a move off any kink, and a direction in the parameters that get a gradient."""
-    rng = np.random.default_rng(0)
-    weighted: Array = np.flatnonzero(update.data.shares)
-    few = update.take(weighted[two_orders(len(weighted))[0]])
-    direction = scales.nudge(1.0, rng) * (scales.gradient > 0)
-    return few, scales.nudge(1e-3, rng), direction
+    direction = flatten(parameters).abs_().mul_(flat_gradient(total(), parameters).sign_())
+    with moved(update, OFF_KINKS * direction):
+        here = total()
+        slope = float(flat_gradient(here, parameters) @ direction)
+        differences = []
+        for step in (STEP, -STEP):
+            with moved(update, step * direction), torch.no_grad():
+                differences.append(float(total() - here) / step)
+    slack = AGREED * (abs(slope) + abs(float(here.detach())))
+    return min(differences) - slack <= slope <= max(differences) + slack  # which holds beside a kink too
 
 
-def _agree(exact: Tensor, differenced: Tensor, size: float) -> bool:
-    return bool((exact - differenced).abs().max() <= AGREED * (differenced.abs().max() + 0.1 * size))
+def _few_rows(update: TDUpdate) -> TDUpdate:
+    weighted = np.flatnonzero(update.data.shares)
+    return update.take(weighted[two_orders(len(weighted))[0]])

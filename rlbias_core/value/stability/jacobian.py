@@ -60,7 +60,7 @@ def spectrum(
 
 
 def _rates(update: TDUpdate) -> Array:
-    if not gradient_is_derivative(update, Scales.of(update)):
+    if not gradient_is_derivative(update):
         raise ValueError(
             "The network's gradient is not the derivative of its values, so the N × N matrix does not give its rates. "
             "Look for a detach() or a backward hook inside it, or use stability."
@@ -89,7 +89,7 @@ def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
     rates, basis = interruptibly(torch.linalg.eigh, own.mul_(2 * root).mul_(root[:, None]))
     basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
     complete = basis.shape[1] == np.count_nonzero(update.data.shares)
-    reduced = interruptibly(torch.linalg.multi_dot, [basis.T, matrix, basis])
+    reduced = interruptibly(torch.matmul, interruptibly(torch.matmul, basis.T, matrix), basis)
     if not modes:
         eigenvalues = interruptibly(torch.linalg.eigvals, reduced).cpu().numpy()
         return Spectrum(eigenvalues[leading_first(eigenvalues)], np.empty(0), float(rates[-1]), complete=complete)

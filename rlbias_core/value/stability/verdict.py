@@ -137,7 +137,7 @@ def judge(
     scales = Scales.of(update)
     with moved(update):
         at_rest = settle(update, scales, trained_in, max_residual)
-        solved = is_solved(update, scales, max_residual) and gradient_is_derivative(update, scales)
+        solved = is_solved(update, scales, max_residual) and gradient_is_derivative(update)
         here = row_spectrum(update) if solved else leading_spectrum(update, scales, rng)
         zero = tolerance * here.scale
         ties, bends = count_kinks(update, scales)
