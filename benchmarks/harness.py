@@ -13,6 +13,8 @@ from pathlib import Path
 import torch
 from threadpoolctl import threadpool_limits
 
+from rlbias_core._console import for_console
+
 TABLES = Path(__file__).parent.parent / "book" / "results" / "benchmarks"
 
 
@@ -52,10 +54,10 @@ def against(ratio: float, target: float) -> str:
 
 def publish(name: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print a Markdown table, and store it for the performance page."""
-    info = Path("/proc/cpuinfo").read_text().splitlines() if sys.platform == "linux" else []
+    info = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines() if sys.platform == "linux" else []
     cpu = next((line.split(": ")[1] for line in info if line.startswith("model name")), platform.machine())
     lines = ["| " + " | ".join(row) + " |" for row in (header, ["---"] * len(header), *rows)]
     text = "\n".join(lines) + f"\n\n{cpu} ({os.cpu_count()} cores), one thread, torch {torch.__version__}.\n"
-    print(text)
+    print(for_console(text))
     TABLES.mkdir(parents=True, exist_ok=True)
     (TABLES / f"{name}.md").write_text(text, encoding="utf-8")

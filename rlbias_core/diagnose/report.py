@@ -5,6 +5,7 @@ from html import escape
 
 from matplotlib.figure import Figure
 
+from rlbias_core._console import for_console
 from rlbias_core.views import Table, show
 
 
@@ -31,4 +32,4 @@ class Report(ABC):
         return f'<div class="rlbias-report mathjax_ignore">{content}</div>'
 
     def __repr__(self) -> str:
-        return "\n\n".join([repr(self.table()), *self.reading])
+        return "\n\n".join([repr(self.table()), *map(for_console, self.reading)])

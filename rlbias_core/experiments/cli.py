@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
+from rlbias_core._console import for_console
 from rlbias_core.experiments.catalogue import PROTOCOLS, reproduce
 
 
@@ -21,15 +22,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.command == "list":
         print(f"{'protocol':13}{'on one core':13}what it makes")
         for name, protocol in PROTOCOLS.items():
-            print(f"{name:13}{protocol.cost:13}{protocol.summary}")
+            print(for_console(f"{name:13}{protocol.cost:13}{protocol.summary}"))
         return 0
     try:
         reproduce(options.name, options.out, jobs=options.jobs, device=options.device, progress=True)
     except (ValueError, OSError, ImportError) as error:
-        print(f"rlbias: {error}", file=sys.stderr)
+        print(for_console(f"rlbias: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         print("rlbias: stopped. Finished runs are saved, and the same command resumes.", file=sys.stderr)
         return 130
-    print(f"{options.name}.npz and its figures are in {options.out}")
+    print(for_console(f"{options.name}.npz and its figures are in {options.out}"))
     return 0

@@ -9,6 +9,8 @@ from html import escape
 from matplotlib.figure import Figure
 from PIL import Image
 
+from rlbias_core._console import for_console
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -27,7 +29,7 @@ class Picture:
         return f'<img class="rlbias-picture" style="max-width:100%" alt="{escape(self.alt)}" src="{source}">'
 
     def __repr__(self) -> str:
-        return self.alt
+        return for_console(self.alt)
 
 
 def show(figure: Figure, alt: str) -> Picture:
@@ -68,7 +70,7 @@ class Table:
         )
 
     def __repr__(self) -> str:
-        lines = [self.header, *self.rows]
+        lines = [list(map(for_console, cells)) for cells in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
 

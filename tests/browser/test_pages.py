@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-NAMES = re.findall(r"(?:root|file): book/(\w+)", (ROOT / "_toc.yml").read_text())
+NAMES = re.findall(r"(?:root|file): book/(\w+)", (ROOT / "_toc.yml").read_text(encoding="utf-8"))
 EXPLORERS = {
     "index": ["landscape"],
     "03_saddles": ["landscape", "saddle"],
