@@ -16,6 +16,7 @@ from rlbias_core.landscape.process import Force, JumpProcess
 WALL_STRIP = 0.05
 PECLET_LIMIT = 20.0
 HELD_MASS_LIMIT = 0.1
+MAX_BATCH_CELLS = 2**28  # their landscapes take 17 GB
 
 
 class LandscapeWarning(UserWarning):
@@ -88,6 +89,8 @@ def solve_landscapes(
 ) -> list[Landscape]:
     """Solve many landscapes as one batch. Each of the first three arguments is one value for all, or one for each.
 
+    The limit is 2²⁸ cells in all.
+
     Args:
         forces: As in ``solve_landscape``.
         grids: They may differ in their bounds, but not in their cells or periodic axes.
@@ -95,6 +98,12 @@ def solve_landscapes(
         device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
     """
     columns = aligned("forces, grids and sigmas", forces, grids, sigmas)
+    cells = sum(math.prod(grid.cells) for grid in columns[1] if isinstance(grid, Grid))
+    if cells > MAX_BATCH_CELLS:
+        raise ValueError(
+            f"These landscapes have {cells:,} cells in all, past the limit of {MAX_BATCH_CELLS:,}. "
+            "Use fewer cells, or solve fewer at a time."
+        )
     return _solve([JumpProcess.of(*problem) for problem in zip(*columns, strict=True)], device)
 
 

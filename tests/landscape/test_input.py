@@ -29,6 +29,7 @@ SQUARE = Grid([(-1, 1), (-1, 1)], 8)
         (lambda: solve_landscape(np.negative, SQUARE, 1, device="gpu"), "device must be"),
         (lambda: solve_landscapes([np.negative] * 2, SQUARE, [1, 2, 3]), "common length"),
         (lambda: solve_landscapes(np.negative, [SQUARE, Grid(SQUARE.bounds, 9)], 1), "same cells"),
+        (lambda: solve_landscapes(np.negative, Grid(SQUARE.bounds, 2048), [1] * 1000), "limit of 268,435,456"),
     ],
 )
 def test_bad_input_names_its_cause(call, message):

@@ -7,13 +7,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from rlbias_core._checks import Array
+from rlbias_core._compiled import compiled, slices
 from rlbias_core.policy.network import HIDDEN
 
 # Sums may be reordered, but infinities and NaN keep their meaning: a run that overflows must show it.
-compiled = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
+fast = compiled(error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 SGD, MOMENTUM, RMSPROP, ADAM = range(4)
 
 
@@ -28,7 +28,7 @@ class Settings(NamedTuple):
     taken: int
 
 
-@compiled
+@fast
 def _layers(theta: Array, inputs: int, outputs: int) -> tuple[Array, Array, Array, Array]:
     """Return views of the log standard deviations and the three layers."""
     third = len(theta) - outputs * (HIDDEN + 1)
@@ -37,7 +37,7 @@ def _layers(theta: Array, inputs: int, outputs: int) -> tuple[Array, Array, Arra
     return theta[:first], theta[first:second], theta[second:third], theta[third:]
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _dense(layer: Array, x: Array, out: Array, inputs: int, outputs: int, rectify: bool) -> None:
     for j in range(outputs):
         total = layer[np.uint64(outputs * inputs + j)]
@@ -46,7 +46,7 @@ def _dense(layer: Array, x: Array, out: Array, inputs: int, outputs: int, rectif
         out[j] = 0.0 if rectify and total < 0 else total
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _backward(layer: Array, x: Array, back: Array, slope: Array, below: Array, inputs: int, outputs: int) -> None:
     """Write a layer's gradient into ``slope``, and the signal for the ReLU units before it into ``below``."""
     for i in range(len(below)):
@@ -62,7 +62,7 @@ def _backward(layer: Array, x: Array, back: Array, slope: Array, below: Array, i
         below[i] *= x[i] > 0
 
 
-@compiled
+@fast
 def outputs_of(theta: Array, observations: Array, outputs: int) -> Array:
     """Return the logits, or the Gaussian's mean, for each row."""
     n, inputs = observations.shape
@@ -77,7 +77,7 @@ def outputs_of(theta: Array, observations: Array, outputs: int) -> Array:
     return result
 
 
-@compiled
+@fast
 def act(theta: Array, observations: Array, noise: Array, rows: Array, discrete: bool) -> Array:
     """Return actions (N, components) from some rows of noise: Gumbel if discrete, otherwise standard normal."""
     result = outputs_of(theta, observations, noise.shape[1])
@@ -89,7 +89,7 @@ def act(theta: Array, observations: Array, noise: Array, rows: Array, discrete: 
     return result[:, :1] if discrete else result
 
 
-@compiled
+@fast
 def _score(output: Array, log_std: Array, action: Array, back: Array, std_slope: Array) -> float:
     """Return ln π(a | s), and write its slopes in the network's output and in the log standard deviations."""
     if not len(log_std):
@@ -111,9 +111,16 @@ def _score(output: Array, log_std: Array, action: Array, back: Array, std_slope:
     return total
 
 
-@compiled
 def log_probabilities(theta: Array, observations: Array, actions: Array, outputs: int) -> Array:
     """Return ln π(a | s) for each row."""
+    result = np.empty(len(actions))
+    for rows in slices(len(actions), cost=len(theta)):
+        result[rows] = _log_probabilities(theta, observations[rows], actions[rows], outputs)
+    return result
+
+
+@fast
+def _log_probabilities(theta: Array, observations: Array, actions: Array, outputs: int) -> Array:
     log_std = _layers(theta, observations.shape[1], outputs)[0]
     output = outputs_of(theta, observations, outputs)
     result = np.empty(len(actions))
@@ -123,9 +130,25 @@ def log_probabilities(theta: Array, observations: Array, actions: Array, outputs
     return result
 
 
-@compiled
 def epoch(theta: Array, moments: Array, samples: tuple[Array, ...], order: Array, outputs: int, s: Settings) -> None:
     """Take one step on each sample of ``order``. This moves θ and the optimiser's two rows of moments."""
+    fades = (0.9**s.taken, 0.999**s.taken)  # what is left of Adam's zero start, in each moment
+    for steps in slices(len(order), cost=len(theta)):
+        fades = _take_steps(theta, moments, samples, order[steps], outputs, s, steps.start, fades)
+
+
+@fast
+def _take_steps(
+    theta: Array,
+    moments: Array,
+    samples: tuple[Array, ...],
+    order: Array,
+    outputs: int,
+    s: Settings,
+    first_step: int,
+    fades: tuple[float, float],
+) -> tuple[float, float]:
+    """Take a slice of an epoch's steps, and return the fades for the next."""
     observations, actions, old, advantages, weights = samples
     inputs = observations.shape[1]
     mean = moments[0]
@@ -140,9 +163,8 @@ def epoch(theta: Array, moments: Array, samples: tuple[Array, ...], order: Array
     back2 = np.empty(HIDDEN)
     back1 = np.empty(HIDDEN)
     nothing = np.empty(0)
-    fade1 = 0.9 ** float(s.taken)  # what is left of Adam's zero start, in each moment
-    fade2 = 0.999 ** float(s.taken)
-    for step, k in enumerate(order):
+    fade1, fade2 = fades
+    for step, k in enumerate(order, first_step):
         x = observations[k]
         _dense(first, x, h1, inputs, HIDDEN, True)
         _dense(second, h1, h2, HIDDEN, HIDDEN, True)
@@ -175,3 +197,4 @@ def epoch(theta: Array, moments: Array, samples: tuple[Array, ...], order: Array
                 theta[i] += rate * mean[i] / (math.sqrt(square[i] * stretch) + 1e-8)
         if step % 512 == 0:  # an idle unit's moments decay into denormal numbers, which slow a CPU down
             moments *= np.abs(moments) > 1e-100
+    return fade1, fade2

@@ -3,9 +3,10 @@
 θ is flat: all of θ(a₁), then all of θ(a₂), and so on.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,9 +14,12 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from rlbias_core._checks import Array, as_array, one_of
+from rlbias_core._compiled import WORK_AT_ONCE, slices
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import check_problem
 from rlbias_core.value.update import METHODS, Method
+
+MAX_ENTRIES = 2**30  # rows × parameters, which take 8 GB
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,12 @@ class LinearProblem:
     @cached_property
     def taken(self) -> Array:
         """∇Q(s, a) for each row's own action, shape (N, A × F)."""
+        parameters = math.prod(self.shape)
+        if len(self.batch) * parameters > MAX_ENTRIES:
+            raise ValueError(
+                f"batch has {len(self.batch):,} rows and {parameters:,} parameters, and their product is past the "
+                f"limit of {MAX_ENTRIES:,}. Use fewer rows or features."
+            )
         return self.rows(self.features, self.batch.actions)
 
     def rows(self, features: Array, actions: Array) -> Array:
@@ -67,10 +77,24 @@ class LinearProblem:
 
     def loss(self, table: Array) -> Array:
         """Return Σ w δ², shape (...)."""
-        return self.errors(table)[0] ** 2 @ self.batch.weights
+        return self._in_slices(self._loss, table)
 
     def force(self, table: Array, method: Method) -> Array:
         """Return a method's force, shape (..., A × F)."""
+        return self._in_slices(partial(self._force, method=method), table)
+
+    def _in_slices(self, function: Callable[[Array], Array], table: Array) -> Array:
+        """Take many θ a slice at a time, so that their action values fit in memory and Ctrl-C is heard."""
+        values = math.prod(table.shape[:-1]) * len(self.batch)
+        if table.ndim == 2 or values <= WORK_AT_ONCE:
+            return function(table)
+        parts = slices(len(table), cost=values // len(table))
+        return np.concatenate([function(table[part]) for part in parts])
+
+    def _loss(self, table: Array) -> Array:
+        return self.errors(table)[0] ** 2 @ self.batch.weights
+
+    def _force(self, table: Array, method: Method) -> Array:
         errors, next_values = self.errors(table)
         pull = 2 * self.batch.weights * errors
         force = -pull @ self.taken

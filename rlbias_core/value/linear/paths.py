@@ -13,6 +13,7 @@ from rlbias_core.value.sgd import Rule, loss_ceiling
 from rlbias_core.value.update import METHODS, Method
 
 MAX_RECORDED = 2**28
+MAX_STEPS = 10**13  # over all starts; the smallest problem would take days
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def trajectories(
         batch: Transitions whose states are vectors of F features.
         gamma: The discount.
         starts: The first parameters, shape ``(..., A × F)``.
-        steps: How many steps to take.
+        steps: How many steps to take, up to 10¹³ over all the starts.
         lr: The learning rate.
         method: ``"semi"`` or ``"residual"``.
         every: Every so many steps are recorded, and the last, up to 2²⁸ numbers in all.
@@ -65,10 +66,17 @@ def trajectories(
     steps = count("steps", steps, 0)
     every = count("every", every)
     rule = Rule(method, positive("lr", lr))
-    if tables.size * (steps // every + 2) > MAX_RECORDED:
-        raise ValueError(f"These paths would hold more than {MAX_RECORDED:,} numbers. Raise every.")
-    recorded = np.append(np.arange(0, steps, every), steps)
     listed = tables.reshape(-1, *problem.shape)
+    if not len(listed):
+        raise ValueError(f"starts must hold at least one start, but has shape {np.shape(starts)}.")
+    if len(listed) * steps > MAX_STEPS:
+        raise ValueError(
+            f"steps={steps:,} from {len(listed):,} starts would take days: the limit is {MAX_STEPS:,} steps in all. "
+            "Use fewer steps or starts."
+        )
+    if tables.size * (steps // every + 2) > MAX_RECORDED:
+        raise ValueError(f"These paths would hold more than {MAX_RECORDED:,} numbers. Raise every or use fewer starts.")
+    recorded = np.append(np.arange(0, steps, min(every, MAX_STEPS)), steps)
     follow = _fast.follow if problem.taken.size <= _fast.COMPILED_UP_TO else plain_follow
     with np.errstate(over="ignore", invalid="ignore"):  # a path that overflows is reported as diverged
         theta, loss = follow(problem, listed, rule, recorded, loss_ceiling(problem.loss(listed)))

@@ -3,13 +3,12 @@
 import math
 from functools import cache
 from importlib.resources import files
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 
 from rlbias_core._checks import Array
+from rlbias_core._compiled import compiled
 from rlbias_core.policy.network import Spaces
 
 PENDULUM, REACHER, SWIMMER, HOPPER, DOUBLE_PENDULUM = range(5)
@@ -52,9 +51,10 @@ class BatchSimulator:
     """``width`` copies of a task, stepped together on one thread."""
 
     def __init__(self, name: str, width: int) -> None:
-        if not find_spec("mujoco"):
-            raise ImportError(f"{name} needs MuJoCo: pip install 'rlbias-core[mujoco]'.")
-        from mujoco.batch import Batch
+        try:
+            from mujoco.batch import Batch
+        except ModuleNotFoundError as error:  # MuJoCo is missing, or too old to have batches
+            raise ImportError(f'{name} needs MuJoCo 4.2 or later: pip install "mujoco>=4.2"') from error
 
         self.task = task = TASKS[name]
         self.model = model = _model(task.model)
@@ -100,26 +100,29 @@ class BatchSimulator:
         return self._outcome(live)
 
     def _outcome(self, live: Array) -> tuple[Array, Array, Array]:
-        return _outcome(self.task.kind, self.task.observations, live, *self._state, self._ctrl, self._before, self._dt)
+        observations = np.empty((len(live), self.task.observations))
+        rewards = np.empty(len(live))
+        fates = np.zeros(len(live), np.int8)
+        _observe(self.task.kind, live, *self._state, self._ctrl, self._before, self._dt, observations, rewards, fates)
+        return observations, rewards, fates
 
 
-@njit(cache=True)
+@compiled()
 def _control(live: Array, actions: Array, bounds: Array, ctrl: Array) -> None:
     for k, i in enumerate(live):
         for j, (low, high) in enumerate(bounds):
             ctrl[i, j] = min(actions[k, j], high) if actions[k, j] > low else low
 
 
-@njit(cache=True)
+@compiled()
 def _fill(row: Array, values: tuple[float, ...]) -> None:
     for j, value in enumerate(values):
         row[j] = value
 
 
-@njit(cache=True)
-def _outcome(
+@compiled()
+def _observe(
     kind: int,
-    size: int,
     live: Array,
     qpos: Array,
     qvel: Array,
@@ -128,10 +131,11 @@ def _outcome(
     ctrl: Array,
     before: Array,
     dt: float,
-) -> tuple[Array, Array, Array]:
-    observations = np.empty((len(live), size))
-    rewards = np.empty(len(live))
-    fates = np.zeros(len(live), np.int8)
+    observations: Array,
+    rewards: Array,
+    fates: Array,
+) -> None:
+    """Fill in the last three arrays, with a row for each live episode."""
     for k, i in enumerate(live):
         seen = observations[k]
         q = qpos[i]
@@ -168,4 +172,3 @@ def _outcome(
             fates[k] = height <= 1
             penalty = 0.01 * x**2 + (height - 2) ** 2 + 1e-3 * v[1] ** 2 + 5e-3 * v[2] ** 2
             rewards[k] = 10 * (1 - fates[k]) - penalty
-    return observations, rewards, fates

@@ -1,11 +1,12 @@
 """SGD on the linear model in numba, where a step of a tiny problem takes nanoseconds."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
 from rlbias_core._checks import Array
+from rlbias_core._compiled import compiled, slices
 from rlbias_core.value.linear.model import LinearProblem
 from rlbias_core.value.sgd import Rule
 
@@ -40,29 +41,42 @@ def descend(
     """Run SGD from starts (K, A, F), moving their velocities. Return θ (K, T, A, F) and the loss (K, T)."""
     rows = CompiledRows(*(np.array(column, order="C") for column in rows))  # so that one compilation serves all
     settings = (rule.method == "residual", rule.lr, rule.momentum, rule.gain)
-    return _descend(rows, np.ascontiguousarray(tables), velocities, settings, recorded, ceilings)
+    thetas = np.array(tables, order="C")
+    paths = np.empty((len(tables), len(recorded), *tables.shape[1:]))
+    losses = np.empty(paths.shape[:2])
+    steps = int(recorded[-1]) + 1
+    step_cost = 4 * len(rows.actions) * math.prod(tables.shape[1:])
+    for starts in slices(len(tables), cost=steps * step_cost):
+        state = (thetas[starts], velocities[starts], ceilings[starts])
+        records = (recorded, paths[starts], losses[starts])
+        for span in slices(steps, cost=step_cost):
+            if not _descend(rows, settings, state, records, span.start, span.stop):
+                break
+    return paths, losses
 
 
-@njit(cache=True)
+@compiled()
 def _descend(
     rows: CompiledRows,
-    starts: Array,
-    velocities: Array,
     settings: tuple[bool, float, float, float],
-    recorded: Array,
-    ceilings: Array,
-) -> tuple[Array, Array]:
+    state: tuple[Array, Array, Array],
+    records: tuple[Array, Array, Array],
+    first_step: int,
+    end_step: int,
+) -> bool:
+    """Take a span of each path's steps, moving its θ and velocity. Return whether any path has not diverged."""
     residual, lr, momentum, gain = settings
     features, successor, actions, rewards, weights = rows
-    n_starts, n_actions, n_features = starts.shape
-    paths = np.full((n_starts, len(recorded), n_actions, n_features), np.nan)
-    losses = np.full((n_starts, len(recorded)), np.nan)
+    thetas, velocities, ceilings = state
+    recorded, paths, losses = records
+    n_starts, n_actions, n_features = thetas.shape
+    diverged = 0
     for k in range(n_starts):
-        theta = starts[k].copy()
+        theta = thetas[k]
         velocity = velocities[k]
         gradient = np.zeros_like(theta)
-        slot = 0
-        for step in range(recorded[-1] + 1):
+        slot = np.searchsorted(recorded, first_step)
+        for step in range(first_step, end_step):
             loss = 0.0
             for i in range(len(actions)):
                 best = -np.inf
@@ -84,9 +98,13 @@ def _descend(
                     if residual:
                         gradient[greedy, f] -= 2 * weights[i] * error * successor[i, f]
             if not loss < ceilings[k]:
+                paths[k, slot:] = np.nan
+                losses[k, slot:] = np.nan
+                diverged += 1
                 break
             if step == recorded[slot]:
-                paths[k, slot] = theta
+                for a, f in np.ndindex(n_actions, n_features):  # assigning the array would take seconds to compile
+                    paths[k, slot, a, f] = theta[a, f]
                 losses[k, slot] = loss
                 slot += 1
             if slot == len(recorded):
@@ -96,4 +114,4 @@ def _descend(
                     velocity[a, f] = momentum * velocity[a, f] + gain * gradient[a, f]
                     theta[a, f] -= lr * velocity[a, f]
                     gradient[a, f] = 0.0
-    return paths, losses
+    return diverged < n_starts

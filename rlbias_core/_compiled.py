@@ -1,0 +1,66 @@
+"""How we use numba: a cache that is safe to keep, and calls that Ctrl-C can stop.
+
+Python sees Ctrl-C only between calls of a kernel, so long work goes in ``slices``. A kernel that Python calls returns
+one array at most: if Ctrl-C comes while numba hands over a tuple of them, it turns into a SystemError.
+"""
+
+import hashlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from numba import config, njit
+from numba.core.caching import FunctionCache, IndexDataCacheFile
+
+__all__ = ["WORK_AT_ONCE", "compiled", "slices"]
+
+WORK_AT_ONCE = 2**25  # operations, which take a fraction of a second
+
+
+def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Return the decorator ``njit(**options)``, with a cache on disk that lasts until the package's source changes."""
+
+    def decorate(function: Callable[..., Any]) -> Any:
+        if config.DISABLE_JIT:
+            return function
+        kernel = njit(**options)(function)
+        kernel._compile_for_args = partial(_off_the_main_thread, kernel._compile_for_args)
+        with suppress(RuntimeError):  # numba found no folder to write in, so each process compiles for itself
+            kernel._cache = _PackageCache(function)
+        return kernel
+
+    return decorate
+
+
+def slices(total: int, cost: int) -> Iterator[slice]:
+    """Cut ``total`` items, of ``cost`` operations each, into slices that each take a moment."""
+    length = 2 ** (WORK_AT_ONCE // cost).bit_length()  # a power of two, so that matrix products round as if uncut
+    for start in range(0, total, length):
+        yield slice(start, min(start + length, total))
+
+
+def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> Any:
+    """Compile in another thread, while the main one waits for it or for Ctrl-C, which LLVM would swallow."""
+    if threading.current_thread() is not threading.main_thread():
+        return compile_for(*arguments)
+    return ThreadPoolExecutor(1).submit(compile_for, *arguments).result()
+
+
+class _PackageCache(FunctionCache):
+    """Numba's own cache watches one file, but a kernel also freezes the constants and functions that it imports."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, source_stamp=_source_hash())
+
+
+@cache
+def _source_hash() -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parent.rglob("[!.]*.py")):  # a name with a dot first is an editor's own file
+        digest.update(path.read_bytes())
+    return digest.hexdigest()
