@@ -3,12 +3,14 @@ BIN := .venv/bin
 READY := .venv/.installed
 JS_READY := node_modules/.package-lock.json
 CHAPTERS := $(wildcard book/*.py)
+CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( \
+	'requirements.txt needs Python 3.11 to 3.14, not %d.%d. Name one: make install PYTHON=python3.13' % sys.version_info[:2])
 PYTEST := $(BIN)/pytest -rs --numprocesses auto
 book test test-pages lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
 # Work runs side by side, on one thread each. Threads that share a busy core wait for each other, ten times slower.
 book test test-pages lab: export OMP_NUM_THREADS ?= 1
 
-.PHONY: install book test test-pages test-gpu lab sync lint bench picture clean
+.PHONY: install book test test-pages test-gpu lab sync clear-outputs lint bench picture clean
 
 book: $(READY)
 	$(BIN)/jupyter-book build . -W --keep-going --all
@@ -26,11 +28,14 @@ test-pages: book
 test-gpu:
 	PYTHONPATH=$(CURDIR) $(PYTHON) tests/devices/on_gpu.py
 
-lab: $(READY)
+lab: sync
 	$(BIN)/jupyter lab book
 
 sync: $(READY)
-	$(BIN)/jupytext --to ipynb --update $(CHAPTERS)
+	$(BIN)/python scripts/sync.py
+
+clear-outputs: sync
+	$(BIN)/jupyter nbconvert --clear-output $(CHAPTERS:.py=.ipynb)
 
 lint: $(READY) $(JS_READY)
 	$(BIN)/ruff check .
@@ -50,9 +55,10 @@ clean:
 	rm -rf _build
 
 $(READY): requirements.txt pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@test -x $(BIN)/pip || { $(PYTHON) -c "$(CHECK_VERSION)" && $(PYTHON) -m venv .venv; }
 	$(BIN)/pip install -q $(PIP_OPTIONS) -r requirements.txt
-	$(BIN)/python -c "import matplotlib.font_manager"  # builds its cache now, and not in a chapter
+	@# The kernel gets the name that the chapters use, or Lab would change the header of each script that it saves.
+	$(BIN)/python -m ipykernel install --sys-prefix --display-name "Python 3"
 	touch $@
 
 $(JS_READY): package.json package-lock.json

@@ -1,57 +1,106 @@
-"""Chapter 3 in JupyterLab, on a loopback port."""
+"""Chapters in JupyterLab, which ``make lab`` starts in a copy of the project, on a loopback port."""
 
 import json
 import os
+import runpy
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-BOOK = Path(__file__).parents[2] / "book"
+ROOT = Path(__file__).parents[2]
+CELLS = "jupyterapp.shell.currentWidget.content"
+SETTINGS = {
+    "ServerApp": {"ip": "127.0.0.1", "port": 0, "allow_root": True},
+    "LabApp": {
+        "open_browser": False,
+        "expose_app_in_browser": True,
+        "news_url": "",
+        "check_for_updates_class": "jupyterlab.NeverCheckForUpdate",
+        "extension_manager": "readonly",
+    },
+}
 
 
-@pytest.fixture
-def lab(browser, tmp_path):
-    shutil.copy(BOOK / "03_saddles.ipynb", tmp_path)
-    homes = {f"JUPYTER{name}_DIR": str(tmp_path / name) for name in ("_RUNTIME", "_CONFIG", "LAB_WORKSPACES")}
-    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.expose_app_in_browser=True"]
-    options += ["--LabApp.news_url=", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    options += ["--LabApp.extension_manager=readonly", f"--IdentityProvider.token={secrets.token_hex()}"]
-    path = {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    with subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", *options], cwd=tmp_path, env=os.environ | homes | path
-    ) as server:
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    copy = tmp_path_factory.mktemp("project")
+    shutil.copytree(ROOT / "book", copy / "book", ignore=shutil.ignore_patterns("results"))
+    shutil.copytree(ROOT / "scripts", copy / "scripts")
+    shutil.copy(ROOT / "Makefile", copy)
+    shutil.copy(ROOT / "pyproject.toml", copy)
+    (copy / ".venv").symlink_to(sys.prefix)
+    for script in (copy / "book").glob("*.py"):  # a checkout may well write the notebooks last
+        os.utime(script, (0, 10**9))
+    return copy
+
+
+@pytest.fixture(scope="module")
+def lab(browser, project):
+    """The server's address and token."""
+    homes = {f"JUPYTER{name}_DIR": str(project / name) for name in ("_RUNTIME", "_CONFIG", "_DATA", "LAB_WORKSPACES")}
+    (project / "_CONFIG").mkdir()
+    (project / "_CONFIG" / "jupyter_lab_config.json").write_text(json.dumps(SETTINGS), encoding="utf-8")
+    environment = os.environ | homes | {"JUPYTER_TOKEN": secrets.token_hex()}
+    command = ["make", "lab", "READY="]  # the environment is installed already
+    with subprocess.Popen(command, cwd=project, env=environment, start_new_session=True) as make:
         try:
-            deadline = time.monotonic() + 90
-            while not list((tmp_path / "_RUNTIME").glob("jpserver-*.html")):  # written after the server's details
-                assert server.poll() is None and time.monotonic() < deadline, "JupyterLab did not start."
+            deadline = time.monotonic() + 120
+            while not list((project / "_RUNTIME").glob("jpserver-*.html")):  # written after the server's details
+                assert make.poll() is None and time.monotonic() < deadline, "JupyterLab did not start."
                 time.sleep(0.2)
-            details = json.loads(next((tmp_path / "_RUNTIME").glob("jpserver-*.json")).read_text())
-            yield f"{details['url']}lab/tree/03_saddles.ipynb?token={details['token']}"
+            yield json.loads(next((project / "_RUNTIME").glob("jpserver-*.json")).read_bytes())
         finally:
-            server.terminate()
+            os.killpg(make.pid, signal.SIGTERM)
 
 
-def test_explorers_work_and_a_slider_reruns_python(browser, lab, use):
-    from playwright.sync_api import expect
-
+@contextmanager
+def opened(browser, lab, notebook):
     with browser.new_context(viewport={"width": 1300, "height": 1000}) as context:
         page = context.new_page()
         page.set_default_timeout(180_000)
-        page.goto(lab)
+        page.goto(f"{lab['url']}lab/workspaces/{Path(notebook).stem}/tree/{notebook}?token={lab['token']}")
         page.wait_for_function(
             "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
+        yield page
+
+
+def saves_an_edit(page, script):
+    """Type at the end of the last code cell and save. The script must gain that line, and change in no other way."""
+    before = script.read_text(encoding="utf-8")
+    last = f"{CELLS}.widgets.findLast((cell) => cell.model.type === 'code').model.sharedModel"
+    page.evaluate(f"{last}.source += '\\nedited = True'")
+    page.evaluate("jupyterapp.commands.execute('docmanager:save').then(() => null)")
+    after = script.read_text(encoding="utf-8")
+    assert after.count("edited = True\n") == 1
+    assert after.replace("edited = True\n", "") == before
+
+
+def test_a_saved_edit_reaches_the_script_and_outlasts_make_sync(browser, lab, project):
+    with opened(browser, lab, "07_alias.ipynb") as page:
+        saves_an_edit(page, project / "book" / "07_alias.py")
+    pair = [project / "book" / "07_alias.py", project / "book" / "07_alias.ipynb"]
+    saved = [path.read_bytes() for path in pair]
+    subprocess.run(["make", "sync", "READY="], cwd=project, check=True)
+    assert [path.read_bytes() for path in pair] == saved
+
+
+def test_explorers_work_and_a_slider_reruns_python(browser, lab, project, use):
+    from playwright.sync_api import expect
+
+    with opened(browser, lab, "03_saddles.ipynb") as page:
         page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
 
         def reveal(code):
-            cells = "jupyterapp.shell.currentWidget.content"
-            find = f"{cells}.widgets.findIndex((cell) => cell.model.sharedModel.source.endsWith(code))"
-            page.evaluate(f"(code) => {cells}.scrollToItem({find}, 'start')", code)
+            find = f"{CELLS}.widgets.findIndex((cell) => cell.model.sharedModel.source.endsWith(code))"
+            page.evaluate(f"(code) => {CELLS}.scrollToItem({find}, 'start')", code)
 
         for kind in ("landscape", "saddle"):
             reveal(f"explorers.{kind}_explorer()")
@@ -64,4 +113,10 @@ def test_explorers_work_and_a_slider_reruns_python(browser, lab, use):
         expect(message).to_contain_text("saddle at (0.222, 2.22)", timeout=60_000)
         page.locator(".widget-slider", has_text="γ").locator(".noUi-handle").press("Home")
         expect(message).to_contain_text("at (-1, -1)", timeout=60_000)
-        assert not page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count()
+        saves_an_edit(page, project / "book" / "03_saddles.py")  # now that it has outputs
+
+    own_warnings = runpy.run_path(str(ROOT / "scripts" / "own_warnings.py"))["own_warnings"]
+    cells = json.loads((project / "book" / "03_saddles.ipynb").read_bytes())["cells"]
+    outputs = [output for cell in cells for output in cell.get("outputs", [])]
+    stderr = "\n".join("".join(output["text"]) for output in outputs if output.get("name") == "stderr")
+    assert outputs and not own_warnings(stderr)
