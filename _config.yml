@@ -2,14 +2,16 @@ title: Hidden Bias in Reinforcement Learning
 author: the rlbias_core authors
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [.venv, _build, node_modules, "book/results/**", "**/.ipynb_checkpoints"]
+exclude_patterns: [.venv, .replaced, _build, node_modules, "book/results/**", "**/.ipynb_checkpoints"]
 execute:
   execute_notebooks: force
   timeout: 900
-  stderr_output: error
+  # scripts/own_warnings.py fails the build on the part of it that is ours.
+  stderr_output: remove
 parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 sphinx:
+  local_extensions: {own_warnings: scripts}
   config:
     include_patterns: ["book/**"]
     # Jupyter Book's usual list, less thebe, whose script fails without a network.
@@ -26,6 +28,7 @@ sphinx:
       - sphinx.ext.autodoc
       - sphinx.ext.napoleon
       - sphinx-mathjax-offline
+      - own_warnings
     autodoc_member_order: bysource
     autodoc_typehints: none
     napoleon_use_ivar: true
