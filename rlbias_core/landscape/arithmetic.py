@@ -5,6 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from rlbias_core._compiled import slices
+
+PRODUCTS_AT_ONCE = 32  # how many multiplications a matrix product makes in the time of one plain operation
+
 
 class Plain:
     """Ordinary float64: fast, and exact to round-off while the numbers span less than about e⁷⁰⁰."""
@@ -28,10 +32,10 @@ class Plain:
         total.addcmul_(a, b)
 
     def matmul(self, a: Tensor, b: Tensor) -> Tensor:
-        return torch.bmm(a, b)
+        return _joined([torch.bmm(a[:, rows], b) for rows in _row_slices(a, b)])
 
     def add_matmul(self, c: Tensor, a: Tensor, b: Tensor) -> Tensor:
-        return torch.baddbmm(c, a, b)
+        return _joined([torch.baddbmm(c[:, rows], a[:, rows], b) for rows in _row_slices(a, b)])
 
     def scatter_add_(self, total: Tensor, index: Tensor, values: Tensor) -> None:
         total.scatter_add_(-1, index.expand_as(values), values)
@@ -64,7 +68,7 @@ class Logarithmic(Plain):
             return torch.bmm(a, b).fill_(self.zero)
         row = a.amax(2, keepdim=True)
         column = b.amax(1, keepdim=True)
-        scaled = torch.bmm((a - _finite(row)).exp_(), (b - _finite(column)).exp_())
+        scaled = super().matmul((a - _finite(row)).exp_(), (b - _finite(column)).exp_())
         lost = (scaled < 1e-280) & row.isfinite() & column.isfinite()
         result = scaled.log_().add_(row).add_(column)
         for entries in lost.nonzero().split(2**18 // a.shape[2] + 1):
@@ -80,6 +84,17 @@ class Logarithmic(Plain):
         scale = _finite(total.scatter_reduce(-1, index, values, "amax"))
         total.sub_(scale).exp_().scatter_add_(-1, index, (values - scale.gather(-1, index)).exp_())
         total.log_().add_(scale)
+
+
+def _row_slices(a: Tensor, b: Tensor) -> list[slice]:
+    """Cut up a product that would keep Ctrl-C waiting."""
+    if not a.numel():
+        return [slice(None)]
+    return list(slices(a.shape[1], cost=b.numel() // PRODUCTS_AT_ONCE + 1))
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def _finite(scale: Tensor) -> Tensor:
