@@ -13,8 +13,9 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from numba import config, njit
+from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import is_jitted
 
 __all__ = ["WORK_AT_ONCE", "compiled", "slices"]
 
@@ -25,9 +26,9 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Return the decorator ``njit(**options)``, with a cache on disk that lasts until the package's source changes."""
 
     def decorate(function: Callable[..., Any]) -> Any:
-        if config.DISABLE_JIT:
+        kernel: Any = njit(**options)(function)
+        if not is_jitted(kernel):  # NUMBA_DISABLE_JIT is set
             return function
-        kernel = njit(**options)(function)
         kernel._compile_for_args = partial(_off_the_main_thread, kernel._compile_for_args)
         with suppress(RuntimeError):  # numba found no folder to write in, so each process compiles for itself
             kernel._cache = _PackageCache(function)

@@ -38,7 +38,7 @@ SYMBOLS = {
 
 def for_console(text: str) -> str:
     """Spell out the characters that standard output cannot encode: γᵗ becomes gamma^t. The rest stay as they are."""
-    pieces = []
+    pieces: list[str] = []
     for mark, characters in groupby(text, _script_mark):
         run = "".join(characters)
         if mark and not _fits(run):  # a power such as ⁻¹² takes one mark
