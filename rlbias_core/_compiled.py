@@ -15,7 +15,6 @@ from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.extending import is_jitted
 
 __all__ = ["WORK_AT_ONCE", "compiled", "slices"]
 
@@ -27,7 +26,7 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
     def decorate(function: Callable[..., Any]) -> Any:
         kernel: Any = njit(**options)(function)
-        if not is_jitted(kernel):  # NUMBA_DISABLE_JIT is set
+        if kernel is function:  # NUMBA_DISABLE_JIT is set
             return function
         kernel._compile_for_args = partial(_off_the_main_thread, kernel._compile_for_args)
         with suppress(RuntimeError):  # numba found no folder to write in, so each process compiles for itself
