@@ -45,7 +45,7 @@ explorers.landscape_explorer()
 #
 # ## Run it
 #
-# With Python 3.11 or later and `make`, in a clone of the repository:
+# With Python 3.11 to 3.14 and `make`, in a clone of the repository:
 #
 # ```sh
 # make book   # run every chapter, and build these pages in _build/html

@@ -39,7 +39,9 @@ def as_array(name: str, value: object, dtype: type | None = np.float64, *, finit
     if array.dtype == object and array.size:
         items = array.ravel().tolist()
         if all(isinstance(item, np.ndarray | list | int | float | np.number) for item in items):
-            return as_array(name, array.tolist(), dtype, finite=finite)
+            rebuilt = [float(item) if isinstance(item, int) and abs(item) >= 2**63 else item for item in items]
+            stacked = as_array(name, rebuilt, dtype, finite=finite)
+            return stacked.reshape(array.shape + stacked.shape[1:])
     if array.dtype.kind not in "biuf":
         kind = type(array.ravel().tolist()[0]).__name__ if array.size else array.dtype
         raise ValueError(f"{name} must hold real numbers, but holds {kind}.")

@@ -5,9 +5,9 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numba import njit
 
 from rlbias_core._checks import Array, as_array, column, number, require
+from rlbias_core._compiled import compiled
 
 MAX_EPISODES = 10**7
 
@@ -87,7 +87,7 @@ class Episodes:
         return self.returns(gamma)[self.starts]
 
 
-@njit(cache=True)
+@compiled()
 def _returns(rewards: Array, time: Array, gamma: float) -> Array:
     result = rewards.copy()
     for k in range(len(time) - 1, 0, -1):

@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import number, positive
+from rlbias_core._console import for_console
 from rlbias_core.landscape import Force, Grid, Landscape, LandscapeWarning, solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import OPTIMIZERS, WEIGHTINGS, PolicyConfig, train_policy
@@ -86,7 +87,7 @@ class Panel:
         }
 
     def __repr__(self) -> str:
-        return f"{self._alt} {self.message}"
+        return for_console(f"{self._alt} {self.message}")
 
 
 def _slider(name: str, value: float, low: float, high: float, step: float, kind: Any = widgets.FloatSlider) -> Any:

@@ -44,5 +44,5 @@ def test_more_steps_take_no_more_transfers_to_the_host(name):
 def test_the_gpu_check_needs_only_numerical_packages():
     absent = ["gymnasium", "mujoco", "matplotlib", "PIL", "ipywidgets", "joblib", "tqdm", "pytest", "threadpoolctl"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import on_gpu; on_gpu.check('cpu')"
-    done = subprocess.run([sys.executable, "-c", code], cwd=HERE, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], cwd=HERE, capture_output=True, encoding="utf-8")
     assert done.stdout.count("agrees") == len(PATHS), done.stderr

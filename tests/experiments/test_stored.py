@@ -67,5 +67,5 @@ from rlbias_core.experiments.policy_studies import _arm
 assert _arm(novelty=1)["novelty"] == 1
 print(sum(len(run_sweep(PROTOCOLS[name], ".").arms) for name in {POLICY_STUDIES}))
 """
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, encoding="utf-8")
     assert done.stdout == f"{sum(len(PROTOCOLS[name].arms) for name in POLICY_STUDIES)}\n", done.stderr

@@ -46,7 +46,7 @@ class Explorer:
         return self.html()
 
     def __repr__(self) -> str:
-        return self.picture.alt
+        return repr(self.picture)
 
 
 def source(name: str) -> str:
