@@ -39,7 +39,7 @@ def diagnose_policy(
         gamma: The discount; by default the MDP's own, or 0.99.
         episodes: How many to sample, at least 10.
         max_steps: Where to cut a sampled episode short; by default, at the environment's own limit.
-        steps: The most steps for which to follow each exact update.
+        steps: The most steps for which to follow each exact update. An end not reached by then is undecided.
         seed: For the episodes and the intervals.
 
     Example:

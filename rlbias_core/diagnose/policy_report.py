@@ -11,6 +11,8 @@ from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
 from rlbias_core.views import Table, policy_figure, table
 
+RESOLUTION = 1e-6  # two ends whose returns differ by a smaller share cannot be told apart
+
 
 @dataclass(frozen=True, repr=False)
 class PolicyReport(Report):
@@ -44,12 +46,20 @@ class PolicyReport(Report):
 
     @property
     def lost(self) -> float | None:
-        """The discounted return at the unbiased update's end, less that at the biased one's; None if sampled."""
+        """The discounted return at the unbiased update's end, less that at the biased one's.
+
+        It is NaN if either end is undecided, and None if the report is sampled.
+        """
         if not self._is_exact:
             return None
+        if not self._is_decided:
+            return np.nan
         biased = self.ends["biased"].value
         unbiased = self.ends["unbiased"].value
-        return 0.0 if np.isclose(biased, unbiased, rtol=1e-4, atol=0) else unbiased - biased  # the ascents are no finer
+        scale = max(abs(biased), abs(unbiased), abs(self.ends["biased"].start_value))
+        if abs(unbiased - biased) <= RESOLUTION * scale:
+            return 0.0
+        return unbiased - biased
 
     def table(self) -> Table:
         """Return the main figures."""
@@ -59,8 +69,9 @@ class PolicyReport(Report):
         ]
         if self._is_exact:
             source = "exact"
-            rows += [(f"return where the {name} update ends", end.value) for name, end in self.ends.items()]
-            rows.append(("return lost", self.lost))
+            for name, end in self.ends.items():
+                rows.append((f"return where the {name} update ends", end.value if end.decided else "undecided"))
+            rows.append(("return lost", self.lost if self._is_decided else "undecided"))
         else:
             source = f"{self.episodes:,} episodes"
             rows.append(("sampling noise, in degrees", self.noise))
@@ -87,6 +98,10 @@ class PolicyReport(Report):
     @property
     def _is_exact(self) -> bool:
         return bool(self.ends)
+
+    @property
+    def _is_decided(self) -> bool:
+        return all(end.decided for end in self.ends.values())
 
     def _cell(self, value: Interval) -> str:
         if np.isnan(value.mean):
@@ -134,6 +149,8 @@ class PolicyReport(Report):
         return text
 
     def _where_they_end(self) -> str:
+        if not self._is_decided:
+            return self._why_undecided()
         sentences = [self._cost()]
         if max(end.value for end in self.ends.values()) < self.best - 1e-3 * abs(self.best):
             sentences.append(
@@ -142,8 +159,19 @@ class PolicyReport(Report):
         for name, end in self.ends.items():
             if end.at_edge:
                 sentences.append(f"The {name} one stopped at an edge: past it, no policy is valid or no episode ends.")
-            elif not end.settled:
-                sentences.append(f"The {name} one had not settled; pass more steps.")
+            elif end.obstacle == "kink":
+                sentences.append(f"The {name} one met a kink, so its end comes from two coarser runs that agree.")
+        return " ".join(sentences)
+
+    def _why_undecided(self) -> str:
+        sentences = ["What the bias costs is undecided."]
+        for name, end in self.ends.items():
+            if end.decided:
+                sentences.append(f"The {name} update ends at a return of {end.value:.5g}.")
+            else:
+                sentences.append(f"The {name} update was left at a return of {end.value:.5g}, {_doubt(end)}")
+        if not np.isnan(self.best):
+            sentences.append(f"The best return is {self.best:.4g}.")
         return " ".join(sentences)
 
     def _cost(self) -> str:
@@ -156,3 +184,20 @@ class PolicyReport(Report):
         if self.lost > 0:
             return f"{text}The bias costs {self.lost:.3g}."
         return f"{text}The biased one does better: a gradient finds only a local peak."
+
+
+def _doubt(end: Ascent) -> str:
+    """Say why an ascent's end is undecided, and what to do."""
+    if end.at_edge:
+        return (
+            "at an edge: past it, no policy is valid or no episode ends, and it might go on along that edge. "
+            "Use a softmax policy, and give every step some chance of ending the episode."
+        )
+    if end.obstacle == "kink":
+        return (
+            "where its steps shrank to nothing, as they do along a kink, and coarser runs found no common end. "
+            "Use a smooth policy, with tanh in place of ReLU, or pass more steps."
+        )
+    if end.obstacle == "plateau":
+        return "on a plateau that it is leaving more slowly than rounding can follow. Start from another policy."
+    return "and had not settled. Pass more steps; if that never helps, it may be going round a cycle."

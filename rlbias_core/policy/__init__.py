@@ -1,11 +1,12 @@
 """Policy gradients with and without their γᵗ: exact, sampled, and the distance between them."""
 
+from rlbias_core.policy.ascent import Ascent, ascend
 from rlbias_core.policy.bias import Spread, bias_spread, relative_spread, sampled_gradients
 from rlbias_core.policy.config import OPTIMIZERS, PolicyConfig
 from rlbias_core.policy.envs import collect
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.estimator import WEIGHTINGS
-from rlbias_core.policy.exact import Ascent, TablePolicy, as_table, ascend, exact_gradient, exact_return
+from rlbias_core.policy.exact import TablePolicy, as_table, exact_gradient, exact_return
 from rlbias_core.policy.network import PolicyNetwork
 from rlbias_core.policy.surfaces import Surfaces, loss_surfaces
 from rlbias_core.policy.training import PolicyRun, filled, final_return, train_policy, train_policy_ensemble

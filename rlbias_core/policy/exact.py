@@ -1,15 +1,16 @@
 """Both policy gradients of a finite MDP, exactly (equations 1 to 7 of Pan et al.)."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import get_args
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from scipy.sparse import csc_array, csr_array
+from scipy.sparse.linalg import SuperLU, splu
 from torch import Tensor, nn
 
-from rlbias_core._checks import Array, as_array, count, one_of, positive
+from rlbias_core._checks import Array, as_array, one_of
 from rlbias_core._torch import (
     Float64,
     call_with,
@@ -27,7 +28,8 @@ from rlbias_core.policy.estimator import Visits
 from rlbias_core.policy.network import Spaces, check_policy, distribution
 
 TablePolicy = Callable[[Tensor], Tensor]
-PATIENCE = 100  # steps in which the update must shrink
+LEAK = 1e-14  # a chance of ending at each step, which keeps the equations of unvisited loops solvable
+ENDLESS = 1e12  # an episode's mean length, beyond which rounding cannot tell that it ends
 
 
 @with_gradients
@@ -107,11 +109,12 @@ def _evaluate(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> tuple[Te
     device = theta.device if isinstance(theta, Tensor) else "cpu"
     parameters = torch.tensor(as_array("theta", theta), device=device, requires_grad=True)
     try:
-        probabilities = policy(parameters)
+        with Float64():
+            probabilities = policy(parameters)
     except RuntimeError as error:
         if "dtype" not in str(error) and "scalar type" not in str(error):
             raise
-        probabilities = policy(parameters.float())  # the policy holds float32 tensors of its own
+        probabilities = policy(parameters.float())  # it holds float32 tensors that cannot be widened
     if not isinstance(probabilities, Tensor) or not probabilities.requires_grad:
         raise ValueError("policy must compute a tensor of probabilities from theta, with torch operations.")
     return parameters, probabilities
@@ -121,98 +124,99 @@ def _table(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> Array:
     return as_array("policy", _evaluate(mdp, policy, theta)[1])
 
 
-@dataclass(frozen=True)
-class Ascent:
-    """Where an exact update leads.
+class Field:
+    """``exact_gradient`` as a function of a flat θ, prepared for thousands of calls.
+
+    It solves sparse equations, and leaves the checking of its arguments to a first call of ``exact_gradient``.
+    """
+
+    def __init__(self, mdp: FiniteMDP, policy: TablePolicy, shape: tuple[int, ...], weighting: Visits) -> None:
+        self.mdp = mdp
+        self.policy = policy
+        self.shape = shape
+        self.gamma = min(mdp.gamma, 1 - LEAK)
+        self.visit_discount = self.gamma if weighting == "discounted" else 1 - LEAK
+        self.start = mdp.start * ~mdp.terminal
+        states = len(mdp.start)
+        transitions = mdp.transitions * ~mdp.terminal
+        self.transitions = csr_array(transitions.reshape(-1, states))
+        # A link is a pair of states at which I − γP may be nonzero, under any policy.
+        self._sources, self._targets = np.nonzero(transitions.any(1) | np.eye(states, dtype=bool))
+        self._link_chances = transitions[self._sources, :, self._targets]
+        self._matrix = csc_array((np.ones(len(self._sources)), (self._targets, self._sources)))
+
+    def factorise(self, probabilities: Array, discount: float) -> SuperLU:
+        """Return the factors of (I − discount × P)ᵀ, where P is the chain of states under a policy."""
+        chain = np.einsum("la,la->l", probabilities[self._sources], self._link_chances)
+        self._matrix.data = (self._sources == self._targets) - discount * chain
+        return splu(self._matrix)
+
+
+class Point:
+    """A field at one θ. It raises ``ValueError`` where the policy is not valid, or episodes never end.
 
     Attributes:
-        theta: The last parameters.
-        probabilities: The policy there, shape ``(S, A)``.
-        value: Its expected discounted return.
-        settled: Whether the update had all but vanished, beside both its largest size and the return.
-        at_edge: Whether it stopped because a step, however small, gave no valid policy or endless episodes.
-        start_value: The return at the start.
+        theta: The flat parameters.
+        probabilities: The policy, shape ``(S, A)``.
+        occupancy: The weighted visits to each state and action, likewise.
+        value: The expected discounted return.
+        update: The flat update.
+        size: Its largest entry, in magnitude.
     """
 
-    theta: Array
-    probabilities: Array
-    value: float
-    settled: bool
-    at_edge: bool
-    start_value: float
+    def __init__(self, field: Field, theta: Array) -> None:
+        self.field = field
+        self.theta = theta.copy()
+        self._parameters, self._output = _evaluate(field.mdp, field.policy, theta.reshape(field.shape))
+        self.probabilities = as_array("policy", self._output)
+        totals = self.probabilities.sum(1, keepdims=True)
+        if self.probabilities.min() < 0 or np.abs(totals - 1).max() > 1e-6:
+            raise ValueError("policy must hold probabilities, at least 0 and summing to 1.")
+        self.probabilities /= totals
 
+        self._visit_factors = field.factorise(self.probabilities, field.visit_discount)
+        self._visits = self._visit_factors.solve(field.start)
+        if np.abs(self._visits).sum() > ENDLESS:
+            raise ValueError("Episodes all but never end under this policy.")
+        self.occupancy = np.abs(self._visits[:, None]) * self.probabilities
 
-def ascend(
-    mdp: FiniteMDP,
-    policy: TablePolicy,
-    theta: ArrayLike,
-    weighting: Visits = "discounted",
-    *,
-    steps: int = 2000,
-    max_move: float = 0.25,
-) -> Ascent:
-    """Follow ``exact_gradient`` until it settles.
+        if field.gamma == field.visit_discount:
+            self._value_factors = self._visit_factors
+        else:
+            self._value_factors = field.factorise(self.probabilities, field.gamma)
+        values = self._value_factors.solve((self.probabilities * field.mdp.rewards).sum(1), trans="T")
+        self.value = float(field.start @ values)
+        self._action_values = field.mdp.rewards + field.gamma * (field.transitions @ values).reshape(len(values), -1)
+        self._advantages = self._action_values - values[:, None]  # unlike q, they keep a saturated update's digits
 
-    A step goes along the update. Its length comes from how the update changed over the last step (the rule of Barzilai
-    and Borwein). So the path does not depend on the scale of the rewards, or stall where a softmax saturates.
+        self.update = as_array("update", self._weighted_slopes(self._advantages))
+        self.size = float(np.abs(self.update).max())
 
-    Args:
-        mdp: The process.
-        policy: Maps θ, as a float64 tensor, to probabilities of shape ``(S, A)``.
-        theta: The parameters to start from.
-        weighting: ``"discounted"`` for the gradient, or ``"uniform"`` for the biased update.
-        steps: The most steps to take.
-        max_move: The most that a step may move any parameter.
+    def size_of_terms(self) -> float:
+        """Return about the size that the update would have, if its terms did not cancel."""
+        scrambled = np.random.default_rng(0).normal(size=self._action_values.shape) * self._action_values
+        return float(np.abs(self._weighted_slopes(scrambled)).max())
 
-    Example:
-        >>> from rlbias_core.problems import alias
-        >>> example = alias.corridor(gamma=0.5)
-        >>> [ascend(example.mdp, example.policy, 0.4, w).theta.round(3).item() for w in ("discounted", "uniform")]
-        [0.5, 0.333]
-    """
-    point = as_array("theta", theta)
-    max_move = positive("max_move", max_move)
-    update = exact_gradient(mdp, policy, point, weighting)
-    start_value = exact_return(mdp, policy, point)
-    rate = np.inf  # the step is rate × update, unless that would move a parameter by more than the reach
-    reach = max_move / 8
-    sizes = []
-    stopped = False
-    blocked = False
-    for _ in range(count("steps", steps)):
-        size = np.abs(update).max()
-        sizes.append(size)
-        faint = size <= 1e-6 * max(sizes) and size <= 1e-7 * abs(exact_return(mdp, policy, point))
-        stopped = bool(faint or size <= 1e-13 * max(sizes) or min(reach, rate * size) < 1e-12)
-        if stopped:
-            break
-        move = min(rate, reach / size) * update
-        try:
-            next_update = exact_gradient(mdp, policy, point + move, weighting)
-        except ValueError:  # the first call passed, so it is this point that is out of bounds
-            blocked = True
-            reach = np.abs(move).max() / 2
-            continue
-        blocked = False
-        if np.vdot(update, next_update) < 0 and _has_stalled(sizes):
-            max_move /= 2  # it hops to and fro over a kink, where the update never shrinks
-        curvature = np.vdot(move, update - next_update)
-        rate = np.vdot(move, move) / curvature if curvature > 0 else np.inf
-        reach = min(1.2 * reach, max_move)
-        point = point + move
-        update = next_update
-    return Ascent(
-        theta=point,
-        probabilities=_table(mdp, policy, point),
-        value=exact_return(mdp, policy, point),
-        settled=stopped and not blocked,
-        at_edge=stopped and blocked,
-        start_value=start_value,
-    )
+    @with_gradients
+    def jacobian(self) -> Array:
+        """Return ∂updateᵢ/∂θⱼ, by the product rule on Σₛ d(s) Σₐ ∇π(a | s) A(s, a)."""
+        count = self.theta.size
+        pull = self._output.new_tensor(self._visits[:, None] * self._advantages, requires_grad=True)
+        update = flat_gradient(self._output, [self._parameters], pull, create_graph=True)
+        update = update + 0 * self._parameters.flatten()  # so that a policy linear in θ has a curvature, of zero
+        rows = torch.eye(count, dtype=update.dtype, device=update.device)
+        parts = torch.autograd.grad(update, [self._parameters, pull], rows, retain_graph=True, is_grads_batched=True)
+        curvature = parts[0].numpy().reshape(count, count)
+        policy_slopes = parts[1].cpu().numpy()  # ∂π(a | s)/∂θᵢ, shape (count, S, A)
 
+        gains = (policy_slopes * self._advantages).sum(2)
+        arrivals = (policy_slopes * self._visits[:, None]).reshape(count, -1) @ self.field.transitions
+        value_slopes = self._value_factors.solve(gains.T, trans="T")
+        visit_slopes = self._visit_factors.solve(self.field.visit_discount * arrivals.T)
+        return curvature + self.field.gamma * arrivals @ value_slopes + gains @ visit_slopes
 
-def _has_stalled(sizes: list[float]) -> bool:
-    """Whether the update's least size of late is no less than it was before."""
-    if len(sizes) <= PATIENCE + 1:
-        return False
-    return min(sizes[-PATIENCE:]) > 0.99 * min(sizes[-2 * PATIENCE : -PATIENCE])
+    @with_gradients
+    def _weighted_slopes(self, weights: Array) -> Array:
+        """Return Σₛ d(s) Σₐ ∇π(a | s) weights(s, a)."""
+        pull = self._output.new_tensor(self._visits[:, None] * weights)
+        return flat_gradient(self._output, [self._parameters], pull).numpy()

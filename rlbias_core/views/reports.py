@@ -89,7 +89,10 @@ def _draw_two_updates(ax: Axes, angle: Interval, ratio: float, noise: float) -> 
 
 
 def _draw_ends(ax: Axes, ends: Mapping[str, Ascent]) -> None:
-    values = {"start": ends["biased"].start_value} | {f"{name}\nend": end.value for name, end in ends.items()}
+    values = {"start": ends["biased"].start_value}
+    for name, end in ends.items():
+        label = f"{name}\nend" if end.decided else f"{name},\nundecided"
+        values[label] = end.value
     bars = ax.bar(list(values), list(values.values()), color=[colour_of(name, GREY) for name in values])
     ax.bar_label(bars, fmt="%.4g", fontsize=9)
     ax.margins(y=0.12)
