@@ -203,13 +203,13 @@ def _integrate(origin: Point, first_move: float, max_move: float, tolerance: flo
 
         curve = solver.dense_output()
         while time < solver.t:
-            duration = solver.t - time
-            while _distance(curve(time + duration), point.theta) > max_move and duration > 1e-13 * solver.t:
-                duration *= 0.8
-            time += duration
-            point = flow.at(curve(time))
+            arrival = solver.t
+            while _distance(curve(arrival), point.theta) > max_move and arrival - time > 1e-13 * solver.t:
+                arrival = time + 0.8 * (arrival - time)
+            point = flow.at(curve(arrival))
             flow.raise_at_edge()
-            yield point, duration
+            yield point, arrival - time
+            time = arrival
 
 
 class _Flow:

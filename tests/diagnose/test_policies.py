@@ -27,6 +27,16 @@ def test_an_update_stops_at_the_edge_of_the_policies():
     assert all(end.at_edge for end in report.ends.values())
 
 
+def test_no_cost_is_claimed_before_both_ends_are_reached():
+    example = alias.corridor(0.5)
+    report = diagnose_policy(example.mdp, example.policy, 0.4, steps=3)
+    assert np.isnan(report.lost)
+    assert repr(report.table()).count("undecided") == 3
+    assert "is undecided" in report.reading[1] and "Pass more steps" in report.reading[1]
+    labels = [label.get_text() for label in report.figure().axes[1].get_xticklabels()]
+    assert labels == ["start", "biased,\nundecided", "unbiased,\nundecided"]
+
+
 def test_without_discounting_there_is_no_bias():
     report = diagnose_policy(alias.corridor(0.5).mdp, lambda x: alias.choices(x.sigmoid()), [0.3, 0.1], gamma=1)
     assert report.angle.mean == 0 and report.lost == 0 and "costs nothing" in str(report)
@@ -79,6 +89,7 @@ def test_a_large_first_update_does_not_end_the_ascent_early():
 def test_a_plateau_is_set_against_the_best_return():
     report = diagnose_policy(FiniteMDP.from_gymnasium("CliffWalking-v1"), lambda x: x.softmax(-1), np.zeros((48, 4)))
     assert report.best == pytest.approx(-(1 - 0.9**13) / 0.1) and "plateau" in str(report)
+    assert np.isnan(report.lost) and report.ends["unbiased"].obstacle == "plateau"
 
 
 def test_a_tiny_angle_keeps_an_interval():
