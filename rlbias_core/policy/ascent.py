@@ -70,8 +70,8 @@ def ascend(
     """Follow the flow dθ/dt = ``exact_gradient`` until it settles, with SciPy's LSODA.
 
     It has settled when the update is down to rounding, and no action is still becoming more frequent. So a plateau
-    passes for an end only if the update there is under 10⁻¹¹ of its terms, or 10⁻¹⁴ of its largest size. The scale of
-    the rewards does not matter.
+    passes for an end only if the update there is under 10⁻¹¹ of its terms, or 10⁻¹⁴ of its largest size (10⁻⁹, where
+    noise shrinks the steps). The scale of the rewards does not matter.
 
     No integrator can keep its tolerance while it slides along a kink, as with ReLU units. Such a flow is followed
     twice more, at two coarse tolerances, and has settled only if both runs settle at one return.
