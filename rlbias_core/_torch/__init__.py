@@ -4,12 +4,21 @@ We call the module itself, and never a copy of it, which a closure would not fol
 precision are needed, it holds them for the length of a call. Every shortcut is first probed against its plain pass.
 """
 
-from rlbias_core._torch.calling import call_with, copies_of, evaluating, has_hooks, is_stock, on_copies, rehearse
+from rlbias_core._torch.calling import (
+    call_with,
+    copies_of,
+    evaluating,
+    has_hooks,
+    is_stock,
+    on_copies,
+    rehearse,
+    set_mode,
+)
 from rlbias_core._torch.devices import Device, device_of, on_device, pick_device
 from rlbias_core._torch.inputs import Form, as_floats, as_tensor, input_form
 from rlbias_core._torch.modes import Float64, scripts_in_float64, undetached, with_gradients
 from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
-from rlbias_core._torch.precision import in_float64, precision_of
+from rlbias_core._torch.precision import check_copies, in_float64, precision_of
 from rlbias_core._torch.probe import (
     FEW,
     agree,
@@ -38,6 +47,7 @@ __all__ = [
     "as_tensor",
     "assign",
     "call_with",
+    "check_copies",
     "check_stackable",
     "close",
     "copies_of",
@@ -61,6 +71,7 @@ __all__ = [
     "rows_are_independent",
     "scripts_in_float64",
     "seeded",
+    "set_mode",
     "snapshot",
     "trainable",
     "two_orders",

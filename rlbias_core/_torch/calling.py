@@ -88,16 +88,17 @@ def copies_of(module: nn.Module, dtype: torch.dtype | None = None, device: Devic
 def evaluating(module: nn.Module) -> Iterator[None]:
     """Put a module in evaluation mode, and each of its parts back in its own mode afterwards."""
     modes = {part: part.training for part in module.modules()}
-    _set_mode(module, False)
+    set_mode(module, False)
     try:
         yield
     finally:
         for part, mode in modes.items():  # a parent comes before its children, which then overrule it
             if part.training != mode:
-                _set_mode(part, mode)
+                set_mode(part, mode)
 
 
-def _set_mode(module: nn.Module, training: bool) -> None:
+def set_mode(module: nn.Module, training: bool) -> None:
+    """Put a module in training or evaluation mode."""
     with suppress(NotImplementedError):  # an exported module has only the mode that it was exported in
         module.train(training)
 

@@ -13,7 +13,10 @@ Form = Callable[[nn.Module, Array], Tensor]
 
 
 def _first_trainable(module: nn.Module) -> Tensor:
-    return next(parameter for parameter in module.parameters() if parameter.requires_grad)
+    for parameter in module.parameters():
+        if parameter.requires_grad and parameter.is_floating_point():
+            return parameter
+    raise ValueError("The network needs a real parameter that learns, whose precision its inputs take.")
 
 
 def as_tensor(module: nn.Module, values: Array | Tensor) -> Tensor:

@@ -44,6 +44,8 @@ class Float64(TorchFunctionMode):
         if isinstance(value, Tensor) and value.dtype in NARROW:
             self.needed = True
             return value.double()
+        if type(value) in (list, tuple):
+            return type(value)(map(self._widen, value))
         if isinstance(value, torch.dtype) and value in NARROW:
             self.needed = True
             return torch.float64

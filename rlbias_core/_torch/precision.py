@@ -14,10 +14,11 @@ from rlbias_core._torch.calling import evaluating, on_copies, rehearse
 from rlbias_core._torch.devices import Device
 from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
 from rlbias_core._torch.parameters import trainable
-from rlbias_core._torch.probe import Pass, Response, is_repeatable, two_orders
+from rlbias_core._torch.probe import Pass, Response, close, is_repeatable, two_orders
 
 Result = TypeVar("Result")
 SAME_FUNCTION = 0.02  # float64 may move an output by this share; a GPU's own products keep only three digits
+HALF_ROUNDING = 1e-3  # and by this share of its terms, since any layer may compute in half precision
 
 
 @with_gradients
@@ -34,6 +35,8 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
     Raises:
         ValueError: If the module is random, if its rows depend on each other, or if it is not the same on the copies.
     """
+    if any(parameter.is_complex() for parameter in module.parameters()):
+        raise ValueError("The network has complex parameters. Keep their real and imaginary parts as real ones.")
     _, backwards = two_orders(rows)
     widening = Float64()
 
@@ -56,12 +59,20 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
     with evaluating(module), sdpa_kernel(SDPBackend.MATH):  # the other kernels of attention have no second derivative
         own = rehearse(module, respond)
         # The gradient is compared in the module's own precision: on a kink, another would rightly change it.
-        if own.gradient.isfinite().all() and not own.matches(on_copies(module, respond)):
-            raise ValueError(
-                "The network's gradient changes when it is given copies of its parameters. Look for a hook that "
-                "alters a gradient, or for code that reaches a parameter other than through the module."
-            )
+        check_copies(module, lambda: respond().gradient, own.gradient)
         return on_copies(module, probe_then_work, torch.float64, device)
+
+
+def check_copies(module: nn.Module, gradient: Callable[[], Tensor], own: Tensor) -> None:
+    """Refuse a module that, on copies of its parameters, does not give its ``own`` gradient."""
+    if not own.isfinite().all():
+        return
+    copied = on_copies(module, gradient)
+    if not (torch.equal(copied, own) or close(copied, own)):
+        raise ValueError(
+            "The network's gradient changes when it is given copies of its parameters. Look for a hook that "
+            "alters a gradient, or for code that reaches a parameter other than through the module."
+        )
 
 
 def precision_of(module: nn.Module) -> torch.dtype:
@@ -86,5 +97,6 @@ def _check_outputs(plain: Pass, rows: int, own: Response) -> None:
             "The network's outputs for one state depend on the other states. Look for a mean() or softmax() "
             "that lacks its dim=1, or a recurrent layer that runs along the batch."
         )
-    if own.values.isfinite().all() and not own.has_values(precise.values, SAME_FUNCTION):
+    slack = SAME_FUNCTION * float(precise.values.abs().max()) + HALF_ROUNDING * own.sensitivity
+    if own.values.isfinite().all() and not own.has_values(precise.values, slack):
         raise ValueError("The network gives other outputs in float64. Look for code that tests a tensor's dtype.")

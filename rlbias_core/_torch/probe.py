@@ -45,22 +45,21 @@ class Response:
         mix = torch.linspace(1, 2, outputs.numel(), dtype=outputs.dtype, device=outputs.device).view(outputs.shape)
         # The backward signal is tiny, so that a hook which only clips large gradients stays idle.
         gradient = flat_gradient(outputs, parameters, mix * eps)
-        sensitivity = flatten(parameters).mul_(gradient).abs_().sum().nan_to_num(posinf=0.0)
+        sensitivity = flatten(parameters).mul_(gradient).abs().sum().nan_to_num(posinf=0.0)
         return cls(outputs.detach(), gradient, float(sensitivity) / eps)
 
     def like(self, outputs: Tensor) -> "Response":
         """Return other outputs of the same module, to be judged on this pass's scale."""
         return replace(self, values=outputs)
 
-    def has_values(self, values: Tensor, tolerance: float | None = None) -> bool:
-        """Whether other outputs are these, up to rounding or to a relative tolerance."""
+    def has_values(self, values: Tensor, slack: float = 0.0) -> bool:
+        """Whether other outputs are these, up to rounding and some slack."""
         eps = torch.finfo(self.values.dtype).eps
-        if tolerance is None:
-            tolerance = eps**0.5
         values = values.detach().to(self.values)
         if values.shape != self.values.shape:
             return False
-        return torch.allclose(values, self.values, rtol=tolerance, atol=16 * eps * self.sensitivity, equal_nan=True)
+        slack += 16 * eps * self.sensitivity
+        return torch.allclose(values, self.values, rtol=eps**0.5, atol=slack, equal_nan=True)
 
     def matches(self, other: "Response") -> bool:
         """Whether another pass gave the same, forward and backward."""
@@ -71,7 +70,7 @@ class Response:
 def close(values: Tensor, reference: Tensor) -> bool:
     """Whether two tensors share half of their digits, as measured against the largest finite entry."""
     tolerance = torch.finfo(reference.dtype).eps ** 0.5
-    largest = float(reference.nan_to_num(0, 0, 0).abs_().max())
+    largest = float(reference.nan_to_num(0, 0, 0).abs().max())
     return torch.allclose(values, reference, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 

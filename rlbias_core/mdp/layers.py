@@ -87,14 +87,15 @@ def _inherits(layer: Any, name: str, kinds: list[Any]) -> bool:
     return getattr(getattr(layer, name), "__func__", None) in [getattr(kind, name) for kind in kinds]
 
 
-def _resets_agree(base: Any, layer: Any, reset_below: Callable[[], Any]) -> bool:
+def _resets_agree(base: Any, layer: Any, reset_below: Callable[..., Any]) -> bool:
     """Whether a layer starts where the method under it starts, shows that state, and leaves the table alone."""
     tables = repr([base.P, list(base.initial_state_distrib)])
     for trial in range(TRIALS):
         starts = []
+        seed = trial if trial % 2 else None
         for reset in (layer.reset, reset_below):
             base.np_random = np.random.default_rng(trial)
-            starts.append((reset()[0], getattr(base, "s", None)))
+            starts.append((reset(seed=seed)[0], getattr(base, "s", None)))
         (seen, state), (seen_below, state_below) = starts
         if state != state_below or not np.array_equal(seen, _recoded(layer, seen_below)):
             return False

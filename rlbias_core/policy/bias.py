@@ -7,11 +7,21 @@ import numpy as np
 from torch import nn
 
 from rlbias_core._checks import Array, check_fits, count, number, one_of
-from rlbias_core._torch import as_floats, evaluating, flat_gradient, on_copies, trainable, with_gradients
+from rlbias_core._torch import (
+    as_floats,
+    evaluating,
+    flat_gradient,
+    has_hooks,
+    on_copies,
+    rehearse,
+    trainable,
+    with_gradients,
+)
+from rlbias_core.policy._fast import is_compiled
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.estimator import Estimator, Visits
-from rlbias_core.policy.network import log_probability, observation_form
+from rlbias_core.policy.network import log_probability, observation_form, unchecked
 from rlbias_core.policy.probe import check_episodes, precisely
 from rlbias_core.policy.training import learner_for, ratio_deviation
 
@@ -27,7 +37,8 @@ def sampled_gradients(
 ) -> Array:
     """Return Σₜ wₜ Gₜ ∇ ln π(aₜ | sₜ) for each episode, with raw returns: one row over the flat parameters.
 
-    The mean of the rows estimates ``exact_gradient``. They are computed in float64 and evaluation mode.
+    The mean of the rows estimates ``exact_gradient``. They are computed in evaluation mode and, unless the policy
+    has hooks, in float64.
 
     Args:
         policy: The module that played the episodes.
@@ -61,9 +72,12 @@ def sampled_gradients(
                 advantages=as_floats(policy, advantages[steps]),
                 weights=as_floats(policy, weights[steps]),
             )
-            result[row] = flat_gradient(terms.sum() / len(group), trainable(policy)).cpu().numpy()
+            result[row] = flat_gradient(terms.sum() / len(group), trainable(policy)).double().cpu().numpy()
         return result
 
+    if has_hooks(policy):  # a parameter's hooks would not follow its copy
+        with evaluating(policy), unchecked():
+            return rehearse(policy, gradients)
     return precisely(policy, episodes.observations, episodes.actions, gradients)
 
 
@@ -106,6 +120,8 @@ def bias_spread(
         seed: For the order of the samples.
     """
     check_episodes(policy, episodes)
+    if not is_compiled(policy):
+        precisely(policy, episodes.observations, episodes.actions, lambda: None)  # its copies must stand in for it
     sgd = replace(config, optimizer="sgd", kl=0.0, reverse_kl=0.0, weighting="discounted")
     corrected = replace(sgd, optimizer="rmsprop", kl=kl)
 

@@ -108,7 +108,8 @@ def _call(policy: nn.Module, observations: Array) -> Any:
 @torch.no_grad()
 def _check_output(policy: nn.Module, spaces: Spaces) -> None:
     n = spaces.actions + 2  # so that no axis can pass for another
-    output = _call(policy, np.zeros((n, *spaces.observation), spaces.dtype))
+    observations = probe_samples(spaces)[0][np.arange(n) % FEW]
+    output = _call(policy, observations)
     shape = None
     if spaces.discrete and isinstance(output, Tensor | Categorical):
         shape = tuple((output if isinstance(output, Tensor) else output.logits).shape)

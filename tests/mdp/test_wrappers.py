@@ -31,6 +31,11 @@ class SometimesStartsElsewhere(Wrapper):
         return state, info
 
 
+class StartsElsewhereIfSeeded(StartsElsewhere):
+    def reset(self, seed=None):
+        return self.env.reset() if seed is None else super().reset(seed=seed)
+
+
 class DrawsANewMap(Wrapper):
     def reset(self, **given):
         self.redraw()
@@ -96,7 +101,7 @@ class GoesBlind(ObservationWrapper):
 @pytest.mark.parametrize(
     "wrapper",
     [
-        *(StartsElsewhere, SometimesStartsElsewhere, DrawsANewMap, EditsTheTable),
+        *(StartsElsewhere, SometimesStartsElsewhere, StartsElsewhereIfSeeded, DrawsANewMap, EditsTheTable),
         *(PaysLate, NeverEnds, Mirrors),
         *(Permutes, Flickers, GoesBlind, wrappers.TimeAwareObservation),
     ],

@@ -12,6 +12,7 @@ from rlbias_core.policy import (
     Episodes,
     PolicyConfig,
     PolicyNetwork,
+    bias_spread,
     collect,
     sampled_gradients,
     train_policy,
@@ -106,6 +107,25 @@ def test_the_gradient_of_a_half_precision_policy_is_exact(precision):
     episodes = Episodes(**JOINED_LATE | {"rewards": [1e5, 1, 2, 3]})
     in_half = sampled_gradients(policy, episodes, 0.9)
     assert_allclose(in_half, sampled_gradients(policy.double(), episodes, 0.9))
+
+
+def test_a_hook_that_clips_acts_on_each_sampled_gradient():
+    policy = nn.Linear(1, 2)
+    policy.bias.register_hook(lambda gradient: gradient.clamp(-1e-3, 1e-3))
+    assert np.abs(sampled_gradients(policy, Episodes(**JOINED_LATE), 0.9)[:, 2:]).max() == pytest.approx(1e-3)
+
+
+def test_a_parameter_that_only_a_closure_reaches_is_named():
+    policy = nn.Linear(1, 2, bias=False)
+    policy.forward = lambda x, weight=policy.weight: x @ weight.T
+    with pytest.raises(ValueError, match="other than through the module"):
+        bias_spread(policy, Episodes(**JOINED_LATE), SHORT)
+
+
+def test_biases_that_sum_to_one_are_still_logits():
+    policy = nn.Linear(4, 2)
+    nn.init.constant_(policy.bias, 0.5)
+    assert len(collect("CartPole-v1", policy, 1, max_steps=2)) == 2
 
 
 class Noisy(nn.Linear):

@@ -193,3 +193,24 @@ def test_outputs_with_no_gradient(change, message):
     q.register_forward_hook(lambda module, inputs, outputs: change(outputs))
     with pytest.raises(ValueError, match=message):
         bellman_force(q, BATCH, 0.9)
+
+
+def test_a_hook_that_clips_this_very_force_is_named():
+    q = Net()
+    q.last.bias.register_hook(lambda gradient: gradient.clamp(-1e-3, 1e-3))
+    with pytest.raises(ValueError, match="hook that alters a gradient"):
+        diagnose_q(q, BATCH, 0.9)
+
+
+def test_a_layer_under_autocast():
+    class Mixed(Net):
+        def forward(self, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                return super().forward(x).float()
+
+    assert_allclose(spectrum(Mixed(), BATCH, 0.9), spectrum(Net(), BATCH, 0.9), rtol=1e-8)
+
+
+def test_a_float32_constant_inside_a_list():
+    q = Net(lambda x: torch.einsum("ni,ij->nj", [x, torch.eye(4)]).tanh())
+    assert_allclose(spectrum(q, BATCH, 0.9), spectrum(Net(), BATCH, 0.9), rtol=1e-8)

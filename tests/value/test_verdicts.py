@@ -30,7 +30,7 @@ def two_features(size, stretch):
 @pytest.mark.parametrize(("stretch", "verdict"), [(2, "saddle"), (0.5, "stable"), (1 / 0.9, "marginal")])
 def test_the_size_of_a_feature(size, stretch, verdict):
     problem = two_features(size, stretch)
-    assert stability(*problem).verdict == verdict
+    assert stability(*problem).verdict == verdict == fixed_points(*problem[1:])[0].kind
     if verdict != "marginal":
         assert_allclose(np.sort(spectrum(*problem).real), np.sort([-1, (0.9 * stretch - 1) * size**2]), rtol=1e-6)
 
@@ -49,14 +49,42 @@ def test_mixed_units_against_exact_arithmetic(seed, residual):
     with mpmath.workdps(80):
         now, then = (mpmath.matrix((each * units).tolist()) for each in (states, ahead))
         exact = np.array(mpmath.eig(-2 * now.T * (now - 0.9 * then) / len(states), right=False), dtype=complex)
+    assert [point.kind for point in fixed_points(batch, 0.9)] == [report.verdict]
     assert report.verdict == ("stable" if exact.real.max() < 0 else "saddle")
     if report.verdict == "stable":
-        assert_allclose(np.sort(report.eigenvalues.real), np.sort(exact.real), rtol=modes.RESOLVED)
+        assert_allclose(np.sort(report.eigenvalues.real), np.sort(exact.real), rtol=1e-3)
 
 
 def test_two_features_that_are_nearly_one():
     batch = one_action([[1, 1], [1e-8, -1e-8], [1 + 1e-8, 1 - 1e-8]], [0, 0, 0], [[0, 0], [9e-8, -9e-8], [0, 0]])
     assert stability(linear_q(batch, [0, 0]), batch, 0.9).verdict == "saddle"
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_feature_that_repeats_others_but_for_its_rounding(seed):
+    rng = np.random.default_rng(seed)
+    celsius = rng.normal(size=40)
+    states = np.column_stack([celsius, 1.8 * celsius + 32, np.ones(40)]).astype(np.float32).astype(float)
+    batch = one_action(states, rng.random(40), np.roll(states, 1, 0))  # on-policy, and so stable
+    theta = np.linalg.pinv(states.T @ (states - 0.9 * batch.next_states), 1e-10) @ states.T @ batch.rewards
+    assert stability(linear_q(batch, theta).float(), batch, 0.9).verdict == "stable"
+
+
+@pytest.mark.parametrize("size", [1, 1e-8, 1e8])
+@pytest.mark.parametrize(("successor", "kind"), [(0.5, "stable"), (1.5, "saddle")])
+def test_a_tie_on_a_small_feature(size, successor, kind):
+    states = np.array([[1, 0], [1, 0], [0, size], [0, size]])
+    batch = Transitions(states, [0, 1, 0, 1], [1, 2, 0, 0], successor * states, [1, 1, 0, 0])
+    (point,) = fixed_points(batch, 0.9)
+    assert (point.on_boundary, point.kind) == (True, kind)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS[:2])
+@pytest.mark.parametrize("penalty", [-1e4, -1e9])
+def test_a_large_penalty_does_not_hide_the_other_rows(penalty, precision):
+    batch = Transitions(np.eye(4), [0] * 4, [1, 1, 1, penalty], np.roll(np.eye(4), 1, 1), [0, 0, 1, 1])
+    assert stability(linear_q(batch, [0, 0, 0, penalty]).to(precision), batch, 0.9).verdict == "not a fixed point"
+    assert stability(linear_q(batch, [2.71, 1.9, 1, penalty]).to(precision), batch, 0.9).verdict == "stable"
 
 
 def test_a_small_feature_that_is_still_learning_is_not_at_rest():

@@ -8,7 +8,7 @@ from torch import nn
 
 from rlbias_core._checks import aligned, count
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import Device, check_stackable, pick_device, seeded
+from rlbias_core._torch import Device, check_stackable, pick_device, seeded, set_mode
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.envs import Player, simulator
 from rlbias_core.policy.network import Spaces
@@ -87,4 +87,5 @@ def _shared_settings(arms: list[Any]) -> PolicyConfig:
 def _new_policy(make: Callable[[], nn.Module] | None, spaces: Spaces, seed: int) -> nn.Module:
     with seeded(seed), torch.device("cpu"):
         policy = default_policy(spaces, seed) if make is None else make()
-    return policy.cpu().eval()
+    set_mode(policy, training=False)
+    return policy.cpu()

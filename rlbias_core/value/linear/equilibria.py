@@ -14,11 +14,12 @@ from scipy.optimize import linprog
 from rlbias_core._checks import Array, as_array
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import Verdict, classify, leading_first
+from rlbias_core.value.graded import resolve
 from rlbias_core.value.linear.model import LinearProblem, linear_force
 
 MAX_POLICIES = 4096
 MAX_PARAMETERS = 256
-SINGULAR = 1e-12  # singular values and eigenvalues below this share of the force's scale count as zero
+SINGULAR = 1e-12  # singular values and eigenvalues below this share of their own scale count as zero
 TIED = 1e-9  # action values that differ by less than this share of their size count as tied
 
 
@@ -31,7 +32,7 @@ class FixedPoint:
         eigenvalues: Those of the force's Jacobian, largest real part first. On the boundary, those
             of the least stable policy that meets there.
         kind: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no
-            positive one) or, on the boundary only, ``"undecided"``.
+            positive one) or ``"undecided"`` (on the boundary, or where rounding hides a mode).
         policy: The greedy action at each row's next state; −1 where it plays no part.
         loss: The Bellman loss there. It can be above zero when rows outnumber parameters.
         on_boundary: Whether greedy actions tie there.
@@ -66,7 +67,10 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
     """
     problem = LinearProblem.of(batch, gamma)
     n_actions, n_features = problem.shape
-    rays, ray_of_row = _rays(problem)
+    # Work in units that give every feature one size, so that neither "singular" nor "tied" depends on them.
+    size = np.sqrt(batch.weights @ (problem.features**2 + problem.successor**2))
+    unit = 1 / np.where(size > 0, size, 1)
+    rays, ray_of_row = _rays(problem, unit)
     if n_actions * n_features > MAX_PARAMETERS or n_actions ** len(rays) > MAX_POLICIES:
         raise ValueError(
             f"batch has {n_actions}^{len(rays)} greedy policies and {n_actions * n_features} parameters, past "
@@ -74,13 +78,13 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
         )
     groups: list[list[_Piece]] = []
     for choice in itertools.product(range(n_actions), repeat=len(rays)):
-        piece = _solve_policy(problem, rays, ray_of_row, np.array(choice, dtype=int))
+        piece = _solve_policy(problem, unit, rays, ray_of_row, np.array(choice, dtype=int))
         if piece is not None:
             _add_to_group(groups, piece)
     # The end of a set of solutions, seen from the next policy, is not a further solution.
     sets = [piece for group in groups for piece in group if len(piece.directions) and not len(piece.ties)]
     return [
-        _describe(group, problem)
+        _describe(group, problem, np.tile(unit, n_actions))
         for group in groups
         if not (len(group[0].ties) and any(piece.contains(group[0].theta) for piece in sets))
     ]
@@ -88,7 +92,7 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
 
 @dataclass(frozen=True)
 class _Piece:
-    """A solution under one policy, which is greedy wherever ``lead @ theta >= 0``."""
+    """A solution under one policy, which is greedy wherever ``lead @ theta >= 0``. All is in balanced units."""
 
     theta: Array
     directions: Array
@@ -107,34 +111,36 @@ class _Piece:
         return bool(astray <= slack and (self.lead @ theta >= -slack).all())
 
 
-def _rays(problem: LinearProblem) -> tuple[Array, Array]:
+def _rays(problem: LinearProblem, unit: Array) -> tuple[Array, Array]:
     """Return the distinct directions of the next states, and each row's; −1 for a row that has none."""
-    length = np.linalg.norm(problem.successor, axis=1)
+    successors = problem.successor * unit
+    length = np.linalg.norm(successors, axis=1)
     used = (length > 0) & (problem.batch.weights > 0)
-    unit = problem.successor[used] / length[used, None]
-    _, first, index = np.unique(unit.round(12), axis=0, return_index=True, return_inverse=True)
+    directions = successors[used] / length[used, None]
+    _, first, index = np.unique(directions.round(12), axis=0, return_index=True, return_inverse=True)
     ray_of_row = np.full(len(length), -1)
     ray_of_row[used] = index.ravel()
-    return unit[first], ray_of_row
+    return directions[first], ray_of_row
 
 
-def _solve_policy(problem: LinearProblem, rays: Array, ray_of_row: Array, greedy: Array) -> _Piece | None:
+def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of_row: Array, greedy: Array) -> _Piece | None:
     """Return the solution at which each ray has the greedy action given, if there is one."""
     batch = problem.batch
     policy = np.append(greedy, -1)[ray_of_row]
-    pull = 2 * batch.weights * problem.taken.T
-    jacobian = -pull @ (problem.taken - problem.rows(problem.successor, policy))
+    units = np.tile(unit, batch.n_actions)
+    pull = 2 * batch.weights * (problem.taken * units).T
+    jacobian = -pull @ (_error_gradients(problem, policy) * units)
     ray, rival = np.nonzero(greedy[:, None] != np.arange(batch.n_actions))
     lead = problem.rows(rays[ray], greedy[ray]) - problem.rows(rays[ray], rival)
-    # Solve in units that give every feature the same size, so that "singular" does not depend on them.
-    size = np.sqrt(batch.weights @ (problem.features**2 + problem.successor**2))
-    unit = np.tile(1 / np.where(size > 0, size, 1), batch.n_actions)
-    solution = _solve(unit[:, None] * jacobian * unit, unit * (pull @ batch.rewards), lead * unit)
+    solution = _solve(jacobian, pull @ batch.rewards, lead)
     if solution is None:
         return None
     theta, free = solution
-    directions = np.linalg.qr((free * unit).T)[0].T
-    return _Piece(theta=theta * unit, directions=directions, jacobian=jacobian, lead=lead, policy=policy)
+    return _Piece(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
+
+
+def _error_gradients(problem: LinearProblem, policy: Array) -> Array:
+    return problem.taken - problem.rows(problem.successor, policy)
 
 
 def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] | None:
@@ -164,45 +170,80 @@ def _add_to_group(groups: list[list[_Piece]], piece: _Piece) -> None:
     groups.append([piece])
 
 
-def _describe(group: list[_Piece], problem: LinearProblem) -> FixedPoint:
-    spectra = [np.linalg.eigvals(piece.jacobian) for piece in group]
-    worst = int(np.argmax([spectrum.real.max() for spectrum in spectra]))
-    piece = group[worst]
-    eigenvalues = spectra[worst][leading_first(spectra[worst])]
-    eigenvalues[np.argsort(np.abs(eigenvalues))[: len(piece.directions)]] = 0
-    tolerance = SINGULAR * np.abs(eigenvalues).max()
-    on_boundary = len(group) > 1 or len(piece.ties) > 0
-    return FixedPoint(
-        theta=piece.theta,
-        eigenvalues=eigenvalues,
-        kind=_kind_on_boundary(group, tolerance) if on_boundary else classify(eigenvalues, tolerance),
-        policy=piece.policy,
-        loss=float(problem.loss(problem.table(piece.theta))),
-        on_boundary=on_boundary,
-        directions=piece.directions,
+@dataclass(frozen=True)
+class _Modes:
+    """A piece's eigenvalues, its eigenvectors as rows, and the real part of each that counts as zero."""
+
+    eigenvalues: Array
+    vectors: Array
+    zeros: Array
+
+
+def _modes(piece: _Piece, problem: LinearProblem, units: Array) -> _Modes:
+    """Where rounding leaves the slow modes in doubt, their zeros are infinite."""
+    stiffness = 2 * problem.batch.weights
+    used = stiffness > 0
+    right = stiffness[:, None] * _error_gradients(problem, piece.policy)
+    resolved = resolve(problem.taken[used], stiffness[used], right[used])
+    if resolved is None:
+        eigenvalues, vectors = np.linalg.eig(piece.jacobian / units / units[:, None])
+        clear = np.abs(eigenvalues.real) > TIED * np.abs(eigenvalues).max()
+        return _Modes(eigenvalues, vectors.T, np.where(clear, 0, np.inf))
+    eigenvalues = resolved.eigenvalues if resolved.eigenvalues.imag.any() else resolved.eigenvalues.real
+    idle = len(units) - len(resolved.eigenvalues)  # directions in which the update never moves
+    return _Modes(
+        eigenvalues=np.pad(eigenvalues, (0, idle)),
+        vectors=np.pad(resolved.modes, [(0, idle), (0, 0)]),
+        zeros=np.pad(resolved.zeros(SINGULAR), (0, idle)),
     )
 
 
-def _kind_on_boundary(group: list[_Piece], tolerance: float) -> Verdict:
+def _describe(group: list[_Piece], problem: LinearProblem, units: Array) -> FixedPoint:
+    spectra = [_modes(piece, problem, units) for piece in group]
+    worst = int(np.argmax([modes.eigenvalues.real.max() for modes in spectra]))
+    piece = group[worst]
+    modes = spectra[worst]
+    on_boundary = len(group) > 1 or len(piece.ties) > 0
+    kind = _kind_on_boundary(group, spectra, units) if on_boundary else classify(modes.eigenvalues, modes.zeros)
+    if kind == "marginal" and np.isinf(modes.zeros).any():
+        kind = "undecided"
+    theta = piece.theta * units
+    return FixedPoint(
+        theta=theta,
+        eigenvalues=modes.eigenvalues[leading_first(modes.eigenvalues)],
+        kind=kind,
+        policy=piece.policy,
+        loss=float(problem.loss(problem.table(theta))),
+        on_boundary=on_boundary,
+        directions=np.linalg.qr((piece.directions * units).T)[0].T,
+    )
+
+
+def _kind_on_boundary(group: list[_Piece], spectra: list[_Modes], units: Array) -> Verdict:
     """Where policies meet, no one Jacobian decides. Look for a way out, or a norm that all shrink."""
     signs = set()
-    for piece in group:
-        values, vectors = np.linalg.eig(piece.jacobian)
-        for value, vector in zip(values, vectors.T, strict=True):
-            leads = piece.ties @ vector.real
-            stays = (leads >= -TIED).all() or (leads <= TIED).all()  # the ray keeps this policy greedy
-            if stays and not value.imag and abs(value) > tolerance:
+    for piece, modes in zip(group, spectra, strict=True):
+        for value, vector, zero in zip(modes.eigenvalues, modes.vectors.real / units, modes.zeros, strict=True):
+            leads = piece.ties @ vector
+            slack = TIED * np.linalg.norm(vector)
+            stays = (leads >= -slack).all() or (leads <= slack).all()  # the ray keeps this policy greedy
+            if stays and not value.imag and abs(value) > zero:
                 signs.add(np.sign(value.real))
     if 1 in signs:
         return "saddle" if -1 in signs else "unstable"
-    stack = np.array([piece.jacobian for piece in group])
-    diagonal = stack.diagonal(0, 1, 2)
-    euclidean = np.linalg.eigvalsh(stack + stack.swapaxes(1, 2)).max() / 2
-    largest = (np.abs(stack).sum(2) - np.abs(diagonal) + diagonal).max()
-    growth = min(euclidean, largest)
-    if growth < -tolerance:
+    balanced = np.array([piece.jacobian for piece in group])
+    euclidean = np.linalg.eigvalsh(balanced + balanced.swapaxes(1, 2)).max() / 2  # its sign is the same in any units
+    growth = min(euclidean, _growth_of_largest(balanced), _growth_of_largest(balanced / units))
+    if growth < -SINGULAR:
         return "stable"
-    return "marginal" if growth <= tolerance else "undecided"
+    return "marginal" if growth <= SINGULAR else "undecided"
+
+
+def _growth_of_largest(jacobians: Array) -> float:
+    """Return the most that the largest parameter can grow, as a share of the pulls on it."""
+    diagonal = jacobians.diagonal(0, 1, 2)
+    pulls = np.abs(jacobians).sum(2)
+    return float(((pulls - np.abs(diagonal) + diagonal) / np.where(pulls > 0, pulls, 1)).max())
 
 
 def segment_cosine(batch: Transitions, gamma: float, fractions: ArrayLike = 0.5) -> Array:

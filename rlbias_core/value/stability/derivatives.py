@@ -100,7 +100,7 @@ class Differences:
         centre = torch.zeros_like(vector)
         for attempt in range(TRIES):
             behind, here, ahead = (force_at(centre + sign * step * vector) for sign in (-1, 0, 1))
-            rounding = 1e-13 * (self.scales.value**2 + here.abs().max())
+            rounding = 1e-13 * (self.scales.terms * self.scales.value + here.abs().max())
             if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
                 return (ahead - behind) / (2 * step * sizes)
             centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed a kink
@@ -123,7 +123,7 @@ def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "resid
             product = scales.parameter * Autograd(few, "residual").times(direction)
         except ValueError:  # torch has no second derivative
             return Differences(update, targets_as_in, scales)
-    if (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.value**2):
+    if (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
         return Autograd(update, targets_as_in)
     return Differences(update, targets_as_in, scales)
 

@@ -67,7 +67,7 @@ def _rates(update: TDUpdate) -> Array:
         )
     quick = row_spectrum(update, modes=0)
     thorough = None if quick.complete else every_mode(update, Scales.of(update), solved=True)
-    return (quick if thorough is None else thorough[0]).eigenvalues
+    return (quick if thorough is None else thorough).eigenvalues
 
 
 def check_size(update: TDUpdate) -> None:

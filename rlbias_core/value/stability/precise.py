@@ -8,7 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, call_with, in_float64
+from rlbias_core._torch import (
+    Device,
+    call_with,
+    check_copies,
+    evaluating,
+    flat_gradient,
+    has_hooks,
+    in_float64,
+    rehearse,
+    trainable,
+    with_gradients,
+)
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import QData
 from rlbias_core.value.update import TDUpdate, altered
@@ -25,6 +36,7 @@ def as_update(q: nn.Module | TDUpdate, batch: Transitions | None, gamma: float |
     return TDUpdate.q_learning(q, batch, gamma)
 
 
+@with_gradients
 def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Device = None) -> Result:
     """Run ``work`` on an update in float64 and evaluation mode. The work may move the parameters, which are copies.
 
@@ -42,6 +54,12 @@ def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Devi
                 f"target network, but: {error}"
             ) from error
 
+    def gradient() -> Tensor:
+        return flat_gradient(following.objective(), trainable(update.model))
+
+    if has_hooks(update.model):  # one that clips may be idle in the probe, and not on the update itself
+        with evaluating(update.model):
+            check_copies(update.model, gradient, rehearse(update.model, gradient))
     return in_float64(update.model, both_sides, len(update), lambda: work(following.take(slice(None))), device)
 
 

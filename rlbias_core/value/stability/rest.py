@@ -15,7 +15,8 @@ from rlbias_core.value.update import TDUpdate
 AT_REST = 1e-6  # the share of the rows' pulls that may remain, where they cancel
 SLOWEST = 2000  # a learning rate is taken to be at most this many times below the fastest that is safe
 NEAR = 0.02  # the share of the values by which rounding may keep a run from its fixed point
-NEWTON_STEPS = 10
+DWARFED = 100  # a reward this many times the median is no measure of what counts as small
+NEWTON_STEPS = 12
 KRYLOV = 60
 
 
@@ -32,7 +33,8 @@ def residual_of(update: TDUpdate) -> float:
 
 def is_solved(update: TDUpdate, scales: Scales, max_residual: float) -> bool:
     """Whether δ is zero, at rows where the loss curves upwards."""
-    allowed = max_residual * size_or_one(rewards_of(update)) + 1e-15 * scales.value
+    rewards = rewards_of(update)
+    allowed = max_residual * min(size_or_one(rewards), DWARFED * _median_size(rewards)) + 1e-15 * scales.terms
     return residual_of(update) <= allowed and bool((loss_curvatures(update) > 0).all())
 
 
@@ -53,20 +55,32 @@ def settle(update: TDUpdate, scales: Scales, trained_in: torch.dtype, max_residu
     if is_solved(update, scales, max_residual):
         return True
     share = uncancelled(update, scales)
-    lost = min(SLOWEST * torch.finfo(trained_in).eps, 2 * NEAR) * scales.value
-    if share > AT_REST and share * residual_of(update) > lost:
-        return False
     parameters = trainable(update.model)
     home = flatten(parameters)
-    before = update.predictions().detach()
+    lost = min(SLOWEST * torch.finfo(trained_in).eps * scales.terms, 2 * NEAR * scales.value)
+    if share > AT_REST and share * residual_of(update) > lost:
+        return False
+    before, targets = (side.detach() for side in update.sides())
+    sizes = before.abs().clamp(min=_median_size(torch.cat([before, targets])))
     for _ in range(NEWTON_STEPS):
-        assign(parameters, flatten(parameters) + _newton_step(update, scales))
-        if not size_of(update, update.predictions() - before) <= NEAR * scales.value:
+        step = _newton_step(update, scales)
+        # A long step is no correction of rounding. It runs along a direction that hardly changes the values.
+        if not (step.abs() <= scales.parameter.maximum(home.abs())).all():
+            break
+        assign(parameters, flatten(parameters) + step)
+        if not size_of(update, (update.predictions() - before) / sizes) <= NEAR:
+            assign(parameters, home)
             break
         if is_solved(update, scales, max_residual) or uncancelled(update, scales) <= AT_REST**2:
             return True
+    if uncancelled(update, scales) <= AT_REST:
+        return True
     assign(parameters, home)
     return share <= AT_REST
+
+
+def _median_size(values: Tensor) -> float:
+    return float(values[values != 0].abs().median()) if values.any() else 1.0
 
 
 def _force(update: TDUpdate) -> Tensor:
@@ -82,5 +96,5 @@ def _newton_step(update: TDUpdate, scales: Scales) -> Tensor:
         return (sizes * jacobian.times(sizes * sizes.new_tensor(vector))).cpu().numpy()
 
     operator = LinearOperator((len(sizes), len(sizes)), product, dtype=np.float64)
-    step, _ = gmres(operator, -(sizes * _force(update)).cpu().numpy(), rtol=1e-4, restart=KRYLOV, maxiter=1)
+    step, _ = gmres(operator, -(sizes * _force(update)).cpu().numpy(), rtol=0.03, restart=KRYLOV, maxiter=1)
     return sizes * sizes.new_tensor(step)

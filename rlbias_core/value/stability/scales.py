@@ -21,11 +21,13 @@ class Scales:
 
     Attributes:
         value: That of the predictions and targets.
+        terms: That of the terms which sum to a value, and so set its rounding. They are larger if they cancel.
         gradient: That of a prediction's derivative in each parameter, roughly; 0 where it is only rounding.
         parameter: That of each parameter, but no more than would change the values by their own size.
     """
 
     value: float
+    terms: float
     gradient: Tensor
     parameter: Tensor
 
@@ -36,8 +38,10 @@ class Scales:
         value = size_or_one(torch.cat([predictions, targets])[update.weights.repeat(2) > 0])
         gradient = _gradient_sizes(update, predictions)
         influence = gradient.maximum(_gradient_sizes(update, targets))
-        sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in trainable(update.model)])
-        return Scales(value=value, gradient=gradient, parameter=sizes.minimum(value / influence))
+        parameters = trainable(update.model)
+        terms = max(value, float((flatten(parameters) * influence).norm()))
+        sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in parameters])
+        return Scales(value=value, terms=terms, gradient=gradient, parameter=sizes.minimum(value / influence))
 
     def nudge(self, share: float, rng: np.random.Generator) -> Tensor:
         """Return a random move of the parameters, by about this share of their sizes."""

@@ -15,7 +15,7 @@ from rlbias_core.value.stability.derivatives import gradient_is_derivative
 from rlbias_core.value.stability.jacobian import check_size, leading_spectrum, row_spectrum
 from rlbias_core.value.stability.kinks import LOOKS, NUDGE, Flow, count_kinks, follow, gradient_jumps
 from rlbias_core.value.stability.krylov import CONVERGED
-from rlbias_core.value.stability.modes import Spectrum, every_mode
+from rlbias_core.value.stability.modes import MODES, Spectrum, every_mode
 from rlbias_core.value.stability.precise import as_update, precisely
 from rlbias_core.value.stability.rest import is_solved, residual_of, settle
 from rlbias_core.value.stability.scales import Scales, moved
@@ -80,7 +80,7 @@ def stability(
 
     "Stable" needs every mode, each judged against its own rate, so the units of a feature do not matter. Directions
     that change no prediction are no modes. If rounding hides some modes, and the distinct rows × parameters pass 2²⁴,
-    the verdict is "undecided"; so it is at rest with a residual and over 2000 parameters.
+    the verdict is "undecided"; so it is for a network of over 2000 parameters that rests with a residual.
 
     A run in float32 or half precision stops short of its fixed point. If its steps are small enough to be lost in
     rounding, and Newton's method finds a fixed point whose values are within 2% of its own, that point is judged.
@@ -97,8 +97,9 @@ def stability(
         gamma: The discount, for a module.
         tolerance: A real part counts as zero within this share of the mode's rate with the targets held still.
         max_residual: The largest root-mean-square δ that counts as zero, as a share of that of the rewards (or of 1,
-            if all are 0). Above it, the point is fixed only if the rows' pulls cancel. If an update's rows have no
-            ``"rewards"``, its targets at zero parameters count as those.
+            if all are 0, or of 100 times the median of the others, if a few penalties dwarf them). Above it, the point
+            is fixed only if the rows' pulls cancel. If an update's rows have no ``"rewards"``, its targets at zero
+            parameters count as those.
         flow_steps: How far to follow each nudge, in steps as long as the fastest rate allows.
         seed: For the nudge, and the start of the matrix-free solver.
         device: By default, where the network is.
@@ -147,6 +148,8 @@ def judge(
         if not at_rest:
             verdict = "not a fixed point"
             reason = f"The residual is {residual:.3g} and the update still moves. {_spectrum_in_words(here)}"
+            if torch.finfo(trained_in).bits < 32:
+                reason += f" In {trained_in}, rounding can stall a run this far short of its fixed point."
         elif on_kink:
             flow = follow(update, here, zero, flow_steps, scales.nudge(NUDGE, rng))
             verdict = _verdict_on_kink(flow, decays=bool((here.eigenvalues.real < -zero).any()) or not solved)
@@ -187,10 +190,11 @@ def _smooth_verdict(
     is_clear = quick.complete and (np.abs(quick.eigenvalues.real) > doubt).all()
     if is_clear or verdict == "saddle":
         return verdict, quick, zero
-    thorough = every_mode(update, scales, solved, tolerance)
+    thorough = every_mode(update, scales, solved)
     if thorough is None:
         return verdict if verdict == "unstable" else "undecided", quick, zero
-    spectrum, zeros = thorough
+    zeros = thorough.zeros(tolerance)
+    spectrum = Spectrum(thorough.eigenvalues, thorough.modes[:MODES], scale=quick.scale, complete=True)
     return classify(spectrum.eigenvalues, zeros), spectrum, float(zeros[0]) if len(zeros) else zero
 
 
