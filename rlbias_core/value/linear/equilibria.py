@@ -189,12 +189,15 @@ def _modes(piece: _Piece, problem: LinearProblem, units: Array) -> _Modes:
         eigenvalues, vectors = np.linalg.eig(piece.jacobian / units / units[:, None])
         clear = np.abs(eigenvalues.real) > TIED * np.abs(eigenvalues).max()
         return _Modes(eigenvalues, vectors.T, np.where(clear, 0, np.inf))
-    eigenvalues = resolved.eigenvalues if resolved.eigenvalues.imag.any() else resolved.eigenvalues.real
+    zeros = resolved.zeros(SINGULAR)
+    eigenvalues = np.where(np.abs(resolved.eigenvalues) > zeros, resolved.eigenvalues, 0)
+    if not eigenvalues.imag.any():
+        eigenvalues = eigenvalues.real
     idle = len(units) - len(resolved.eigenvalues)  # directions in which the update never moves
     return _Modes(
         eigenvalues=np.pad(eigenvalues, (0, idle)),
         vectors=np.pad(resolved.modes, [(0, idle), (0, 0)]),
-        zeros=np.pad(resolved.zeros(SINGULAR), (0, idle)),
+        zeros=np.pad(zeros, (0, idle)),
     )
 
 
