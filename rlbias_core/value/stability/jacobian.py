@@ -20,7 +20,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import leading_first
 from rlbias_core.value.stability import _fast
 from rlbias_core.value.stability.derivatives import gradient_is_derivative, jacobian_of, loss_curvatures, single_row
-from rlbias_core.value.stability.krylov import KRYLOV, rightmost
+from rlbias_core.value.stability.krylov import CONVERGED, KRYLOV, rightmost
 from rlbias_core.value.stability.modes import MODES, Spectrum, every_mode
 from rlbias_core.value.stability.precise import as_update, precisely
 from rlbias_core.value.stability.scales import Scales
@@ -39,8 +39,9 @@ def spectrum(
 
     G's rows are the gradients of the predictions, G′'s those of the targets, and W holds w · loss″(δ), which is 2w for
     δ². These are the semi-gradient's rates of growth where the residual is zero; elsewhere they leave out a term in δ.
-    Zeros that come only from dependent rows of G are dropped. So are modes 10¹³ times slower than the fastest, unless
-    they can all be resolved, as in ``stability``. The limit is 5000 rows.
+    Zeros that come only from dependent rows of G are dropped. Modes 10¹³ times slower than the fastest are resolved as
+    in ``stability``; but they are dropped too if they cannot be, or if a faster mode grows and the parameters
+    outnumber the rows. The limit is 5000 rows.
 
     Args:
         q: A ``TDUpdate``, or a network, as in ``stability``.
@@ -66,7 +67,10 @@ def _rates(update: TDUpdate) -> Array:
             "Look for a detach() or a backward hook inside it, or use stability."
         )
     quick = row_spectrum(update, modes=0)
-    thorough = None if quick.complete else every_mode(update, Scales.of(update), solved=True)
+    is_wide = sum(parameter.numel() for parameter in trainable(update.model)) > len(update)
+    if quick.complete or (is_wide and quick.top > CONVERGED * quick.scale):
+        return quick.eigenvalues
+    thorough = every_mode(update, Scales.of(update), solved=True)
     return (quick if thorough is None else thorough).eigenvalues
 
 
