@@ -12,7 +12,6 @@ from torch.distributions import Categorical, Distribution
 from rlbias_core._checks import Array, require
 from rlbias_core._torch import (
     FEW,
-    Device,
     as_floats,
     evaluating,
     in_float64,
@@ -65,9 +64,7 @@ def check_episodes(policy: nn.Module, episodes: Episodes) -> None:
         require("actions", choices, np.isin(choices, range(n_actions)), f"whole numbers from 0 to {n_actions - 1}")
 
 
-def precisely(
-    policy: nn.Module, observations: Array, actions: Array, work: Callable[[], Result], device: Device = None
-) -> Result:
+def precisely(policy: nn.Module, observations: Array, actions: Array, work: Callable[[], Result]) -> Result:
     """Run ``work`` with a policy in float64, having probed it there on a few of some samples."""
     few = two_orders(len(actions))[0]
 
@@ -75,7 +72,7 @@ def precisely(
         return _log_pi(policy, observations[few[picked]], actions[few[picked]]).nan_to_num(0, 0, 0)
 
     with unchecked():
-        return in_float64(policy, log_pi, FEW, work, device)
+        return in_float64(policy, log_pi, FEW, work)
 
 
 def probe_samples(spaces: Spaces) -> tuple[Array, Array]:

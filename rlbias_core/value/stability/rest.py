@@ -17,7 +17,7 @@ SLOWEST = 2000  # a learning rate is taken to be at most this many times below t
 NEAR = 0.02  # the share of the values by which rounding may keep a run from its fixed point
 DWARFED = 100  # a reward this many times the median is no measure of what counts as small
 NEWTON_STEPS = 12
-KRYLOV = 60
+PRODUCTS = 60  # with the Jacobian, in each of those
 
 
 def size_of(update: TDUpdate, per_row: Tensor) -> float:
@@ -96,5 +96,5 @@ def _newton_step(update: TDUpdate, scales: Scales) -> Tensor:
         return (sizes * jacobian.times(sizes * sizes.new_tensor(vector))).cpu().numpy()
 
     operator = LinearOperator((len(sizes), len(sizes)), product, dtype=np.float64)
-    step, _ = gmres(operator, -(sizes * _force(update)).cpu().numpy(), rtol=0.03, restart=KRYLOV, maxiter=1)
+    step, _ = gmres(operator, -(sizes * _force(update)).cpu().numpy(), rtol=0.03, restart=PRODUCTS, maxiter=1)
     return sizes * sizes.new_tensor(step)
