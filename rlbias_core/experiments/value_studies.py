@@ -56,7 +56,7 @@ SADDLES = Protocol(
 
 
 def _switch(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
-    problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)))
+    problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)), stretch=settings.get("stretch", 1))
     update = TDUpdate.q_learning(problem.q.to(pick_device(device)), problem.batch, problem.gamma)
     residual, semi = (Phase(**phase) for phase in settings["phases"])
     before = train_update(update, [residual], progress=False)
@@ -115,4 +115,13 @@ ESCAPES = Protocol(
     draw=_draw_escapes,
     summary="The grid world's switch at the paper's seeds and at 20 other pairs (Yin et al., Figure 9)",
     cost="35 minutes",
+)
+STRETCHED = Protocol(
+    name="stretched",
+    run=_switch,
+    arms={"stretched": _GRID | {"stretch": 2}},
+    seeds=range(20),
+    draw=_draw_escapes,
+    summary="The same 20 pairs of seeds, with embeddings twice as long for the states that the batch never leaves",
+    cost="30 minutes",
 )

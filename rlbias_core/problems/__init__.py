@@ -1,6 +1,6 @@
 """The papers' examples, and our own."""
 
-from rlbias_core.problems import alias, control, counterexamples, four_states, switching, zoo
+from rlbias_core.problems import alias, control, counterexamples, four_states, survey, switching, zoo
 
 # corridor and forager need Gymnasium, so they are imported only when they are asked for.
-__all__ = ["alias", "control", "corridor", "counterexamples", "forager", "four_states", "switching", "zoo"]
+__all__ = ["alias", "control", "corridor", "counterexamples", "forager", "four_states", "survey", "switching", "zoo"]

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlbias_core._checks import count
+from rlbias_core._checks import count, positive
 from rlbias_core._torch import seeded
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
@@ -63,15 +63,17 @@ def small_network(dtype: torch.dtype = torch.float32) -> Switch:
     return Switch(q=q, batch=four_states.batch(1, 1), gamma=four_states.GAMMA, phases=phases)
 
 
-def grid_world(embedding_seed: int = 4, network_seed: int = 75) -> Switch:
+def grid_world(embedding_seed: int = 4, network_seed: int = 75, stretch: float = 1.0) -> Switch:
     """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are the paper's.
 
     Args:
         embedding_seed: For the states' random features.
         network_seed: For the network's first weights.
+        stretch: The length of the embeddings of the states that the batch never leaves. All others have length 1.
     """
     embeddings = np.random.RandomState(embedding_seed).rand(len(CELLS), 15)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
+    embeddings[SAMPLED:] *= positive("stretch", stretch)
     states, actions = np.divmod(np.arange(SAMPLED * len(MOVES)), len(MOVES))
     targets = [(row + down, column + right) for row, column in CELLS[:SAMPLED] for down, right in MOVES.values()]
     reached = [CELLS.index(cell) if cell in CELLS else state for cell, state in zip(targets, states, strict=True)]

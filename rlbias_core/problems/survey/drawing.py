@@ -1,0 +1,128 @@
+"""The problems: random ones, and the smallest in which the bias does harm."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlbias_core._checks import Array, as_array, count, one_of
+from rlbias_core.mdp import FiniteMDP, Transitions
+
+GAMMA = 0.9
+ACTIONS = 2
+MAX_SIZE = 1000
+REWARD_RANGES = {"negative": (-1, 0), "mixed": (-1, 1), "positive": (0, 1)}
+Rewards = Literal["negative", "mixed", "positive", "fitted"]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A deterministic MDP, the features of its states, and the pairs of a state and an action that a batch holds.
+
+    Attributes:
+        mdp: The whole truth, which the learner does not see.
+        features: φ(s), shape ``(S, F)``.
+        held: Whether the batch holds each pair, shape ``(S, A)``.
+    """
+
+    mdp: FiniteMDP
+    features: Array
+    held: Array
+
+    @property
+    def batch(self) -> Transitions:
+        """One transition for each pair that is held."""
+        states, actions = np.nonzero(self.held)
+        reached = self.mdp.transitions[states, actions]
+        return Transitions(
+            states=self.features[states],
+            actions=actions,
+            rewards=self.mdp.rewards[states, actions],
+            next_states=reached @ self.features,
+            terminated=~reached.any(1),
+            n_actions=self.held.shape[1],
+        )
+
+    @property
+    def optimal(self) -> Array:
+        """The optimal action values Q*, shape ``(S, A)``."""
+        return self.mdp.rewards + self.mdp.gamma * self.mdp.transitions @ self.mdp.optimal_values()
+
+    def values(self, theta: ArrayLike) -> Array:
+        """Return the linear model's action values, shape ``(S, A)``.
+
+        Args:
+            theta: Flat parameters, as ``fixed_points`` gives them.
+        """
+        return self.features @ as_array("theta", theta).reshape(self.held.shape[1], -1).T
+
+    def earned(self, theta: ArrayLike) -> float:
+        """Return what the linear model's greedy policy really earns, from the MDP's start.
+
+        Args:
+            theta: As in ``values``.
+        """
+        greedy = np.eye(self.held.shape[1])[self.values(theta).argmax(1)]
+        return float(self.mdp.start @ self.mdp.values(greedy))
+
+
+def random_problem(
+    seed: int,
+    *,
+    states: int = 8,
+    features: int = 2,
+    both: int = 2,
+    single: int = 0,
+    rewards: Rewards = "mixed",
+    signed: bool = False,
+) -> Problem:
+    """Draw a problem with two actions and γ = 0.9. Each action leads to a random state, and any state may start.
+
+    Args:
+        seed: For all of it.
+        states: How many there are, up to 1,000.
+        features: How many each state has, up to 1,000.
+        both: The batch holds both actions of this many states,
+        single: and one action of this many more, the two actions in turn.
+        rewards: Uniform on (−1, 0) if ``"negative"``, on (−1, 1) if ``"mixed"`` and on (0, 1) if ``"positive"``.
+            If ``"fitted"``, they are those that make a random linear model exactly optimal.
+        signed: Whether features are uniform on (−1, 1), and not on (0, 1).
+
+    Example:
+        >>> problem = random_problem(0, both=1, single=4)
+        >>> len(problem.batch), problem.optimal.shape
+        (6, (8, 2))
+    """
+    one_of("rewards", rewards, (*REWARD_RANGES, "fitted"))
+    states = count("states", states, limit=MAX_SIZE)
+    features = count("features", features, limit=MAX_SIZE)
+    both = count("both", both, 0)
+    single = count("single", single, 0)
+    if not 0 < both + single <= states:
+        raise ValueError(f"both + single must be between 1 and states={states}, but is {both + single}.")
+
+    rng = np.random.default_rng(count("seed", seed, 0))
+    transitions = np.eye(states)[rng.integers(states, size=(states, ACTIONS))]
+    phi = rng.uniform(-1 if signed else 0, 1, size=(states, features))
+    if rewards == "fitted":
+        optimal = phi @ rng.normal(size=(features, ACTIONS))
+        pay = optimal - GAMMA * transitions @ optimal.max(1)
+    else:
+        pay = rng.uniform(*REWARD_RANGES[rewards], size=(states, ACTIONS))
+    held = np.zeros((states, ACTIONS), dtype=bool)
+    held[:both] = True
+    held[both + np.arange(single), np.arange(single) % ACTIONS] = True
+    return Problem(FiniteMDP(transitions, pay, np.full(states, 1 / states), GAMMA), phi, held)
+
+
+def toll_gate() -> Problem:
+    """Return the smallest problem in which the semi-gradient rejects Q* for a solution with a worse policy.
+
+    In s₁, whose feature is 1, a₁ ends the episode with nothing, and a₂ pays a toll of 0.8 to reach s₂. There the
+    feature is 2, and the two actions end the episode with 0 and 2. The batch holds the two actions of s₁.
+    """
+    transitions = np.zeros((2, ACTIONS, 2))
+    transitions[0, 1, 1] = 1
+    mdp = FiniteMDP(transitions, rewards=[[0, -0.8], [0, 2]], start=[1, 0], gamma=GAMMA)
+    return Problem(mdp, features=np.array([[1.0], [2.0]]), held=np.array([[True, True], [False, False]]))
