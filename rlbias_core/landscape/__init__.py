@@ -1,7 +1,19 @@
-"""From any force field to its stationary density, potential and flux."""
+"""From any force field to its stationary density, potential and flux, and its passage times."""
 
 from rlbias_core.landscape.grid import Grid
+from rlbias_core.landscape.passage import Passage, first_passage, target_masks
 from rlbias_core.landscape.process import Force, generator
 from rlbias_core.landscape.solve import Landscape, LandscapeWarning, solve_landscape, solve_landscapes
 
-__all__ = ["Force", "Grid", "Landscape", "LandscapeWarning", "generator", "solve_landscape", "solve_landscapes"]
+__all__ = [
+    "Force",
+    "Grid",
+    "Landscape",
+    "LandscapeWarning",
+    "Passage",
+    "first_passage",
+    "generator",
+    "solve_landscape",
+    "solve_landscapes",
+    "target_masks",
+]

@@ -1,106 +1,123 @@
-"""The stationary distribution by Grassmann-Taksar-Heyman elimination.
+"""Grassmann-Taksar-Heyman elimination, which serves both the stationary state and the passage times.
 
 Removing a set of cells S from a chain with rates W leaves a chain on the rest, R::
 
-    W_RR ← W_RR + K W_SR,   K = W_RS G,   and afterwards   ρ_S = ρ_R K.
+    W_RR ← W_RR + W_RS G W_SR.
 
 G[i, j] is the time spent in j, starting from i, before leaving S. Every pivot is a sum of outflows
-and nothing is subtracted, so each cell's density has a small relative error, however small it is.
+and nothing is subtracted, so each result has a small relative error, however small or large it is.
+
+Afterwards S is recovered from R. A density flows in, ρ_S = ρ_R (W_RS G). What awaits a walker, such as its
+chance of an ending, lies where it goes next: u_S = (G W_SR) u_R. The two differ only in the product that is kept.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from rlbias_core._checks import Array
-from rlbias_core.landscape.arithmetic import Logarithmic, Plain
-from rlbias_core.landscape.dissection import Level, dissect
-from rlbias_core.landscape.process import JumpProcess
+from rlbias_core.landscape.arithmetic import Plain
+from rlbias_core.landscape.dissection import Level
 
-# Underflow changes a rate by at most 1e-308 of the largest. That changes a density, relatively, by
-# no more than this times a hitting time, and hitting times are below N / (least rate × least mass).
-# So plain arithmetic is safe while the logarithms of rates and densities together span less than:
-SAFE_SPAN = 600.0
+DIRECTIONS = 4
 DIRECT_SIZE = 32  # larger separators are split in two
 CPU_CHUNK = 2**19  # entries of fronts handled at once, to stay in the cache
 
 
-def log_stationary(processes: Sequence[JumpProcess], device: torch.device) -> Array:
-    """Return ln ρ up to a constant, shape (P, *cells), for P processes on grids of one shape."""
-    grid = processes[0].grid
-    levels = dissect((*grid.cells, 1)[:2], (*grid.periodic, False)[:2])  # a line is a plane that is one cell wide
-    flat = np.stack([process.log_rates() for process in processes]).reshape(len(processes), 2 * len(grid.cells), -1)
-    padded = np.full((len(flat), 4, flat.shape[2] + 1), -np.inf)
-    padded[:, : flat.shape[1], :-1] = flat - flat.max((1, 2), keepdims=True)
-    rates = torch.as_tensor(padded, device=device).flatten(1)
-    with torch.inference_mode():
-        result = _solve(rates, levels, Plain())
-        span = result.amax(1) - result.amin(1) - rates.nan_to_num(neginf=0.0).amin(1)
-        unsafe = ~(span < SAFE_SPAN)
-        if unsafe.any():
-            result[unsafe] = _solve(rates[unsafe], levels, Logarithmic())
-    return result.cpu().numpy().reshape(-1, *grid.cells)
+@dataclass(frozen=True)
+class Chains:
+    """P chains on one grid of N cells.
+
+    Attributes:
+        rates: Shape ``(P, 4 + E, N + 1)``, where the last cell is padding. Four rows hold the jumps to the
+            neighbours. The E others are further columns of W, which no elimination removes: first the exits, and then
+            the clocks. A clock gathers time at its rate, and is no outflow.
+        exits: How many ways there are to leave the grid for good.
+    """
+
+    rates: Tensor
+    exits: int
 
 
-def _solve(log_rates: Tensor, levels: list[Level], ops: Plain) -> Tensor:
-    """Eliminate from the leaves up, then spread the last cell's density back down."""
-    rates = ops.from_log(log_rates)
-    problems = len(rates)
-    n = rates.shape[1] // 4 - 1
-    on_device = partial(torch.as_tensor, device=rates.device)
+def eliminate(chains: Chains, levels: list[Level], ops: Plain) -> tuple[list[Tensor], Tensor]:
+    """Remove every cell but one, from the leaves up.
+
+    Returns:
+        Each level's kept products, shape ``(boxes, P, ...)``, from the whole grid down: G W_SR if the chains have
+        exits, and otherwise W_RS G. And the last cell's rates to the exits and clocks, shape ``(P, E)``.
+    """
+    rates = chains.rates
+    problems, rows, _ = rates.shape
     # Arrays are (box, problem, ...). The leaves' children are empty.
-    children = rates.new_empty(len(levels[-1].ring), problems, 0, 0)
-    places = on_device(levels[-1].ring[:, :0])
-    gains = []
+    children = rates.new_empty(len(levels[-1].ring), problems, 0, rows - DIRECTIONS)
+    places = torch.as_tensor(levels[-1].ring[:, :0], device=rates.device)
+    kept = []
     for level in reversed(levels):
-        gain, children = _eliminate(level, rates, children, places, ops)
-        gains.append(gain)
-        places = on_device(level.in_parent)
-
-    density = rates.new_full((n + 1, problems), ops.zero)
-    density[int(levels[0].ring[0, 0])] = ops.one
-    for level in levels:
-        ring = density[on_device(level.ring)].mT.flatten(0, 1)[:, None]
-        inside = ops.matmul(ring, gains.pop().flatten(0, 1))
-        density[on_device(level.separator)] = inside.view(len(level.ring), problems, -1).mT
-    return ops.to_log(density[:n].T)
+        product, children = _eliminate_level(level, chains, children, places, ops)
+        kept.append(product)
+        places = torch.as_tensor(level.in_parent, device=rates.device)
+    through_others = children[0, :, 0, 1:]
+    direct = rates[:, DIRECTIONS:, int(levels[0].ring[0, 0])]
+    return kept[::-1], ops.sum(torch.stack([through_others, direct]), 0)[0]
 
 
-def _eliminate(level: Level, rates: Tensor, children: Tensor, places: Tensor, ops: Plain) -> tuple[Tensor, Tensor]:
-    """Remove one level's separators. Return each box's K, and the rates that remain within its ring.
+def _eliminate_level(
+    level: Level, chains: Chains, children: Tensor, places: Tensor, ops: Plain
+) -> tuple[Tensor, Tensor]:
+    """Remove one level's separators. Return each box's kept product, and the rates that remain from its ring.
 
     ``children`` holds the rates that the level below left, and ``places`` where those stand in this level's fronts.
     """
-    problems = len(rates)
-    n = rates.shape[1] // 4 - 1
+    rates = chains.rates
+    problems, rows, padded_cells = rates.shape
     boxes, s = level.separator.shape
     r = level.ring.shape[1]
+    extra = rows - DIRECTIONS
     size = s + r
     children = children.unflatten(0, (boxes, -1))
     places = places.unflatten(0, (boxes, -1))
-    rate = torch.as_tensor(level.rate, device=rates.device)
-    entry = torch.as_tensor(level.entry, device=rates.device)
-    padding = torch.as_tensor(level.separator == n, device=rates.device)
-    gain = rates.new_empty(boxes, problems, r, s)
-    remaining = rates.new_empty(boxes, problems, r, r)
-    chunk = boxes if rates.is_cuda else CPU_CHUNK // (problems * size**2) + 1
+    padding = torch.as_tensor(level.separator == padded_cells - 1, device=rates.device)
+    kept = rates.new_empty(boxes, problems, *((s, r + extra) if chains.exits else (r, s)))
+    remaining = rates.new_empty(boxes, problems, r, r + extra)
+    chunk = boxes if rates.is_cuda else CPU_CHUNK // (problems * size * (size + extra)) + 1
     for start in range(0, boxes, chunk):
         part = slice(start, start + chunk)
-        front = rates.new_full((len(rate[part]), problems, size * size), ops.zero)
-        ops.scatter_add_(front, entry[part, None], rates[:, rate[part]].transpose(0, 1))
-        for child, place in zip(children[part].unbind(1), places[part].unbind(1), strict=True):
-            index = place[:, :, None] * size + place[:, None, :]
-            ops.scatter_add_(front, index.flatten(1)[:, None], child.flatten(2))
-        outflow = ops.sum(front.unflatten(2, (size, size))[:, :, :s, s:], 3)
+        front = _assemble(level, part, rates, children[part], places[part], ops)
+        outflow = ops.sum(front[:, :, :s, s : size + chains.exits], 3)
         outflow = outflow.masked_fill_(padding[part, None, :, None], ops.one).flatten(0, 1)
-        front = front.view(-1, size, size)
-        k = ops.matmul(front[:, s:, :s], _sojourn(front[:, :s, :s], outflow, ops))
-        gain[part].flatten(0, 1).copy_(k)
-        remaining[part].flatten(0, 1).copy_(ops.add_matmul(front[:, s:, s:], k, front[:, :s, s:]))
-    return gain, remaining
+        front = front.flatten(0, 1)
+        entering = front[:, s:, :s]
+        leaving = front[:, :s, s:]
+        sojourn = _sojourn(front[:, :s, :s], outflow, ops)
+        if chains.exits:
+            product = leaving = ops.matmul(sojourn, leaving)
+        else:
+            product = entering = ops.matmul(entering, sojourn)
+        kept[part].flatten(0, 1).copy_(product)
+        remaining[part].flatten(0, 1).copy_(ops.add_matmul(front[:, s:, s:], entering, leaving))
+    return kept, remaining
+
+
+def _assemble(level: Level, part: slice, rates: Tensor, children: Tensor, places: Tensor, ops: Plain) -> Tensor:
+    """Return the fronts of some boxes, shape (boxes, P, size, size + E): the grid's own rates, plus the children's."""
+    separator, rate, entry = (
+        torch.as_tensor(indices[part], device=rates.device) for indices in (level.separator, level.rate, level.entry)
+    )
+    boxes, s = separator.shape
+    size = s + level.ring.shape[1]
+    extra = rates.shape[1] - DIRECTIONS
+    front = rates.new_full((boxes, len(rates), size, size + extra), ops.zero)
+    front[:, :, :s, size:] = rates[:, DIRECTIONS:, separator].permute(2, 0, 3, 1)
+    flat = front.flatten(2)
+    if extra:  # the plan's places are for a square front
+        entry = entry + entry // size * extra
+    ops.scatter_add_(flat, entry[:, None], rates.flatten(1)[:, rate].transpose(0, 1))
+    extra_columns = torch.arange(size, size + extra, device=rates.device).expand(boxes, -1)
+    for child, place in zip(children.unbind(1), places.unbind(1), strict=True):
+        columns = torch.cat([place, extra_columns], 1)
+        index = place[:, :, None] * (size + extra) + columns[:, None, :]
+        ops.scatter_add_(flat, index.flatten(1)[:, None], child.flatten(2))
+    return front
 
 
 def _sojourn(w: Tensor, outflow: Tensor, ops: Plain) -> Tensor:

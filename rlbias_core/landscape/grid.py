@@ -72,6 +72,23 @@ class Grid:
         """The cell centres, shape ``(*cells, d)``."""
         return np.stack(np.meshgrid(*self.axes, indexing="ij"), axis=-1)
 
+    def cell_of(self, points: ArrayLike) -> tuple[Array, ...]:
+        """Return the cells that hold some points, as an index into any array of shape ``(*cells, ...)``.
+
+        Args:
+            points: One point ``(d,)``, or many ``(..., d)``. They must lie in the box, unless an axis is periodic.
+        """
+        given = np.atleast_1d(as_array("points", points))
+        if given.shape[-1] != len(self.cells):
+            raise ValueError(f"points must end in an axis of length {len(self.cells)}, but has shape {given.shape}.")
+        low, high = np.transpose(self.bounds)
+        wrapped = np.where(self.periodic, low + (given - low) % (high - low), given)
+        outside = (((given < low) | (given > high)) & ~np.array(self.periodic)).any(-1)
+        if outside.any():
+            raise ValueError(f"points must lie in the box {self.bounds}, but one is {given[outside][0].tolist()}.")
+        index = np.minimum((wrapped - low) // self.spacing, np.subtract(self.cells, 1))
+        return tuple(np.moveaxis(index.astype(int), -1, 0))
+
 
 def _per_axis(name: str, value: object, dimensions: int) -> Array:
     array = as_array(name, value)

@@ -1,4 +1,4 @@
-"""The one place that turns dθ = F dt + √(2σ) dW into jumps between neighbouring cells (Holubec et al. 2019)."""
+"""The one place that turns dθ = F dt + √(2D) dW into jumps between neighbouring cells (Holubec et al. 2019)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
+from scipy.special import exprel
 
 from rlbias_core._checks import Array, as_array, positive
 from rlbias_core.landscape.grid import Grid
@@ -15,48 +16,61 @@ Force = Callable[[Array], ArrayLike]
 
 @dataclass(frozen=True)
 class JumpProcess:
-    """A walk on a grid. It jumps to a neighbour at the rate σ/h² · exp(± h F̄ / 2σ), and never through a wall.
+    """A walk on a grid. It jumps to a neighbour at the rate D/h² · exp(± h mean(F/D) / 2), and never through a wall.
 
-    F̄ is the force across the face between the two cells, and the sign is that of the jump's direction.
+    The first D is that of the cell that it leaves, which makes the noise Itô's. The mean is over the two cells, and
+    the sign is that of the jump's direction.
 
     Attributes:
         grid: The box and its cells, of width h.
         force: F at the cell centres, shape ``(*cells, d)``.
         sigma: The diffusion constant σ.
+        shape: The noise's shape at the cell centres, like ``force``. D is σ times this.
     """
 
     grid: Grid
     force: Array
     sigma: float
+    shape: Array
 
     @classmethod
-    def of(cls, force: Force, grid: Grid, sigma: float) -> "JumpProcess":
-        """Check the arguments, and evaluate a force at the cell centres."""
+    def of(cls, force: Force, grid: Grid, sigma: float, diffusion: Force | None = None) -> "JumpProcess":
+        """Check the arguments, and evaluate a force and the noise's shape at the cell centres."""
         sigma = positive("sigma", sigma)
-        if not callable(force):
-            raise ValueError(f"force must be a function of points (..., d), but is a {type(force).__name__}.")
         if not isinstance(grid, Grid):
             raise ValueError(f"grid must be a Grid(bounds, cells), but is a {type(grid).__name__}.")
-        points = grid.points
-        returned = force(points)
-        values = as_array("force", returned)
-        # A tuple of components has its axis first, which a 2 × 2 grid's shape would not reveal.
-        if values.shape != points.shape or isinstance(returned, tuple):
+        values = _at_centres("force", force, grid)
+        shape = np.ones_like(values) if diffusion is None else _at_centres("diffusion", diffusion, grid)
+        if shape.min() <= 0:
+            *cell, axis = np.unravel_index(shape.argmin(), shape.shape)
             raise ValueError(
-                f"force must return one array of its input's shape, {points.shape}, but returned "
-                f"{values.shape}. Join the components with np.stack([...], axis=-1)."
+                f"diffusion must be positive everywhere, but is {shape.min():g} along axis {axis} at "
+                f"{grid.points[tuple(cell)].round(6).tolist()}. Add a small constant, or move the box off that place."
             )
-        return cls(grid, values, sigma)
+        return cls(grid=grid, force=values, sigma=sigma, shape=shape)
+
+    @property
+    def peclets(self) -> Array:
+        """Each cell's largest ``|F| h / D`` along any axis."""
+        with np.errstate(over="ignore"):
+            along = [np.abs(self.force[..., i]) / self.shape[..., i] * h for i, h in enumerate(self.grid.spacing)]
+            return np.max(along, 0) / self.sigma
 
     @property
     def peclet(self) -> float:
-        """The largest ``|F| h / σ`` along any axis."""
-        return float((np.abs(self.force) * self.grid.spacing).max() / self.sigma)
+        """The largest of ``peclets``."""
+        return float(self.peclets.max())
 
-    def face_force(self, axis: int) -> Array:
-        """Return F̄ across the upper face of each cell: the mean of the two centres."""
-        component = self.force[..., axis]
-        return (component + np.roll(component, -1, axis)) / 2
+    def log_haste(self) -> Array:
+        """Return ln of how many times faster than F the jumps drift: sinh(p/2) / (p/2) at Péclet number p."""
+        peclets = np.minimum(self.peclets, 1e100)  # past that, log_rates refuses
+        return peclets / 2 + np.log(exprel(-peclets))
+
+    def face_tilt(self, axis: int) -> Array:
+        """Return F/D across the upper face of each cell: the mean of the two centres."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            ratio = self.force[..., axis] / self.shape[..., axis]
+            return (ratio + np.roll(ratio, -1, axis)) / (2 * self.sigma)
 
     def log_rates(self) -> Array:
         """Return the logarithms of the rates out of each cell, and −∞ through a wall.
@@ -65,17 +79,16 @@ class JumpProcess:
         """
         rates = []
         for axis, h in enumerate(self.grid.spacing):
-            with np.errstate(over="ignore"):
-                tilt = h * self.face_force(axis) / (2 * self.sigma)
-            if not np.abs(tilt).max() < 1e100:
+            tilt = self.face_tilt(axis)
+            if not np.abs(tilt).max() < 1e100 / h:
                 raise ValueError(f"force / sigma is too large to represent at sigma={self.sigma:g}. Raise sigma.")
-            level = np.log(self.sigma) - 2 * np.log(h)
-            down = level - tilt
-            up = level + tilt
+            level = np.log(self.shape[..., axis]) + (np.log(self.sigma) - 2 * np.log(h))
+            down = level - h / 2 * np.roll(tilt, 1, axis)  # a cell's lower face is the upper face of the one below
+            up = level + h / 2 * tilt
             if not self.grid.periodic[axis]:
-                down.swapaxes(0, axis)[-1] = -np.inf
+                down.swapaxes(0, axis)[0] = -np.inf
                 up.swapaxes(0, axis)[-1] = -np.inf
-            rates += [np.roll(down, 1, axis), up]  # a jump down across a face starts in the cell above it
+            rates += [down, up]
         return np.stack(rates)
 
     def generator(self) -> sparse.csc_array:
@@ -91,7 +104,22 @@ class JumpProcess:
         return sparse.csc_array(jumps - sparse.diags_array(rates.sum(0).ravel()))
 
 
-def generator(force: Force, grid: Grid, sigma: float) -> sparse.csc_array:
+def _at_centres(name: str, field: Force, grid: Grid) -> Array:
+    if not callable(field):
+        raise ValueError(f"{name} must be a function of points (..., d), but is a {type(field).__name__}.")
+    expected = (*grid.cells, len(grid.cells))
+    returned = field(grid.points)
+    values = as_array(name, returned)
+    # A tuple of components has its axis first, which a 2 × 2 grid's shape would not reveal.
+    if values.shape != expected or isinstance(returned, tuple):
+        raise ValueError(
+            f"{name} must return one array of its input's shape, {expected}, but returned "
+            f"{values.shape}. Join the components with np.stack([...], axis=-1)."
+        )
+    return values
+
+
+def generator(force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None) -> sparse.csc_array:
     """Return the sparse matrix L of dρ/dt = Lρ, for cells in row-major order.
 
     ``L[j, i]`` is the rate of jumps from cell i to cell j, and each column sums to zero. Use it
@@ -101,5 +129,6 @@ def generator(force: Force, grid: Grid, sigma: float) -> sparse.csc_array:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
         grid: The box and its cells.
         sigma: The diffusion constant, above 0.
+        diffusion: As in ``solve_landscape``.
     """
-    return JumpProcess.of(force, grid, sigma).generator()
+    return JumpProcess.of(force, grid, sigma, diffusion).generator()

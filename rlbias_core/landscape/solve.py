@@ -9,7 +9,7 @@ import numpy as np
 
 from rlbias_core._checks import Array, aligned
 from rlbias_core._torch import Device, pick_device
-from rlbias_core.landscape.elimination import log_stationary
+from rlbias_core.landscape.chains import log_stationary
 from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 
@@ -25,7 +25,7 @@ class LandscapeWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Landscape:
-    """The stationary state of dθ = F dt + √(2σ) dW in a box.
+    """The stationary state of dθ = F dt + √(2D) dW in a box. D is σ, unless the noise was given a shape.
 
     Attributes:
         grid: The box and its cells.
@@ -33,12 +33,13 @@ class Landscape:
         potential: U = −ln ρ, shifted to minimum 0 and finite in every cell.
         density: ρ, which integrates to 1. It underflows to 0 where U is above about 745.
         force: F at the cell centres, shape ``(*cells, d)``.
-        gradient: −σ∇U, the part of the force that the landscape explains.
-        flux: The rest, F + σ∇U, taken on the faces between cells and averaged to the centres.
+        gradient: −σ∇U, the part of the force that the landscape explains. If D varies, it is ∂ᵢDᵢ − Dᵢ∂ᵢU.
+        flux: The rest, which is the current over ρ. It is taken on the faces between cells, and averaged to the
+            centres.
         wall_mass: The mass in the outer 5% of each walled axis.
         held_mass: The part of ``wall_mass`` that the force presses into a wall: each wall's mass, times
             the net outward force on it as a share of the total size of that force.
-        peclet: The largest ``|F| h / σ`` along any axis.
+        peclet: The largest ``|F| h / D`` along any axis.
     """
 
     grid: Grid
@@ -58,13 +59,19 @@ class Landscape:
         return self.held_mass > HELD_MASS_LIMIT
 
 
-def solve_landscape(force: Force, grid: Grid, sigma: float, *, device: Device = None) -> Landscape:
-    """Solve ∇·(Fρ − σ∇ρ) = 0, with a small relative error in every cell.
+def solve_landscape(
+    force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None, device: Device = None
+) -> Landscape:
+    """Solve Σ ∂ᵢ(Fᵢρ − ∂ᵢ(Dᵢρ)) = 0, with a small relative error in every cell.
+
+    That is the stationary density of dθᵢ = Fᵢ dt + √(2Dᵢ) dWᵢ, in Itô's sense, where Dᵢ = σ × diffusionᵢ(θ). The
+    axes' noises are independent of each other.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
         grid: The box and its cells.
         sigma: The diffusion constant, above 0.
+        diffusion: The noise's shape. It maps points ``(..., d)`` to positive numbers ``(..., d)``; by default, to 1.
         device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
 
     Warns:
@@ -77,7 +84,7 @@ def solve_landscape(force: Force, grid: Grid, sigma: float, *, device: Device = 
         >>> round(float(land.potential[200]), 2)
         5.0
     """
-    return _solve([JumpProcess.of(force, grid, sigma)], device)[0]
+    return _solve([JumpProcess.of(force, grid, sigma, diffusion)], device)[0]
 
 
 def solve_landscapes(
@@ -85,9 +92,10 @@ def solve_landscapes(
     grids: Grid | Sequence[Grid],
     sigmas: float | Sequence[float],
     *,
+    diffusion: Force | Sequence[Force | None] | None = None,
     device: Device = None,
 ) -> list[Landscape]:
-    """Solve many landscapes as one batch. Each of the first three arguments is one value for all, or one for each.
+    """Solve many landscapes as one batch. Each argument but the device is one value for all, or one for each.
 
     The limit is 2²⁸ cells in all.
 
@@ -95,9 +103,10 @@ def solve_landscapes(
         forces: As in ``solve_landscape``.
         grids: They may differ in their bounds, but not in their cells or periodic axes.
         sigmas: The diffusion constants.
+        diffusion: The noises' shapes.
         device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
     """
-    columns = aligned("forces, grids and sigmas", forces, grids, sigmas)
+    columns = aligned("forces, grids, sigmas and diffusion", forces, grids, sigmas, diffusion)
     cells = sum(math.prod(grid.cells) for grid in columns[1] if isinstance(grid, Grid))
     if cells > MAX_BATCH_CELLS:
         raise ValueError(
@@ -144,11 +153,14 @@ def _describe(process: JumpProcess, potential: Array) -> Landscape:
 
 
 def _flux(process: JumpProcess, potential: Array) -> Array:
-    """Return F + σ∇U, as the mean of its values on each cell's two faces."""
+    """Return F + D∇(U − ln D), as the mean of its values on each cell's two faces."""
     flux = np.empty_like(process.force)
     for axis, h in enumerate(process.grid.spacing):
-        slope = (np.roll(potential, -1, axis) - potential) / h
-        upper = (process.face_force(axis) + process.sigma * slope).swapaxes(0, axis)
+        shape = process.shape[..., axis]
+        height = potential - np.log(shape)
+        slope = (np.roll(height, -1, axis) - height) / h
+        on_face = process.sigma * (shape + np.roll(shape, -1, axis)) / 2
+        upper = (on_face * (process.face_tilt(axis) + slope)).swapaxes(0, axis)
         lower = np.roll(upper, 1, 0)
         if not process.grid.periodic[axis]:  # a cell at a wall has one inner face
             lower[0] = upper[0]
@@ -176,15 +188,18 @@ def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())
 
 
+def peclet_advice(peclet: float, sigma: float, result: str) -> str:
+    """Say that a Péclet number is past its limit, which result that harms, and what to change."""
+    return (
+        f"The Péclet number is {peclet:.3g}: the cells are too wide for sigma={sigma:.3g}, "
+        f"and {result} may be far from the continuum's. Use at least {peclet / PECLET_LIMIT:.2g} times "
+        "as many cells an axis, a smaller box or a larger sigma."
+    )
+
+
 def _warn(land: Landscape) -> None:
     if land.peclet > PECLET_LIMIT:
-        warnings.warn(
-            f"The Péclet number is {land.peclet:.3g}: the cells are too wide for sigma={land.sigma:.3g}, "
-            f"and U may be far from its continuum value. Use at least {land.peclet / PECLET_LIMIT:.2g} times "
-            "as many cells an axis, a smaller box or a larger sigma.",
-            LandscapeWarning,
-            stacklevel=4,
-        )
+        warnings.warn(peclet_advice(land.peclet, land.sigma, "U"), LandscapeWarning, stacklevel=4)
     if land.held_by_a_wall:
         warnings.warn(
             f"{land.held_mass:.0%} of the mass is held by a wall that the force pushes into, so the box "

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from rlbias_core.landscape import Grid, LandscapeWarning, solve_landscapes
+from rlbias_core.landscape import Grid, LandscapeWarning, first_passage, solve_landscapes
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import (
     ActorCritic,
@@ -56,6 +56,16 @@ def landscapes(device, sigmas=(2**-8, 2**-6), cells=(21, 30), periodic=False):
     grid = Grid(four_states.box(PAIR).bounds, cells, periodic)
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
         return [land.potential for land in solve_landscapes(linear_force(PAIR, 0.9), grid, sigmas, device=device)]
+
+
+def passages(device, sigma=2**-8):
+    grid = Grid(four_states.box(PAIR).bounds, (21, 30))
+    height = grid.points[..., 1]
+    with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
+        passage = first_passage(
+            linear_force(PAIR, 0.9), grid, sigma, [height > 3, height < -5], diffusion=np.cosh, device=device
+        )
+    return np.append(passage.log_time[np.isfinite(passage.log_time)], passage.chances)
 
 
 def ring(device):
@@ -132,6 +142,8 @@ PATHS = {
     "landscapes": landscapes,
     "landscapes in logarithms": partial(landscapes, sigmas=2**-14),
     "periodic landscapes": partial(landscapes, periodic=True),
+    "passage times": passages,
+    "passage times in logarithms": partial(passages, sigma=2**-22),
     "a ring": ring,
     "train_q, dense": q_training,
     "train_q, autograd": partial(q_training, smooth=True),

@@ -1,0 +1,135 @@
+"""How long a noisy update takes to reach some targets, and which it reaches first."""
+
+import math
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rlbias_core._checks import Array, as_array, check_fits
+from rlbias_core._torch import Device, pick_device
+from rlbias_core.landscape.chains import log_passage
+from rlbias_core.landscape.grid import Grid
+from rlbias_core.landscape.process import Force, JumpProcess
+from rlbias_core.landscape.solve import PECLET_LIMIT, LandscapeWarning, peclet_advice
+
+HASTE_LIMIT = 1.1
+BYTES_A_CHANCE = 80  # what the solve holds at its peak, for each cell and target
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What becomes of a run from each cell of a grid.
+
+    Attributes:
+        grid: The box and its cells.
+        log_time: The logarithm of the mean time to reach any target, shape ``(*cells)``. It is −∞ in a target.
+        chances: The chance of reaching each target first, shape ``(*cells, len(targets))``. One below about 10⁻³⁰⁸
+            underflows.
+        peclet: The largest ``|F| h / D`` along any axis, outside the targets.
+    """
+
+    grid: Grid
+    log_time: Array
+    chances: Array
+    peclet: float
+
+
+def first_passage(
+    force: Force,
+    grid: Grid,
+    sigma: float,
+    targets: ArrayLike,
+    *,
+    diffusion: Force | None = None,
+    device: Device = None,
+) -> Passage:
+    """Solve F·∇T + Σ Dᵢ ∂ᵢ²T = −1, with T = 0 in the targets, and the like for the chances.
+
+    The process is that of ``solve_landscape``, and the box's walls reflect it. Each time and chance has a small
+    relative error as a property of the jumps between cells, even if the time is e¹⁰⁰⁰. A run arrives at the centre of
+    a target's cell. Where the Péclet number is p, the jumps drift sinh(p/2) / (p/2) times too fast: 4% at p = 1. That
+    shortens a slide downhill, but hardly a wait in a basin.
+
+    Args:
+        force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
+        grid: The box and its cells.
+        sigma: The diffusion constant, above 0.
+        targets: A list of boolean masks over the cells, such as ``[grid.points[..., 0] > 1]``, or one mask. None may
+            be empty, and no two may overlap. The limit is 10⁸ for cells × targets.
+        diffusion: As in ``solve_landscape``.
+        device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
+
+    Warns:
+        LandscapeWarning: If ``peclet`` is above 20, or that haste shortens the longest time by over a tenth.
+
+    Example:
+        From one well of a double well to the other, over a barrier 25 high. Kramers' law gives ln T = 26.5:
+
+        >>> grid = Grid([(-2, 2)], cells=2000)
+        >>> x = grid.points[..., 0]
+        >>> passage = first_passage(lambda x: x - x**3, grid, sigma=0.01, targets=[x > 1])
+        >>> round(float(passage.log_time[grid.cell_of([-1])]), 1)
+        26.5
+    """
+    process = JumpProcess.of(force, grid, sigma, diffusion)
+    masks = target_masks(targets, grid)
+    where = pick_device(device)
+    # One clock keeps true time. The other allows for the jumps' haste, so that the two show what it costs.
+    log_clocks = np.stack([np.zeros(grid.cells), process.log_haste()])
+    log_chances, (log_time, log_unhurried) = log_passage(process, masks, log_clocks, where)
+    with np.errstate(under="ignore"):
+        chances = np.exp(np.moveaxis(log_chances, 0, -1))
+        chances /= chances.sum(-1, keepdims=True)  # so that rounding takes none above 1
+    peclet = float(process.peclets[~masks.any(0)].max(initial=0))
+
+    longest = log_time.argmax()
+    if peclet > PECLET_LIMIT:
+        warnings.warn(peclet_advice(peclet, process.sigma, "the times"), LandscapeWarning, stacklevel=2)
+    elif log_unhurried.flat[longest] > log_time.flat[longest] + math.log(HASTE_LIMIT):
+        haste = math.exp(log_unhurried.flat[longest] - log_time.flat[longest])
+        warnings.warn(
+            f"The cells are too wide for sigma={process.sigma:.3g}: the jumps outrun the force, and the longest time "
+            f"may be {haste:.2g} times too short. Add cells until the Péclet number, now {peclet:.3g}, is near 1.",
+            LandscapeWarning,
+            stacklevel=2,
+        )
+    return Passage(grid=grid, log_time=log_time, chances=chances, peclet=peclet)
+
+
+def target_masks(targets: ArrayLike, grid: Grid) -> Array:
+    """Check targets as ``first_passage`` takes them, and return them as booleans, shape ``(T, *cells)``.
+
+    Args:
+        targets: A list of masks over the cells, or one mask.
+        grid: The box and its cells.
+    """
+    masks = as_array("targets", targets, dtype=None)
+    if not masks.size:
+        raise ValueError("targets is empty. Give at least one mask over the cells.")
+    if len(grid.cells) == 1 and masks.shape[-1:] == (1,):  # as grid.points > 1 makes on a line
+        masks = masks[..., 0]
+    if masks.shape == grid.cells:
+        masks = masks[None]
+    if masks.shape[1:] != grid.cells:
+        raise ValueError(
+            f"targets must be a list of masks over the cells, each of shape {grid.cells}, but has shape "
+            f"{masks.shape}. Make one from the centres, as in grid.points[..., 0] > 1."
+        )
+    check_fits(f"The chances of {len(masks):,} targets", BYTES_A_CHANCE * masks.size, "Use fewer targets or cells.")
+    if not np.isin(masks, (0, 1)).all():
+        raise ValueError("targets must hold True or False for each cell, but holds other numbers.")
+    masks = masks.astype(bool)
+    for index, mask in enumerate(masks):
+        if not mask.any():
+            raise ValueError(f"targets[{index}] is empty: it holds no cell's centre. Widen it, or the grid's bounds.")
+    shared = masks.sum(0) > 1
+    if shared.any():
+        cell = tuple(np.argwhere(shared)[0])
+        first, second = np.flatnonzero(masks[:, *cell])[:2]
+        raise ValueError(
+            f"targets[{first}] and targets[{second}] overlap, as at {grid.points[cell].round(6).tolist()}. "
+            "Give each cell to one target at most."
+        )
+    return masks
