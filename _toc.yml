@@ -17,13 +17,18 @@ parts:
       - file: book/08_features
       - file: book/09_corrections
       - file: book/10_tasks
-  - caption: III. Your own problem
+  - caption: III. Beyond the papers
     numbered: 1
     chapters:
       - file: book/11_counterexamples
-      - file: book/12_forecast
-      - file: book/13_ppo
-      - file: book/14_your_agent
+      - file: book/12_noise
+      - file: book/13_good
+      - file: book/14_forecast
+      - file: book/15_ppo
+  - caption: IV. In practice
+    numbered: 1
+    chapters:
+      - file: book/16_your_agent
   - caption: Reference
     chapters:
       - file: book/replication

@@ -92,7 +92,7 @@ report = diagnose_q(linear_q(star.batch, np.zeros(8)), star.batch, star.gamma)
 report
 
 # %% [markdown]
-# **Figure 11.2.** The report. Its score and alarm are the subject of [Chapter 12](12_forecast.ipynb). On the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes.
+# **Figure 11.2.** The report. Its score and alarm are the subject of [Chapter 14](14_forecast.ipynb). On the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes.
 #
 # The bars split the top eigenvalue among the transitions. For a unit mode $v$, the rate of growth is $v^\top A v$, where $A$ is the force's Jacobian. $A$ is a sum over rows, so the rate is too. Here row $i$ gives
 #

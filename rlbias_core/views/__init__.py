@@ -5,6 +5,7 @@ from rlbias_core.views.film import strips
 from rlbias_core.views.forecasts import watched_runs, zoo_figure
 from rlbias_core.views.landscapes import (
     draw_arrows,
+    draw_chances,
     draw_field,
     draw_loss,
     draw_paths,
@@ -16,7 +17,7 @@ from rlbias_core.views.landscapes import (
 )
 from rlbias_core.views.learning import controls, corrections, draw_runs, five_tasks, off_policy
 from rlbias_core.views.notebook import Picture, Table, show, table
-from rlbias_core.views.policies import draw_intervals, feature_maps
+from rlbias_core.views.policies import draw_estimates, draw_intervals, feature_maps
 from rlbias_core.views.ppo import ppo_corridor, ppo_dial, ppo_tasks
 from rlbias_core.views.reports import forecast_figure, policy_figure, q_figure
 from rlbias_core.views.style import curves, panels
@@ -30,6 +31,8 @@ __all__ = [
     "corrections",
     "curves",
     "draw_arrows",
+    "draw_chances",
+    "draw_estimates",
     "draw_field",
     "draw_greedy",
     "draw_history_loss",

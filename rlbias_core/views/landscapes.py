@@ -82,6 +82,22 @@ def draw_field(ax: Axes, grid: Grid, values: Array, title: str = "", labels: Seq
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=labels[0], ylabel=labels[1], box_aspect=1)
 
 
+def draw_chances(ax: Axes, grid: Grid, chances: Array, title: str = "") -> None:
+    """Draw labelled contours of a probability over the plane of two parameters. Dark is likely.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        chances: One for each cell, from 0 to 1.
+        title: Shown above the axes.
+    """
+    levels = [0.01, 0.1, 0.5, 0.9, 0.99]
+    ax.contourf(*grid.axes, chances.T, [-1, *levels, 2], colors=SHADES(np.linspace(1, 0, len(levels) + 1)))
+    lines = ax.contour(*grid.axes, chances.T, levels, colors="#555555", linewidths=0.5)
+    ax.clabel(lines, fontsize=7, fmt="%g")
+    finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=THETA[0], ylabel=THETA[1], box_aspect=1)
+
+
 def draw_solutions(ax: Axes, batch: Transitions, gamma: float, *, kinds: bool = True) -> None:
     """Mark the policy boundary and the fixed points of a problem with two parameters.
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array
 from rlbias_core.statistics import Interval
@@ -49,3 +50,17 @@ def draw_intervals(ax: Axes, intervals: Mapping[str, Interval], zero: bool = Tru
         ax.axvline(0, color=GREY, linewidth=0.8)
     ax.set_yticks(range(len(intervals)), list(map(literal, intervals)))
     finish(ax, ylim=(len(intervals) - 0.5, -0.5), **settings)
+
+
+def draw_estimates(ax: Axes, x: ArrayLike, intervals: Sequence[Interval], colour: str = INK) -> None:
+    """Draw estimates against x, as dots with their intervals.
+
+    Args:
+        ax: The axes to draw on.
+        x: Where each stands.
+        intervals: One for each x.
+        colour: Of the dots and bars.
+    """
+    means, lows, highs = np.transpose([(each.mean, each.low, each.high) for each in intervals])
+    ax.vlines(x, lows, highs, color=colour, linewidth=1.2)
+    ax.plot(x, means, "o", color=colour, markersize=4)

@@ -6,9 +6,11 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rlbias_core import results
+from rlbias_core.landscape import Grid
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import ascend
 from rlbias_core.problems import alias, four_states, switching, zoo
+from rlbias_core.problems.sampled import SampledQ
 from rlbias_core.results import Study
 from rlbias_core.value import Phase, fixed_points, linear_q, segment_cosine, train_q, trajectories
 from rlbias_core.value.linear import LinearProblem
@@ -43,6 +45,7 @@ def made(kind):
         "alias": explorers.alias_explorer,
         "results": lambda: explorers.results_explorer(study()),
         "zoo": lambda: explorers.zoo_explorer(FATES, 1e-3),
+        "escape": explorers.escape_explorer,
         "dial": lambda: explorers.dial_explorer(DIAL),
     }[kind]().html()
 
@@ -57,7 +60,9 @@ def load(page, tmp_path):
     return opened
 
 
-@pytest.mark.parametrize("kind", ["landscape", "saddle", "wall", "switch", "one phase", "alias", "results", "dial"])
+@pytest.mark.parametrize(
+    "kind", ["landscape", "saddle", "wall", "switch", "one phase", "alias", "results", "dial", "escape"]
+)
 def test_it_changes_when_used_and_leaves_its_twin_alone(page, load, use, kind):
     page.set_viewport_size({"width": 375, "height": 700})
     first, twin = load(kind, kind)
@@ -119,6 +124,29 @@ def test_the_pages_solutions_are_pythons(page):
         theirs, ours = call(page, "linear.js", "solutions", rows(batch, gamma)), fixed_points(batch, gamma)
         assert [point["kind"] for point in theirs] == [point.kind for point in ours]
         assert_allclose([point["theta"] for point in theirs], [point.theta for point in ours])
+
+
+def test_the_pages_noisy_runs_stay_as_long_as_pythons(page):
+    start, grid = fixed_points(PAIR, 0.9)[0].theta, Grid([(-8, 8), (-8, 8)], 16)
+    settings = {"lr": 8, "noise": 0.5, "every": 1000, "runs": 4000, "seed": 1}
+    theirs = page.evaluate(
+        f"(given) => {{ {source('linear.js')}; {source('escape.js')}; "
+        "return simulate(...given).map((run) => run.escapedAt); }",
+        [rows(PAIR, 0.9), start.tolist(), 7, settings],
+    )
+    ours = SampledQ(PAIR, 0.9, 8, 0.5).run(np.tile(start, (20_000, 1)), grid, grid.points[..., 1] > 7).steps
+    assert np.mean(theirs) == pytest.approx(ours.mean(), rel=0.05)  # three standard errors
+
+
+def test_play_runs_to_the_end_and_a_long_stay_is_not_measured(page, load):
+    page.clock.install()
+    (explorer,) = load("escape")
+    readout = explorer.locator(".readout")
+    explorer.get_by_text("Play").click()
+    page.clock.run_for(10_000)
+    assert explorer.locator("output").last.inner_text() == "100%" and "95% interval" in readout.inner_text()
+    explorer.get_by_label("Reward noise κ").press("Home")
+    assert "too few to measure" in readout.inner_text()
 
 
 def test_the_pages_cosine_is_pythons(load):

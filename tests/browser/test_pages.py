@@ -17,8 +17,9 @@ EXPLORERS = {
     "07_alias": ["alias"],
     "09_corrections": ["results"],
     "10_tasks": ["results"],
-    "12_forecast": ["zoo"],
-    "13_ppo": ["dial"],
+    "12_noise": ["escape"],
+    "14_forecast": ["zoo"],
+    "15_ppo": ["dial"],
 }
 
 

@@ -39,7 +39,13 @@ def _surface(land: Landscape) -> dict[str, Any]:
     return {"potential": rounded(blocks), "held": land.held_mass, "heldByAWall": land.held_by_a_wall}
 
 
-def _points(batch: Transitions, gamma: float) -> list[dict[str, Any]]:
+def script_points(batch: Transitions, gamma: float) -> list[dict[str, Any]]:
+    """Return a batch's solutions as linear.js draws them.
+
+    Args:
+        batch: With one feature and two actions.
+        gamma: The discount.
+    """
     points = fixed_points(batch, gamma)
     return [
         {"theta": point.theta, "kind": point.kind, "side": int(point.theta[1] > point.theta[0])} for point in points
@@ -90,7 +96,7 @@ def landscape_explorer(
                 "name": str(name),
                 "rows": script_rows(problem),
                 "bounds": grid.bounds,
-                "points": _points(batch, gamma),
+                "points": script_points(batch, gamma),
                 "lands": lands,
                 "probes": rounded(grid.points[PROBES].reshape(-1, 2)),
                 "run": {"steps": 50_000, "lr": plane_rate(problem), "every": 25},
@@ -136,4 +142,6 @@ def wall_explorer() -> Explorer:
     for ax, width in zip(axes, (9.5, 16), strict=True):
         draw_potential(ax, lands[widths.index(width)], batch, gamma, f"U in a box {width} wide")
     alt = "In the paper's box the basin is around the stable solution; in a wider box it is at the top wall."
-    return Explorer(("linear.js", "wall.js"), {"boxes": boxes, "points": _points(batch, gamma)}, show(figure, alt))
+    return Explorer(
+        ("linear.js", "wall.js"), {"boxes": boxes, "points": script_points(batch, gamma)}, show(figure, alt)
+    )

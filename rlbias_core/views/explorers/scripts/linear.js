@@ -1,7 +1,7 @@
 // The linear model with one feature and two actions, as in rlbias_core.value, and how its plane is drawn.
 // A row has a feature, a successor (γφ(s′), or 0 at a terminal state), an action, a reward and a weight.
 /* global COLOURS */
-/* exported framePlane, markSolutions, planeKeys, solutions, trajectory */
+/* exported error, framePlane, markSolutions, planeKeys, solutions, trajectory */
 
 const greedy = (row, theta) => Number(row.successor * theta[1] > row.successor * theta[0]);
 const error = (row, theta) => row.feature * theta[row.action] - row.reward - row.successor * theta[greedy(row, theta)];

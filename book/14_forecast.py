@@ -29,7 +29,7 @@ threshold = float(f"{fates.threshold():.2g}")
 explorers.zoo_explorer(fates, threshold)
 
 # %% [markdown]
-# **Figure 12.1.** A lower threshold catches more of the diverging agents, and frightens more of the healthy ones. Scores below $10^{-7}$, negative ones too, are drawn at the left edge. The *size* of $|Q|$ is the largest value as a share of the largest that the rewards allow, which is $r / (1 - \gamma)$ for the largest reward $r$.
+# **Figure 14.1.** A lower threshold catches more of the diverging agents, and frightens more of the healthy ones. Scores below $10^{-7}$, negative ones too, are drawn at the left edge. The *size* of $|Q|$ is the largest value as a share of the largest that the rewards allow, which is $r / (1 - \gamma)$ for the largest reward $r$.
 #
 # ## From the star to a network
 #
@@ -104,7 +104,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 12.2.** At step 200 both have possible values, but only one has a high score. The other raised a false alarm at step 100. Two agents prove nothing, and we chose these to make the point.
+# **Figure 14.2.** At step 200 both have possible values, but only one has a high score. The other raised a false alarm at step 100. Two agents prove nothing, and we chose these to make the point.
 #
 # ## The zoo
 #
@@ -197,7 +197,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 12.3.** The held-out tasks. The three measures that use the eigenvalue have the largest areas, though the interval for the growth of $|Q|$ overlaps theirs. On the right, the agents that the alarm misses mostly leave their range later than those that it catches. The lowest scores are drawn at the bottom edge.
+# **Figure 14.3.** The held-out tasks. The three measures that use the eigenvalue have the largest areas, though the interval for the growth of $|Q|$ overlaps theirs. On the right, the agents that the alarm misses mostly leave their range later than those that it catches. The lowest scores are drawn at the bottom edge.
 #
 # **The forecast is useful, and much weaker than we aimed for.** We wanted an area of 0.93, and alarms on 80% of the diverging agents with at most 10% false ones. We met only the last. On the tasks that we designed it on, its area is 0.88, ahead of the plain eigenvalue's 0.77. That lead did not carry over: on new tasks it does no better than the eigenvalue or SEEM, whose area is the highest, though the intervals overlap. This is why tasks are held out.
 #
@@ -311,7 +311,7 @@ for sick in (diverged, diverged | unclear):
 # - **An alarm says more than silence does.** It was seven times as common among the diverging agents as among the healthy, but one look caught fewer than half of them.
 # - **Our refinements were not shown to help** beyond the tasks that we tuned them on.
 #
-# [Chapter 14](14_your_agent.ipynb) uses the forecast on an agent of your own.
+# [Chapter 16](16_your_agent.ipynb) uses the forecast on an agent of your own.
 #
 # ## Exercises
 #

@@ -96,7 +96,7 @@ calm = diagnose_update(next(training))
 calm
 
 # %% [markdown]
-# **Figure 14.1.** The values are possible, the alarm is off, and the steps do not overshoot. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
+# **Figure 16.1.** The values are possible, the alarm is off, and the steps do not overshoot. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
 #
 # The last row of the table says "not a fixed point". That is no fault: a network in training never rests. The eigenvalues of [Chapter 11](11_counterexamples.ipynb) are printed only for one that does.
 #
@@ -112,7 +112,7 @@ report = diagnose_update(update)
 report
 
 # %% [markdown]
-# **Figure 14.2.** The values are still well inside their range, but the alarm is on, on all five samples of the rows. No few rows are to blame: each gives a small part of the score.
+# **Figure 16.2.** The values are still well inside their range, but the alarm is on, on all five samples of the rows. No few rows are to blame: each gives a small part of the score.
 #
 # The report scores three changes. To score one of your own, describe the update that you *would* run. In CartPole only the rare last row of an episode holds the values down, and its error is large, so the Huber loss clips its pull. What if we had the squared error?
 
@@ -158,7 +158,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 14.3.** The sick agent's score is far above the threshold from the first look, when its values are a tenth of the largest that is possible. With the squared error the same agent stays in range. (Here "healthy" means only that, for these 1,000 steps.) The other two scores wander, and can cross the threshold: trust an alarm most when it is loud, as this one is.
+# **Figure 16.3.** The sick agent's score is far above the threshold from the first look, when its values are a tenth of the largest that is possible. With the squared error the same agent stays in range. (Here "healthy" means only that, for these 1,000 steps.) The other two scores wander, and can cross the threshold: trust an alarm most when it is loud, as this one is.
 #
 # `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, such as a continuous critic's, write its two sides as a `TDUpdate` (see [Developing](developing.md)).
 #
@@ -274,7 +274,7 @@ for name in ("column", "row", "nothing"):
 aliased["firm", "column"]
 
 # %% [markdown]
-# **Figure 14.4.** On firm ice, the best aliased policy must mix its actions, and the bias shifts the mixture. That costs up to 3% of the return.
+# **Figure 16.4.** On firm ice, the best aliased policy must mix its actions, and the bias shifts the mixture. That costs up to 3% of the return.
 # On slippery ice the updates also start several degrees apart, but both end at the same deterministic policy, and nothing is lost. Pan et al. conclude that under an alias the biased update *always* does worse. That is true of their example, but in general an alias makes a loss possible, not certain.
 #
 # ## An environment that the paper did not use
@@ -290,7 +290,7 @@ assert 0 < sampled.angle.low < sampled.angle.high < 15 and sampled.ratio.low > 1
 sampled
 
 # %% [markdown]
-# **Figure 14.5.** The bias is real, since its interval excludes zero, and it is a few degrees. Sampling noise is about as large even with 2,000 episodes, and training uses 10 at a time.
+# **Figure 16.5.** The bias is real, since its interval excludes zero, and it is a few degrees. Sampling noise is about as large even with 2,000 episodes, and training uses 10 at a time.
 #
 # Noise lengthens an average of gradients and bends the angle between two of them, so the report subtracts what the noise adds. Its intervals are cautious, because a few long episodes carry most of the difference between the two updates, and a sample can miss them. The [API page](api.md) gives their measured coverage.
 #
@@ -307,7 +307,7 @@ print(pendulum)
 
 # %% tags=["hide-cell"]
 assert pendulum.angle.high < 5 and pendulum.truncated == 200
-assert 0.5 < sampled.noise / sampled.angle.mean < 2  # Figure 14.5
+assert 0.5 < sampled.noise / sampled.angle.mean < 2  # Figure 16.5
 
 # %% [markdown]
 # Pendulum's returns depend far more on where an episode starts than on any one action. So the report subtracts a **baseline**, the return to be expected from each state and time, which leaves the mean gradient as it was. Every episode here meets a time limit, and the critic values what would have followed, as it does in training. For a critic of your own, pass an `ActorCritic`.
@@ -325,8 +325,8 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 # ## What to keep in mind
 #
 # - **A report is local.** It describes one point in the parameters, and one batch or one policy's episodes. Ask at several times in training.
-# - **The forecast is a warning, and no proof.** [Chapter 12](12_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge later, or learn a poor policy.
-# - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 13](13_ppo.ipynb) sets the sampled one against what PPO really loses.
+# - **The forecast is a warning, and no proof.** [Chapter 14](14_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge later, or learn a poor policy.
+# - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 15](15_ppo.ipynb) sets the sampled one against what PPO really loses.
 #
 # ## Exercises
 #

@@ -34,7 +34,7 @@ dial = results.load("results/ppo-dial.npz")
 explorers.dial_explorer(dial)
 
 # %% [markdown]
-# **Figure 13.1.** With a sharp sense the two agree. As morning and afternoon come to look alike, plain PPO gives the doubtful readings to the wood, and the weighted one gives them to the meadow. Each wins on one of the two returns.
+# **Figure 15.1.** With a sharp sense the two agree. As morning and afternoon come to look alike, plain PPO gives the doubtful readings to the wood, and the weighted one gives them to the meadow. Each wins on one of the two returns.
 #
 # ## The correction
 #
@@ -109,7 +109,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 13.2.** One run of each. PPO has the bias, for all its clipping and its critic. The weights remove it, after an early overshoot, and the control does not. Advantages are normalised here, as PPO does by default. That shifts and scales a whole minibatch, and so keeps the ratios of the weights in it. Exercise 2 shows when that is not enough.
+# **Figure 15.2.** One run of each. PPO has the bias, for all its clipping and its critic. The weights remove it, after an early overshoot, and the control does not. Advantages are normalised here, as PPO does by default. That shifts and scales a whole minibatch, and so keeps the ratios of the weights in it. Exercise 2 shows when that is not enough.
 #
 # ## Where the bias binds
 #
@@ -158,7 +158,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 13.3.** On average, PPO ends within 4% of the discounted return that the thresholds predict. Bars are 95% intervals, and most are smaller than their marks. Dropping $\gamma^t$ costs from nothing to 53% of the discounted return. The control stays with plain PPO, so that is the bias, and not the step size.
+# **Figure 15.3.** On average, PPO ends within 4% of the discounted return that the thresholds predict. Bars are 95% intervals, and most are smaller than their marks. Dropping $\gamma^t$ costs from nothing to 53% of the discounted return. The control stays with plain PPO, so that is the bias, and not the step size.
 #
 # Now look at the right panel. The blind forager earns 15 a day with the bias, and 5 without it. If you wanted the total reward, and chose $\gamma$ only to make learning easier, the correction does harm here. That is because these choices have no later effects, which makes the biased update the exact gradient of the total. In general it is the gradient of nothing.
 #
@@ -174,7 +174,7 @@ early = diagnose_policy(task, policy_of(model))
 early
 
 # %% [markdown]
-# **Figure 13.4.** The afternoon carries three quarters of the biased update's weight, and a third of the gradient's. Morning and afternoon now contest the same readings, so the two point far apart.
+# **Figure 15.4.** The afternoon carries three quarters of the biased update's weight, and a third of the gradient's. Morning and afternoon now contest the same readings, so the two point far apart.
 #
 # The study asked for this report three times in each plain run, with the default 200 episodes. The table gives means over the seeds, with 95% intervals.
 
@@ -226,7 +226,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 13.5.** Means over 20 seeds, with 95% bands. The table gives where plain PPO ends, and the differences there that we set out to measure.
+# **Figure 15.5.** Means over 20 seeds, with 95% bands. The table gives where plain PPO ends, and the differences there that we set out to measure.
 
 # %% tags=["hide-input"]
 rows = []
@@ -323,4 +323,4 @@ print("overrates going on from s₁. That is a second bias, which γᵗ leaves a
 # %% [markdown]
 # ## Further reading
 #
-# The four papers above, and Schulman et al. ([2017](https://arxiv.org/abs/1707.06347)) for PPO itself. [Chapter 14](14_your_agent.ipynb) takes the report to an agent of your own.
+# The four papers above, and Schulman et al. ([2017](https://arxiv.org/abs/1707.06347)) for PPO itself. [Chapter 16](16_your_agent.ipynb) takes the report to an agent of your own.
