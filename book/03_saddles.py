@@ -327,7 +327,7 @@ live.landscape_panel()
 #
 # - **Lemma 5.2, Figures 4, 5 and 10 to 15, and Theorem 5.6 hold.** The theorem's statement and proof have [misprints](errata.md).
 # - **The saddle is exact.** The paper reads it from contours and from the theorem; the eigenvalue $-\phi_i g_i$ settles it with no noise and no box.
-# - **The saddle needs partial data** in this example, as the paper says, and the gaps say exactly how the features place it. We do not test its conjecture that saddles arise between neighbouring solutions in any dimension.
+# - **The saddle needs partial data** in this example, as the paper says, and the gaps say exactly how the features place it. [Chapter 13](13_good.ipynb) takes up its conjecture that saddles arise between neighbouring solutions in any dimension, and asks whether the stable solution is the better one.
 # - **Two caveats.** The paper calls the stable solution the *global* minimum of $U$. That depends on the box, as the [next chapter](04_trust.ipynb) shows. And in its Figure 11, a wall holds the mass.
 # - **The box.** Its size, 9.5 wide with 100² cells, is the paper's. We centre it on the solution, or midway between the two, as the authors' code does.
 #

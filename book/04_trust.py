@@ -98,6 +98,8 @@ views.show(
 # So "$\theta_{\pi_1}$ is the global minimum" is a fact about the box. That it attracts, and that $\theta_{\pi_2}$ is a saddle, are facts about the force.
 # Even in the paper's box it is a close call: on these 120² cells, a spot where the flux meets the bottom wall is lower than the star, by less than 0.01.
 #
+# There is a better question, whose answer does not depend on the walls: how *long* does a run stay? [Chapter 12](12_noise.ipynb) answers it, for this noise and for Q-learning's own.
+#
 # Each result carries two measures of this. `wall_mass` is the mass in the outer 5% of the box along each axis; it is also high when a harmless
 # basin merely lies near a wall, as in the paper's box. `held_mass` is the part that the force presses into a wall. The solver warns when that passes 10%.
 #
@@ -143,7 +145,7 @@ views.table(
 
 # %% [markdown]
 # The basin does reach its limit. At the paper's $\sigma = 1/256$ it is still more than 10% away, probably because the cloud is wide enough to feel the wall below it.
-# The height of the pass changes by less than a fifth from there to $1/4096$, though by then the cells are too coarse to call that its limit.
+# The height of the pass changes by less than a fifth from there to $1/4096$, though by then the cells are too coarse to call that its limit. [Chapter 12](12_noise.ipynb) finds the limit without a grid.
 #
 # ## The grid
 #

@@ -19,7 +19,7 @@ FOLDER = Path(__file__).parents[2] / "book" / "results"
 POLICY_STUDIES = ("features", "corrections", "off-policy", "tasks")
 
 
-@pytest.mark.parametrize("name", ["escapes", "zoo", "ppo-dial", "ppo-tasks", *POLICY_STUDIES])
+@pytest.mark.parametrize("name", sorted(PROTOCOLS.keys() - {"saddles"}))
 def test_the_stored_configuration_is_the_protocols(name):
     study = load(FOLDER / f"{name}.npz")
     assert (study.config, study.seeds) == PROTOCOLS[name].plan()
@@ -45,13 +45,32 @@ def test_the_first_epochs_of_a_run_of_every_arm_recompute(name):
             )
 
 
-@pytest.mark.parametrize(("arm", "row"), [("paper", 0), ("others", 13)])
-def test_the_first_steps_in_the_grid_world_recompute(arm, row):
-    study = load(FOLDER / "escapes.npz")
+@pytest.mark.parametrize(
+    ("name", "arm", "row"), [("escapes", "paper", 0), ("escapes", "others", 13), ("stretched", "stretched", 4)]
+)
+def test_the_first_steps_in_the_grid_world_recompute(name, arm, row):
+    study = load(FOLDER / f"{name}.npz")
     settings, seed = study.config[arm], study.seeds[arm][row]
-    problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)))
+    problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)), stretch=settings.get("stretch", 1))
     fresh = train_q(problem.q, problem.batch, problem.gamma, [Phase(**settings["phases"][0] | {"steps": 11})])
     assert_allclose(fresh.loss, study[arm]["first_losses"][row], rtol=1e-3)
+
+
+def test_the_first_problems_of_every_arm_of_the_survey_recompute():
+    study = load(FOLDER / "survey.npz")
+    for arm, settings in study.config.items():
+        fresh = PROTOCOLS["survey"].run(settings | {"block": 4}, 0, "cpu")
+        assert fresh.keys() == study[arm].keys()
+        for measure, values in fresh.items():
+            assert_allclose(values, study[arm][measure][0, :4], rtol=1e-4, atol=1e-6, err_msg=f"{arm}: {measure}")
+
+
+@pytest.mark.parametrize("arm", ["half the states, both actions, F = 4", "every state, both actions, F = 32"])
+def test_a_network_of_the_survey_recomputes(arm):
+    study = load(FOLDER / "survey-networks.npz")
+    fresh = PROTOCOLS["survey-networks"].run(study.config[arm], study.seeds[arm][3], "cpu")
+    assert_allclose(fresh["first_losses"], study[arm]["first_losses"][3], rtol=1e-6)
+    assert fresh["verdict"] == study[arm]["verdict"][3]
 
 
 def test_a_new_field_of_the_settings_leaves_the_stored_studies_current(tmp_path):
