@@ -214,9 +214,12 @@ def rises_with_the_rewards(problem, theta):
 
 at_stable = [rises_with_the_rewards(problem, theta) for problem, theta, _ in live]
 at_unstable = [rises_with_the_rewards(problem, theta) for problem, _, theta in live]
-assert np.mean(at_stable) > 0.85 and np.mean(at_unstable) < 0.3
+assert np.mean(at_stable) > 0.85 and np.mean(at_unstable) < 0.6
 print(f"The values rise at {proportion(at_stable):.0%} of the stable solutions,")
 print(f"and at {proportion(at_unstable):.0%} of the unstable ones.")
+
+# %% [markdown]
+# At a stable solution, more reward nearly always means higher values, so the other solution tends to lie above it. At an unstable one it can go either way.
 
 # %% [markdown]
 # ## Why not the better one

@@ -56,7 +56,8 @@ SADDLES = Protocol(
 
 
 def _switch(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
-    problem = switching.grid_world(*settings.get("seed_pair", (seed, seed)), stretch=settings.get("stretch", 1))
+    embedding_seed, network_seed = settings.get("seed_pair", (seed, seed))
+    problem = switching.grid_world(embedding_seed, network_seed, settings.get("stretch", 1))
     update = TDUpdate.q_learning(problem.q.to(pick_device(device)), problem.batch, problem.gamma)
     residual, semi = (Phase(**phase) for phase in settings["phases"])
     before = train_update(update, [residual], progress=False)

@@ -86,7 +86,7 @@ class Grid:
         outside = (((given < low) | (given > high)) & ~np.array(self.periodic)).any(-1)
         if outside.any():
             raise ValueError(f"points must lie in the box {self.bounds}, but one is {given[outside][0].tolist()}.")
-        index = np.minimum((wrapped - low) // self.spacing, np.subtract(self.cells, 1))
+        index = np.minimum(np.floor((wrapped - low) / (high - low) * self.cells), np.subtract(self.cells, 1))
         return tuple(np.moveaxis(index.astype(int), -1, 0))
 
 

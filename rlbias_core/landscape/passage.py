@@ -1,6 +1,5 @@
 """How long a noisy update takes to reach some targets, and which it reaches first."""
 
-import math
 import warnings
 from dataclasses import dataclass
 
@@ -12,7 +11,7 @@ from rlbias_core._torch import Device, pick_device
 from rlbias_core.landscape.chains import log_passage
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import Force, JumpProcess
-from rlbias_core.landscape.solve import PECLET_LIMIT, LandscapeWarning, peclet_advice
+from rlbias_core.landscape.solve import LandscapeWarning, coarse_grid_advice
 
 HASTE_LIMIT = 1.1
 BYTES_A_CHANCE = 80  # what the solve holds at its peak, for each cell and target
@@ -27,12 +26,15 @@ class Passage:
         log_time: The logarithm of the mean time to reach any target, shape ``(*cells)``. It is −∞ in a target.
         chances: The chance of reaching each target first, shape ``(*cells, len(targets))``. One below about 10⁻³⁰⁸
             underflows.
+        haste: About how many times too short each time is, because jumps at Péclet number p drift
+            sinh(p/2) / (p/2) times too fast. Where it is not near 1, trust neither the time nor the chances.
         peclet: The largest ``|F| h / D`` along any axis, outside the targets.
     """
 
     grid: Grid
     log_time: Array
     chances: Array
+    haste: Array
     peclet: float
 
 
@@ -47,10 +49,13 @@ def first_passage(
 ) -> Passage:
     """Solve F·∇T + Σ Dᵢ ∂ᵢ²T = −1, with T = 0 in the targets, and the like for the chances.
 
-    The process is that of ``solve_landscape``, and the box's walls reflect it. Each time and chance has a small
-    relative error as a property of the jumps between cells, even if the time is e¹⁰⁰⁰. A run arrives at the centre of
-    a target's cell. Where the Péclet number is p, the jumps drift sinh(p/2) / (p/2) times too fast: 4% at p = 1. That
-    shortens a slide downhill, but hardly a wait in a basin.
+    The process is that of ``solve_landscape``. Each time and chance has a small relative error as a property of the
+    jumps between cells, even if the time is e¹⁰⁰⁰. Three things can still set it apart from the continuum's:
+
+    * The box's walls reflect. If the force presses a run into one, that wall sets the time.
+    * A run arrives at the centre of a target's cell, and not at its edge. If the way in is uphill, with Péclet number
+      p, that lengthens the time by about e^(p/2).
+    * Wide cells hurry a slide downhill, and bend it. Read ``haste`` at your own start.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
@@ -62,7 +67,8 @@ def first_passage(
         device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
 
     Warns:
-        LandscapeWarning: If ``peclet`` is above 20, or that haste shortens the longest time by over a tenth.
+        LandscapeWarning: If ``peclet`` is above 20, the noise has a dip that the cells do not resolve, or ``haste``
+            is above 1.1 at the start with the longest time.
 
     Example:
         From one well of a double well to the other, over a barrier 25 high. Kramers' law gives ln T = 26.5:
@@ -79,23 +85,29 @@ def first_passage(
     # One clock keeps true time. The other allows for the jumps' haste, so that the two show what it costs.
     log_clocks = np.stack([np.zeros(grid.cells), process.log_haste()])
     log_chances, (log_time, log_unhurried) = log_passage(process, masks, log_clocks, where)
-    with np.errstate(under="ignore"):
+    moving = ~masks.any(0)
+    haste = np.ones(grid.cells)
+    with np.errstate(under="ignore", over="ignore"):
         chances = np.exp(np.moveaxis(log_chances, 0, -1))
         chances /= chances.sum(-1, keepdims=True)  # so that rounding takes none above 1
-    peclet = float(process.peclets[~masks.any(0)].max(initial=0))
+        haste[moving] = np.exp(log_unhurried[moving] - log_time[moving])
+    peclet = float(process.peclets[moving].max(initial=0))
+    passage = Passage(grid=grid, log_time=log_time, chances=chances, haste=haste, peclet=peclet)
+    _warn(process, passage)
+    return passage
 
-    longest = log_time.argmax()
-    if peclet > PECLET_LIMIT:
-        warnings.warn(peclet_advice(peclet, process.sigma, "the times"), LandscapeWarning, stacklevel=2)
-    elif log_unhurried.flat[longest] > log_time.flat[longest] + math.log(HASTE_LIMIT):
-        haste = math.exp(log_unhurried.flat[longest] - log_time.flat[longest])
-        warnings.warn(
+
+def _warn(process: JumpProcess, passage: Passage) -> None:
+    advice = coarse_grid_advice(process, passage.peclet, "the times and chances")
+    haste = passage.haste.flat[passage.log_time.argmax()]
+    if advice is None and haste > HASTE_LIMIT:
+        advice = (
             f"The cells are too wide for sigma={process.sigma:.3g}: the jumps outrun the force, and the longest time "
-            f"may be {haste:.2g} times too short. Add cells until the Péclet number, now {peclet:.3g}, is near 1.",
-            LandscapeWarning,
-            stacklevel=2,
+            f"may be {haste:.2g} times too short. Add cells until the Péclet number, now {passage.peclet:.3g}, "
+            "is near 1."
         )
-    return Passage(grid=grid, log_time=log_time, chances=chances, peclet=peclet)
+    if advice:
+        warnings.warn(advice, LandscapeWarning, stacklevel=3)
 
 
 def target_masks(targets: ArrayLike, grid: Grid) -> Array:
@@ -105,7 +117,10 @@ def target_masks(targets: ArrayLike, grid: Grid) -> Array:
         targets: A list of masks over the cells, or one mask.
         grid: The box and its cells.
     """
-    masks = as_array("targets", targets, dtype=None)
+    try:
+        masks = as_array("targets", targets, dtype=None)
+    except ValueError as error:
+        raise ValueError(f"{error} It must be a list of masks, such as [grid.points[..., 0] > 1].") from error
     if not masks.size:
         raise ValueError("targets is empty. Give at least one mask over the cells.")
     if len(grid.cells) == 1 and masks.shape[-1:] == (1,):  # as grid.points > 1 makes on a line

@@ -12,6 +12,7 @@ from rlbias_core._checks import Array, as_array, positive
 from rlbias_core.landscape.grid import Grid
 
 Force = Callable[[Array], ArrayLike]
+DIP = 4.0
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class JumpProcess:
             *cell, axis = np.unravel_index(shape.argmin(), shape.shape)
             raise ValueError(
                 f"diffusion must be positive everywhere, but is {shape.min():g} along axis {axis} at "
-                f"{grid.points[tuple(cell)].round(6).tolist()}. Add a small constant, or move the box off that place."
+                f"{grid.points[tuple(cell)].round(6).tolist()}. Give the noise a floor, or move the box off that place."
             )
         return cls(grid=grid, force=values, sigma=sigma, shape=shape)
 
@@ -60,6 +61,15 @@ class JumpProcess:
     def peclet(self) -> float:
         """The largest of ``peclets``."""
         return float(self.peclets.max())
+
+    @property
+    def has_narrow_dip(self) -> bool:
+        """Whether the noise in some cell is under a quarter of that two cells away, on both sides."""
+        for axis in range(len(self.grid.cells)):
+            shape = self.shape[..., axis]
+            if (shape < np.minimum(np.roll(shape, 2, axis), np.roll(shape, -2, axis)) / DIP).any():
+                return True
+        return False
 
     def log_haste(self) -> Array:
         """Return ln of how many times faster than F the jumps drift: sinh(p/2) / (p/2) at Péclet number p."""
@@ -81,7 +91,10 @@ class JumpProcess:
         for axis, h in enumerate(self.grid.spacing):
             tilt = self.face_tilt(axis)
             if not np.abs(tilt).max() < 1e100 / h:
-                raise ValueError(f"force / sigma is too large to represent at sigma={self.sigma:g}. Raise sigma.")
+                raise ValueError(
+                    f"force / sigma is too large to represent at sigma={self.sigma:g}. "
+                    "Raise sigma, or the least value of any diffusion."
+                )
             level = np.log(self.shape[..., axis]) + (np.log(self.sigma) - 2 * np.log(h))
             down = level - h / 2 * np.roll(tilt, 1, axis)  # a cell's lower face is the upper face of the one below
             up = level + h / 2 * tilt
@@ -95,7 +108,9 @@ class JumpProcess:
         """Return the matrix L of dρ/dt = Lρ."""
         log_rates = self.log_rates()
         if log_rates.max() > 700:
-            raise ValueError(f"sigma={self.sigma:g} makes the jump rates overflow. Raise sigma or use more cells.")
+            raise ValueError(
+                f"sigma={self.sigma:g} makes the jump rates overflow. If it is small, raise it or use more cells."
+            )
         rates = np.exp(log_rates)
         cell = np.arange(rates[0].size).reshape(self.grid.cells)
         sources = np.broadcast_to(cell, rates.shape)
@@ -114,7 +129,8 @@ def _at_centres(name: str, field: Force, grid: Grid) -> Array:
     if values.shape != expected or isinstance(returned, tuple):
         raise ValueError(
             f"{name} must return one array of its input's shape, {expected}, but returned "
-            f"{values.shape}. Join the components with np.stack([...], axis=-1)."
+            f"{values.shape}. Join the components with np.stack([...], axis=-1), "
+            "or multiply a constant by np.ones_like(points)."
         )
     return values
 

@@ -75,7 +75,8 @@ def solve_landscape(
         device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
 
     Warns:
-        LandscapeWarning: If ``peclet`` is above 20, or ``held_mass`` is above 10%.
+        LandscapeWarning: If ``peclet`` is above 20, ``held_mass`` is above 10%, or the noise has a dip that the
+            cells do not resolve.
 
     Example:
         A double well, whose barrier is 1/4 over σ high:
@@ -126,8 +127,8 @@ def _solve(processes: list[JumpProcess], device: Device) -> list[Landscape]:
         batch = processes[start : start + at_once]
         for process, log_density in zip(batch, log_stationary(batch, where), strict=True):
             lands.append(_describe(process, potential=log_density.max() - log_density))
-    for land in lands:
-        _warn(land)
+    for process, land in zip(processes, lands, strict=True):
+        _warn(process, land)
     return lands
 
 
@@ -188,18 +189,25 @@ def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())
 
 
-def peclet_advice(peclet: float, sigma: float, result: str) -> str:
-    """Say that a Péclet number is past its limit, which result that harms, and what to change."""
-    return (
-        f"The Péclet number is {peclet:.3g}: the cells are too wide for sigma={sigma:.3g}, "
-        f"and {result} may be far from the continuum's. Use at least {peclet / PECLET_LIMIT:.2g} times "
-        "as many cells an axis, a smaller box or a larger sigma."
-    )
+def coarse_grid_advice(process: JumpProcess, peclet: float, result: str) -> str | None:
+    """Return what to do if the cells are too wide for the force or for the noise, and the result that they harm."""
+    if peclet > PECLET_LIMIT:
+        return (
+            f"The Péclet number is {peclet:.3g}: the cells are too wide for sigma={process.sigma:.3g}, "
+            f"and {result} may be far from the continuum's. Use at least {peclet / PECLET_LIMIT:.2g} times "
+            "as many cells an axis, a smaller box or a larger sigma."
+        )
+    if process.has_narrow_dip:
+        return (
+            f"diffusion has a dip that is narrower than the cells resolve, and {result} may be far from the "
+            "continuum's. Use more cells, or raise the noise's floor."
+        )
+    return None
 
 
-def _warn(land: Landscape) -> None:
-    if land.peclet > PECLET_LIMIT:
-        warnings.warn(peclet_advice(land.peclet, land.sigma, "U"), LandscapeWarning, stacklevel=4)
+def _warn(process: JumpProcess, land: Landscape) -> None:
+    if advice := coarse_grid_advice(process, land.peclet, "U"):
+        warnings.warn(advice, LandscapeWarning, stacklevel=4)
     if land.held_by_a_wall:
         warnings.warn(
             f"{land.held_mass:.0%} of the mass is held by a wall that the force pushes into, so the box "

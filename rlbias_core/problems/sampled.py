@@ -77,7 +77,7 @@ class SampledQ:
             theta: Parameters, shape ``(..., 2)``.
         """
         errors, _ = self._problem.errors(self._problem.table(theta))
-        return 2 * self.batch.weights * (errors**2 + self.reward_noise**2) @ self._problem.taken**2
+        return 2 * self.batch.weights * (errors**2 + np.square(self.reward_noise)) @ self._problem.taken**2
 
     def run(
         self, starts: ArrayLike, grid: Grid, targets: ArrayLike, *, max_steps: int = 10**7, seed: int = 0
@@ -103,8 +103,8 @@ class SampledQ:
         """
         problem = self._problem
         thetas = problem.table(as_array("starts", starts), "starts")
-        if not isinstance(grid, Grid) or len(grid.cells) != 2:
-            raise ValueError(f"grid must be a Grid of the plane, but is {grid!r}.")
+        if not isinstance(grid, Grid) or grid.periodic != (False, False):
+            raise ValueError(f"grid must be a Grid of the plane with no periodic axis, but is {grid!r}.")
         masks = target_masks(targets, grid)
         runs = thetas.size // 2
         max_steps = count("max_steps", max_steps, limit=MAX_STEPS // max(runs, 1))

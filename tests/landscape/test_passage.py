@@ -1,5 +1,7 @@
 """Passage times and noise that varies, against closed forms, a dense elimination and simulation."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -217,7 +219,10 @@ def test_a_target_that_fills_the_box_is_reached_at_once():
         ({"targets": [[3, 4]]}, r"each of shape \(400,\)"),
         ({"targets": [X > 1, [True]]}, "targets is ragged"),
         ({"targets": [X]}, "True or False"),
-        ({"targets": [lambda p: p > 1]}, "targets must hold real numbers, but holds function"),
+        (
+            {"targets": [lambda p: p > 1]},
+            "targets must hold real numbers, but holds function. It must be a list of masks",
+        ),
         (
             {"diffusion": lambda p: p},
             r"diffusion must be positive everywhere, but is -1.995 along axis 0 at \[-1.995\]",
@@ -243,7 +248,26 @@ def test_a_slide_that_the_cells_hurry_gets_a_warning_with_the_right_factor():
         first_passage(np.ones_like, LINE, 1e-4, [X > 1])
 
 
+def test_a_deep_basin_does_not_hide_the_haste_of_a_slide_elsewhere():
+    grid = Grid([(-2, 2)], 200)
+    x = grid.points[..., 0]
+    passage = first_passage(wells, grid, 0.01, [(x > 1) & (x < 1.5)])
+    slide = quad(lambda y: -1 / wells(y), x[x < 1.5][-1], x[-1])[0]
+    assert passage.haste[-1] > 3 and np.exp(passage.log_time[-1]) * passage.haste[-1] == pytest.approx(slide, rel=0.1)
+    assert passage.haste[grid.cell_of([-1])] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("cells", [100, 101])
+def test_a_dip_in_the_noise_that_the_cells_miss_gets_a_warning_and_a_step_does_not(cells):
+    grid = Grid([(-2, 2)], cells)
+    for solve in (solve_landscape, partial(first_passage, targets=grid.points > 1)):
+        with pytest.warns(LandscapeWarning, match="diffusion has a dip"):
+            solve(np.zeros_like, grid, 1, diffusion=lambda p: p**2 + 1e-6)
+        solve(np.zeros_like, grid, 1, diffusion=lambda p: np.where(p > 0, 100, 1))
+
+
 def test_a_points_cell():
+    assert Grid([(0, 1)], 10).cell_of(np.arange(11)[:, None] / 10)[0].tolist() == [*range(10), 9]
     grid = Grid([(0, 2), (10, 13)], (2, 3), periodic=(False, True))
     assert grid.cell_of([2, 9.5]) == (1, 2)
     np.testing.assert_array_equal(grid.points[grid.cell_of(grid.points)], grid.points)

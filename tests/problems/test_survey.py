@@ -7,9 +7,10 @@ from rlbias_core.value import fixed_points, trajectories
 
 
 def test_the_toll_gate_by_hand():
-    gate = survey.toll_gate()
+    gate = survey.Problem(survey.toll_gate().mdp, [[1], [2]], held=[[1, 1], [0, 0]])
+    assert (gate.held == survey.toll_gate().held).all() and (gate.features == survey.toll_gate().features).all()
     assert_allclose(gate.optimal, [[0, 1], [0, 2]])
-    measures = {name: values[0].tolist() for name, values in survey.census([gate]).items()}
+    measures = {name: values[0].tolist() for name, values in survey.census(gate).items()}
     assert measures == {
         "solutions": 2,
         "unstable": 1,
@@ -65,6 +66,9 @@ def test_stretching_lengthens_only_the_states_that_the_batch_never_leaves():
         (lambda: survey.random_problem(0, both=5, single=4), "between 1 and states=8"),
         (lambda: survey.random_problem(0, rewards="sparse"), "rewards must be one of"),
         (lambda: survey.random_problem(0, states=10**6), "past the limit"),
+        (lambda: survey.census([survey.toll_gate().batch]), "holds a Transitions"),
+        (lambda: survey.random_problem(0).values([1, 2]), "2 actions × 2 features"),
+        (lambda: survey.Problem(survey.toll_gate().mdp, [1, 2], [[1, 1], [0, 0]]), r"shapes \(2, F\)"),
         (lambda: survey.census([]), "at least one problem"),
     ],
 )

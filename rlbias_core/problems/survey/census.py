@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ UNSTABLE = ("saddle", "unstable")  # the kinds that have a growing mode
 COMPARED = ("level", "error", "earned", "possible")
 
 
-def census(problems: Iterable[Problem]) -> dict[str, Array]:
+def census(problems: Problem | Iterable[Problem]) -> dict[str, Array]:
     """Find every solution of each problem's linear model, and return measures with a row for each problem.
 
     * ``solutions`` and ``unstable`` count the fixed points, and those with a growing mode. A flat set counts as one.
@@ -30,15 +31,18 @@ def census(problems: Iterable[Problem]) -> dict[str, Array]:
     * ``possible`` is 1 if the rewards' range allows every value in the batch, and otherwise 0.
 
     Args:
-        problems: At least one, as ``random_problem`` makes them.
+        problems: One or more, as ``random_problem`` makes them.
     """
+    problems = problems if isinstance(problems, Iterable) else [problems]
     rows = [_measure(problem, np.random.default_rng(index)) for index, problem in enumerate(problems)]
     if not rows:
         raise ValueError("problems must hold at least one problem, but is empty.")
     return {name: np.array([row[name] for row in rows]) for name in rows[0]}
 
 
-def _measure(problem: Problem, rng: np.random.Generator) -> dict[str, float | list[float]]:
+def _measure(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
+    if not isinstance(problem, Problem):
+        raise ValueError(f"problems must hold Problems, but holds a {type(problem).__name__}.")
     mdp = problem.mdp
     batch = problem.batch
     points = fixed_points(batch, mdp.gamma)
@@ -61,9 +65,10 @@ def _measure(problem: Problem, rng: np.random.Generator) -> dict[str, float | li
 
 
 def _share_a_boundary(one: FixedPoint, other: FixedPoint, batch: Transitions) -> bool:
-    """Say whether two policies over two actions differ at one next state, or at several with parallel features."""
-    disputed = batch.next_states[one.policy != other.policy]
-    return len(disputed) > 0 and np.linalg.matrix_rank(disputed) == 1
+    """Say whether two policies dispute one pair of actions, at one next state or at several with parallel features."""
+    differ = one.policy != other.policy
+    actions = np.union1d(one.policy[differ], other.policy[differ])
+    return len(actions) == 2 and np.linalg.matrix_rank(batch.next_states[differ]) == 1
 
 
 def _judge(problem: Problem, theta: Array) -> dict[str, float]:

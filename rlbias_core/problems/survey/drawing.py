@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array, as_array, count, one_of
 from rlbias_core.mdp import FiniteMDP, Transitions
+from rlbias_core.value.linear import LinearProblem
 
 GAMMA = 0.9
 ACTIONS = 2
@@ -29,6 +30,20 @@ class Problem:
     mdp: FiniteMDP
     features: Array
     held: Array
+
+    def __post_init__(self) -> None:
+        features = as_array("features", self.features)
+        held = as_array("held", self.held).astype(bool)
+        states, actions = self.mdp.rewards.shape
+        if features.ndim != 2 or len(features) != states or held.shape != (states, actions):
+            raise ValueError(
+                f"features and held must have shapes ({states}, F) and ({states}, {actions}), but have "
+                f"{features.shape} and {held.shape}."
+            )
+        if not np.isin(self.mdp.transitions, (0, 1)).all():
+            raise ValueError("mdp must be deterministic, since the batch has one transition for each pair.")
+        object.__setattr__(self, "features", features)
+        object.__setattr__(self, "held", held)
 
     @property
     def batch(self) -> Transitions:
@@ -55,7 +70,7 @@ class Problem:
         Args:
             theta: Flat parameters, as ``fixed_points`` gives them.
         """
-        return self.features @ as_array("theta", theta).reshape(self.held.shape[1], -1).T
+        return self.features @ LinearProblem.of(self.batch, self.mdp.gamma).table(theta).swapaxes(-1, -2)
 
     def earned(self, theta: ArrayLike) -> float:
         """Return what the linear model's greedy policy really earns, from the MDP's start.
@@ -124,5 +139,5 @@ def toll_gate() -> Problem:
     """
     transitions = np.zeros((2, ACTIONS, 2))
     transitions[0, 1, 1] = 1
-    mdp = FiniteMDP(transitions, rewards=[[0, -0.8], [0, 2]], start=[1, 0], gamma=GAMMA)
+    mdp = FiniteMDP(transitions, rewards=[[0.0, -0.8], [0.0, 2.0]], start=[1, 0], gamma=GAMMA)
     return Problem(mdp, features=np.array([[1.0], [2.0]]), held=np.array([[True, True], [False, False]]))

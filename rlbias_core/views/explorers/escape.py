@@ -3,8 +3,7 @@
 import numpy as np
 
 from rlbias_core.landscape import Grid, first_passage
-from rlbias_core.problems import four_states
-from rlbias_core.problems.sampled import SampledQ
+from rlbias_core.problems import four_states, sampled
 from rlbias_core.value import fixed_points
 from rlbias_core.value.linear import LinearProblem
 from rlbias_core.views.explorers.page import Explorer, rounded
@@ -25,7 +24,7 @@ def escape_explorer() -> Explorer:
     start = fixed_points(batch, gamma)[0].theta
 
     def mean_steps(lr: float, noise: float) -> float:
-        learner = SampledQ(batch, gamma, lr, noise)
+        learner = sampled.SampledQ(batch, gamma, lr, noise)
         passage = first_passage(learner.force, GRID, lr, [GRID.points[..., 1] > EXIT], diffusion=learner.diffusion)
         return float(np.exp(passage.log_time[GRID.cell_of(start)]) / lr)
 
