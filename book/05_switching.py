@@ -222,7 +222,7 @@ print(f"The median loss is {np.median(at_switch):.0e}, then {np.median(last):.0e
 
 # %% [markdown]
 # None stops on a saddle. The residual phase is slower from these starts, and leaves each one short of a solution, where $M$ has no positive eigenvalue. The semi-gradient then finishes the descent: no loss so much as doubles, and each falls a thousandfold. The bracket is a 95% interval for the share of such starts that would find a saddle.
-# So Figure 7 shows that a network *can* stop on a saddle, from a start chosen by hand. It does not show that wide networks tend to.
+# So Figure 7 shows that a network *can* stop on a saddle, from a start chosen by hand. It does not show that wide networks tend to. [Chapter 13](13_good.ipynb) counts how often they do on other batches.
 #
 # ## The time of the peak is an accident
 #

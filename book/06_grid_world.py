@@ -190,7 +190,7 @@ views.table(["among the 20", "runs", "escaped"], rows)
 #
 # - **Figures 9 and 16 hold**, at the paper's seeds: the loss peaks, the values shift and the policy changes.
 # - **The point acts as a saddle, but sits on a kink.** Its own Jacobian looks stable. The update slides from it to a nearby piece that is not.
-# - **It is not the rule.** Of nine other runs that reached a solution, none left it, which rules out a rate above about a third. The paper claims only that such a saddle exists.
+# - **It is not the rule.** Of nine other runs that reached a solution, none left it, which rules out a rate above about a third. The paper claims only that such a saddle exists. [Chapter 13](13_good.ipynb) asks why, and makes all 20 escape.
 # - **Our choices.** The step reward and the lack of momentum in the second phase are not in the paper's text, and follow the authors' published code. The criterion for an escape is ours, and so is setting aside the runs that reached no solution.
 #
 # ## Exercises

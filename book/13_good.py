@@ -23,7 +23,14 @@ from rlbias_core.landscape import Grid
 from rlbias_core.mdp import FiniteMDP, Transitions
 from rlbias_core.problems import four_states, survey, switching
 from rlbias_core.statistics import bootstrap, proportion
-from rlbias_core.value import fixed_points, linear_force, trajectories
+from rlbias_core.value import (
+    Phase,
+    fixed_points,
+    linear_force,
+    stability,
+    train_q,
+    trajectories,
+)
 
 gamma = 0.9
 study = results.load("results/survey.npz")
@@ -344,7 +351,24 @@ print(
 # %% [markdown]
 # That says when a saddle must appear, and not how often that happens. So we count. On 8 states, we vary the number of features and what the batch covers. For the linear model we take the share of each problem's solutions that are unstable, over 500 problems with mixed rewards. (With more parameters than rows, each policy's solutions form a flat set, which counts as one.)
 #
-# For networks we do as the paper does. A network with 100 ReLU units starts from torch's default weights, and takes 10,000 steps of the residual gradient. If it has then come to rest, `stability` judges it. There are 100 networks a point, stored by `rlbias reproduce survey-networks`.
+# For networks we do as the paper does. A network with 100 ReLU units starts from torch's default weights, and takes 10,000 steps of the residual gradient. If it has then come to rest, `stability` judges it. Here is one that stops on a saddle. Its loss is zero to rounding, and the semi-gradient then leaves.
+
+# %%
+seed = 92
+problem = survey.random_problem(seed, features=4, both=4)
+q = switching.relu_network((4, 100, 2), seed).double()
+residual = Phase("residual", steps=10_000, lr=0.02, momentum=0.99)
+train_q(q, problem.batch, gamma, [residual])
+verdict = stability(q, problem.batch, gamma).verdict
+
+q[0].weight.data *= 1 + 1e-9  # a nudge, so that rounding cannot hold it still
+after = train_q(q, problem.batch, gamma, [Phase("semi", steps=3000, lr=0.05)])
+assert verdict == "saddle" and after.loss[0] < 1e-15 and after.loss.max() > 1e-4
+print(f"Verdict: {verdict}. After the switch, the loss rises from {after.loss[0]:.0e}")
+print(f"to {after.loss.max():.0e}.")
+
+# %% [markdown]
+# `rlbias reproduce survey-networks` does that for 100 networks at each point of the next figure.
 
 # %% tags=["hide-input"]
 networks = results.load("results/survey-networks.npz")
@@ -371,21 +395,89 @@ linear, neural = (
 figure, axes = views.panels(2, height=3.8, sharey=True)
 titles = ("Linear: every solution", "Networks: where training stops")
 for ax, lines, title in zip(axes, (linear, neural), titles, strict=True):
-    means = {name: [each.mean for each in line] for name, line in lines.items()}
-    views.curves(ax, features, means, title=title, xlabel="features", xscale="log")
-    for line, colour in zip(lines.values(), views.style.SERIES, strict=False):
-        views.draw_estimates(ax, features, line, colour)
+    shifts = (0.94, 0.98, 1.02, 1.06)  # so that no bar hides another
+    for name, colour, shift in zip(lines, views.style.SERIES, shifts, strict=False):
+        x = shift * np.array(features)
+        ax.plot(x, [each.mean for each in lines[name]], color=colour, label=name)
+        views.draw_estimates(ax, x, lines[name], colour)
+    views.style.finish(ax, title, xlabel="features", xscale="log")
     ax.set_xticks(features, features)
     ax.minorticks_off()
 axes[0].set(ylabel="share that is unstable", ylim=(-0.01, 0.7))
 axes[1].get_legend().remove()
 views.show(
     figure,
-    "ALT",
+    "With a partial batch, the linear share peaks at about 40% and falls to nothing at 32 features, while that of networks stays between 5% and 31%. With the full batch both are near zero.",
+)
+
+# %% tags=["hide-cell"]
+*partial, full = coverages
+means = {name: np.array([each.mean for each in linear[name]]) for name in coverages}
+assert [features[means[name].argmax()] for name in partial] == [2, 4, 4]
+assert all(
+    0.385 < means[name].max() < 0.455 and means[name][-1] < 0.01 for name in partial
+)
+assert means[full].max() < 0.04
+
+of_networks = [each.mean for name in partial for each in neural[name]]
+assert np.round([min(of_networks), max(of_networks)], 2).tolist() == [0.05, 0.31]
+verdicts = np.concatenate([networks[arm]["verdict"] for arm in networks.arms])
+assert [np.sum(verdicts == word) for word in ("not a fixed point", "undecided")] == [
+    206,
+    103,
+]
+with_all = np.concatenate([networks[f"{full}, F = {n}"]["verdict"] for n in features])
+assert [np.sum(with_all == word) for word in ("stable", "undecided")] == [294, 69]
+assert not np.isin(with_all, survey.UNSTABLE).any()
+
+for n, spread in ((2, 0.37), (32, 0.08)):
+    drawn = survey.random_problem(0, states=1000, features=n).features
+    lengths = np.linalg.norm(drawn, axis=1)
+    assert abs(lengths.std() / lengths.mean() - spread) < 0.01
+
+# %% [markdown]
+# **Figure 13.3.** Bars are 95% intervals. Of the 2,000 networks, 206 had not come to rest and are left out, most of them with one feature. Another 103 rest on a kink where `stability` cannot decide; they count as not unstable, so the shares on the right may be too low.
+#
+# - **Coverage matters most.** With every action of every state, under 4% of the linear solutions are unstable. No network was found unstable: 294 were stable, and 69 undecided. Missing actions and missing states are about equally bad. Either way, some target uses a value that no row holds in check.
+# - **In the linear model, saddles peak and then fade.** They are commonest, at 39% to 45%, where the parameters just suffice to fit the rows. With 32 features, under 1% are left. A saddle needs a next state whose value responds more than the row's own, as with the toll gate's larger feature. Many random features make that hard, since all the states then have about the same length: the lengths' standard deviation is 37% of their mean with two features, and 8% with 32.
+# - **In networks, saddles persist.** With a partial batch, 5% to 31% of the networks stop on one, from an ordinary random start, and 32 inputs do not remove them. So the paper's hand-made start was not needed.
+#
+# ## Why the grid world's escape is not the rule
+#
+# In [Chapter 6](06_grid_world.ipynb), the network left its solution at the paper's seeds and at hardly any others. That problem has both of the things that made saddles scarcer here. Its batch is nearly closed: it holds every action of its states, and only 5 of its 44 rows lead outside it. And every state's features have exactly the same length.
+#
+# If that is the reason, then we can bring the saddles back. We double the features of the four states that the batch leads to and never leaves, and change nothing else. The 20 pairs of seeds and the criterion for an escape are those of Chapter 6, whose runs are the control. `rlbias reproduce stretched` remakes them.
+
+# %% tags=["hide-input"]
+world = switching.grid_world().batch
+assert (world.next_states[:, None] == world.states).all(2).any(1).sum() == 44 - 5
+
+worlds = {
+    "equal lengths": results.load("results/escapes.npz")["others"],
+    "four states doubled": results.load("results/stretched.npz")["stretched"],
+}
+rows = []
+for name, runs in worlds.items():
+    at_rest = runs["verdict"] != "not a fixed point"
+    saddles = np.isin(runs["verdict"], survey.UNSTABLE)
+    counts = (at_rest, saddles, runs["top"][:, 0] > 0, escaped(runs), runs["diverged"])
+    rows.append((name, *(each.sum() for each in counts)))
+
+assert [row[1:] for row in rows] == [(9, 0, 2, 1, 0), (5, 5, 17, 20, 20)]
+views.table(
+    ["of 20 runs", "at rest", "on a saddle", "eigenvalue above 0", "escape", "diverge"],
+    rows,
 )
 
 # %% [markdown]
-# **Figure 13.3.** NETWORKS
+# The first three columns describe the moment of the switch. With equal lengths, one run of 20 escapes. With four states doubled, all 20 do, and all five that had come to rest were on saddles. So a large network is no protection, and this one is kept calm by its inputs. Nor do these runs move to a lower solution, as the paper's example does. They diverge, which is the subject of the [next chapter](14_forecast.ipynb).
+#
+# ## What held
+#
+# - **The bias is towards low values, and not towards good policies.** That is a theorem for one feature, and a tendency with more. Where $Q^*$ is one of two solutions, it is the rejected one about as often as not.
+# - **In the paper's example it does remove impossible values.** That comes from its negative rewards. In its main batch the solution that survives has the worst policy.
+# - **The conjecture of Section 3.2 holds** for linear models in any dimension: of two neighbouring solutions, one is unstable. For networks we showed only that saddles are common on partial batches.
+# - **Our choices.** The problems are small, deterministic and ours, and real features are not random. We fixed the three studies' measures and seeds before they ran, after pilots on other seeds. The rows of a table share their seeds, so they are not independent of each other.
 #
 # ## Exercises
 #
@@ -444,3 +536,8 @@ before, after = (
 assert 0 < after.low and after.high < before.low
 print(f"No, but it helps. There is an unstable solution in {before:.0%} before,")
 print(f"and in {after:.0%} after.")
+
+# %% [markdown]
+# ## Further reading
+#
+# [Gopalan and Thoppe](https://arxiv.org/abs/2205.13617) study linear Q-learning that gathers its own data. They find that it too can settle on a poor policy, and give a problem in which it always finds the worst.

@@ -124,5 +124,5 @@ STRETCHED = Protocol(
     seeds=range(20),
     draw=_draw_escapes,
     summary="The same 20 pairs of seeds, with embeddings twice as long for the states that the batch never leaves",
-    cost="30 minutes",
+    cost="15 minutes",
 )
