@@ -100,24 +100,24 @@ passes = [
 assert np.round(passes, 1).tolist() == [7.6, 6.1]
 assert [round(land.potential.max()) for land in (papers, real)] == [60, 20]
 figure, axes = views.panels(2, height=4.1)
-views.draw_potential(
-    axes[0], papers, batch, gamma, "U, with the paper's constant noise"
-)
-views.draw_potential(axes[1], real, batch, gamma, "U, with Q-learning's own noise")
+titles = ("U, with the paper's constant noise", "U, with Q-learning's own noise")
+for ax, land, title in zip(axes, (papers, real), titles, strict=True):
+    views.draw_field(ax, box, land.potential, title, high=papers.potential.max())
+    views.draw_solutions(ax, batch, gamma)
 views.show(
     figure,
     "The two landscapes have the same basin and saddle. With Q-learning's own noise the far slopes are much lower.",
 )
 
 # %% [markdown]
-# **Figure 12.2** (left: Figure 4b of Yin et al.). The basin and the saddle keep their places. Away from the solutions the errors are large, and so is $D$, which flattens the slopes: the saddle's height falls from 7.6 to 6.1, and the highest corner's from 60 to 20. The next section tests this diffusion, and finds that it overdoes the flattening.
+# **Figure 12.2** (left: Figure 4b of Yin et al.). The two share their contour levels. The basin and the saddle keep their places. Away from the solutions the errors are large, and so is $D$, which flattens the slopes: the saddle's height falls from 7.6 to 6.1, and the highest corner's from 60 to 20. The next section tests this diffusion, and finds that it overdoes the flattening.
 #
 # ## How long it stays
 #
-# Say that a run has **escaped** when $\theta(a_2)$ passes 7, well beyond the saddle. Let $T(\theta)$ be the mean time to get there from $\theta$. After a short time $dt$, the run has used up $dt$ and stands somewhere else, so $T(\theta) = dt + \mathbb{E}\, T(\theta + d\theta)$. Expand $T$ to second order:
+# Say that a run has **escaped** when it enters the region $\theta(a_2) > 7$, well beyond the saddle. We call such a region an **exit**. (The code's word is `targets`, which has nothing to do with Q-learning's.) Let $T(\theta)$ be the mean time to get there from $\theta$. After a short time $dt$, the run has used up $dt$ and stands somewhere else, so $T(\theta) = dt + \mathbb{E}\, T(\theta + d\theta)$. Expand $T$ to second order:
 #
 # $$
-# F \cdot \nabla T + \sum_i D_i \frac{\partial^2 T}{\partial \theta_i^2} = -1, \qquad T = 0 \text{ in the target.}
+# F \cdot \nabla T + \sum_i D_i \frac{\partial^2 T}{\partial \theta_i^2} = -1, \qquad T = 0 \text{ in the exit.}
 # $$
 #
 # `first_passage` solves this on a grid, by the same elimination as the landscape. It returns $\ln T$, because $T$ can be far too large for a float. `SampledQ` holds the force and the noise that we derived, and can also take the real steps, so we can check one against the other.
@@ -172,11 +172,11 @@ views.table(
 # %% [markdown]
 # In the first three rows the rewards' noise is large, and the prediction is within 5% of the runs. Constant noise does about as well. In the last three it is smaller, and the errors $\delta$ supply more of $D$. Real runs then stay longer than predicted, by up to about a third. **The miss is larger for the smaller steps**, so it is not the usual error of a coarse step. Constant noise, which leaves $\delta$ out, misses on the other side.
 #
-# The cause is the term $\delta^2$. It is the luck of which row is drawn, and the diffusion treats it as a Gaussian push in either direction. But that luck can only delay a parameter on its way to its target. Only the reward can push it away. Matching two moments describes the usual steps well, and an escape is made of unusual ones. With $\kappa = 0$ a run never escapes at all (Exercise 3).
+# The cause is the term $\delta^2$. It is the luck of which row is drawn, and the diffusion treats it as a Gaussian push in either direction. But that luck changes only how fast a parameter approaches its target. Only the reward can push it away. Matching two moments describes the usual steps well, and an escape is made of unusual ones. With $\kappa = 0$ a run never escapes at all (Exercise 3).
 #
 # ## From where it reaches which
 #
-# Now give the run two targets: escape, or a disc of radius 1 around the stable solution. The chance $p(\theta)$ of reaching one of them first obeys the same equation, with 0 in place of $-1$. It is 1 in that target and 0 in the other. One solve gives the chances from every start.
+# Now give the run two exits: escape, or a disc of radius 1 around the stable solution. The chance $p(\theta)$ of reaching one of them first obeys the same equation, with 0 in place of $-1$. It is 1 in that exit and 0 in the other. One solve gives the chances from every start.
 
 # %%
 home = np.linalg.norm(grid.points - stable, axis=-1) < 1
@@ -231,7 +231,7 @@ views.show(
 #
 # ## The time does not depend on the box
 #
-# In [Chapter 4](04_trust.ipynb), widening the box moved almost all of the mass across the saddle. That is because a stationary density weighs the time to escape against the time to come *back*, and the wall sets the second. The time to escape needs no return. We repeat that experiment, with the paper's constant noise, and a target at $\theta(a_2) = 3.5$ so that it fits in the paper's box.
+# In [Chapter 4](04_trust.ipynb), widening the box moved almost all of the mass across the saddle. That is because a stationary density weighs the time to escape against the time to come *back*, and the wall sets the second. The time to escape needs no return. We repeat that experiment, with the paper's constant noise, and an exit at $\theta(a_2) = 3.5$ so that it fits in the paper's box.
 
 # %% tags=["hide-input"]
 rows = []
@@ -264,13 +264,13 @@ views.table(
 # S = \frac14 \int \big\lVert \dot\theta - F(\theta) \big\rVert^2 \, dt
 # $$
 #
-# is the path's **action**. It adds up the squares of the pushes that the noise must supply, so a path that goes with the force is free. As $\sigma$ falls, the cheapest path outweighs all the others. Its action, from the stable solution to a point, is that point's **quasi-potential** $S^*$, in the theory of Freidlin and Wentzell. Yin et al. name it as a relative of their landscape. For our saddle, the theory says that as $\sigma \to 0$:
+# is the path's **action**, in the physicist's sense. It adds up the squares of the pushes that the noise must supply, so a path that goes with the force is free. As $\sigma$ falls, the cheapest path outweighs all the others. Its action, from the stable solution to a point, is that point's **quasi-potential** $S^*$, in the theory of Freidlin and Wentzell. Yin et al. name it as a relative of their landscape. For our saddle, the theory says that as $\sigma \to 0$:
 #
 # $$
 # \sigma \big( U_\text{saddle} - U_\text{stable} \big) \to S^*, \qquad \sigma \ln T \to S^* .
 # $$
 #
-# We can find $S^*$ with no grid and no noise. Expand the square. Along a given curve, $S$ is least when the speed is $\lVert F \rVert$, and then a piece $d\theta$ costs $\frac12 ( \lVert F \rVert \lVert d\theta \rVert - F \cdot d\theta )$. We take a path of 40 points, at evenly spaced heights, and let an optimiser move them sideways.
+# We can find $S^*$ with no grid and no noise. Expand the square. Along a given curve, $S$ is least when the speed is $\lVert F \rVert$, and then a piece $d\theta$ costs $\frac12 ( \lVert F \rVert \lVert d\theta \rVert - F \cdot d\theta )$. We take a path of 40 points, evenly spaced in $\theta(a_2)$, and let an optimiser move them sideways.
 
 # %%
 straight = np.linspace(stable, saddle, 40)
@@ -331,7 +331,7 @@ views.show(
 # %% [markdown]
 # **Figure 12.4.** Left: the way up is not the way down reversed, as it would be for a gradient. Right: at the smallest $\sigma$, the saddle's $\sigma U$ and the slope of $\ln T$ are both within 2% of $S^*$. The gap between the lines is a constant factor in $T$, which the theory leaves out.
 #
-# So the height of the saddle, unlike the mass behind it, is a property of the force. And the stay grows as $e^{S^* / \sigma}$, where for real Q-learning $\sigma$ is roughly $\eta \phi^2 \kappa^2$. **Halve the step size, and you double the exponent.**
+# So the height of the saddle, unlike the mass behind it, is a property of the force. And the stay grows as $e^{S^* / \sigma}$, where for real Q-learning $\sigma$ is roughly $\eta \phi^2 \kappa^2$, if the rewards' noise dominates. **Halve the step size, and you double the exponent.**
 #
 # ## A target network, momentum and Adam
 #
@@ -411,21 +411,21 @@ views.curves(
 )
 views.show(
     figure,
-    "Every update leaves the saddle. Adam and momentum leave soonest, and the target network leaves last, in a staircase.",
+    "Every update leaves the saddle. Adam, long plain steps and momentum leave within 200 steps, and the target network leaves last, in a staircase.",
 )
 
 # %% [markdown]
 # **Figure 12.5.** From 0.0001 below the saddle. In the table, a run has left when it is 1 away. All of them leave. The target network climbs a staircase, one stair a period. Momentum is quicker than plain steps, but slower than its control, so its speed comes from the longer step.
 #
-# Starting a hundred times closer delays each of these by $\ln 100$ over its rate, as predicted, except Adam, which hardly notices. (Its step size has other units, so do not compare its time with theirs.) Under Adam, then, do not expect the long, quiet wait that came before the peaks of Part I.
+# Starting a hundred times closer delays each of these by $\ln 100$ over its rate, as predicted, except Adam, which hardly notices. (Its step size has other units, so do not compare its time with theirs.) So on this saddle, Adam has none of the long, quiet wait that came before the peaks of Part I. We have not tried it on a network.
 #
 # ## What held
 #
 # - **The paper's picture survives real noise**, on this batch. Where the rewards are noisy, its constant $\sigma$ is about $\eta \phi^2 \kappa^2$.
 # - **Ask for a time, and not for a mass.** The time to escape does not depend on the box. Its exponent is the saddle's quasi-potential, over the noise.
-# - **The diffusion predicts real Q-learning** to within 5% in the three settings where the rewards' noise dominates. With less of it, the predicted stay is too short, and more so for small steps. We checked stays of up to about 40,000 steps; the longer ones are extrapolations.
+# - **The diffusion predicts real Q-learning** to within 5% in the three settings where the rewards' noise dominates. With less of it, the predicted stay is too short, and more so for small steps. The agreement is for stays of up to about 20,000 steps, and longer ones are extrapolations.
 # - **A target network, momentum and Adam change how fast a run leaves this saddle, and not whether.**
-# - **Our choices.** All of this is beyond the paper. The Gaussian rewards, the targets and the settings are ours. The noise is this simple only with one feature: with more, a step moves several parameters together, which the solver does not model.
+# - **Our choices.** All of this is beyond the paper. The Gaussian rewards, the exits and the settings are ours. The noise is this simple only with one feature: with more, a step moves several parameters together, which the solver does not model.
 #
 # ## Exercises
 #
@@ -448,10 +448,10 @@ assert np.isclose(variance, derived, rtol=0.002)
 print(f"Derived {derived:.3f}; the landscape gives {variance:.3f}.")
 
 # %% [markdown]
-# **2.** Average two sampled rows in each step, with $\eta = 8$ and $\kappa = 0.6$. That halves the noise. Predict the stay, and then write the simulation in NumPy.
+# **2.** Average two sampled rows in each step, with $\eta = 8$ and $\kappa = 0.6$. That halves a step's variance. Predict the stay, and then write the simulation in NumPy.
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-# The noise is that of η = 4, and each step takes twice the time.
+# The noise is nearly that of η = 4, and each step takes twice the time.
 predicted = predicted_steps(SampledQ(batch, gamma, lr=4, reward_noise=0.6)) / 2
 
 rng = np.random.default_rng(0)

@@ -10,7 +10,7 @@
 # # Is the bias good?
 #
 # When the Bellman loss has two solutions, the semi-gradient keeps one and rejects the other. Part I showed how, and never asked the obvious question. **Does it keep the better one?**
-# Each dot below is a random problem with one solution of each kind. We know its optimal values, so we can judge both.
+# Each dot below is a random problem that has solutions of both kinds. We know its optimal values, so we can judge both.
 
 # %% tags=["hide-input"]
 from dataclasses import replace
@@ -104,7 +104,7 @@ views.table(
 #
 # ## Thousands of problems
 #
-# Is either finding general? A random problem has 8 states and 2 actions, and each action leads to a random state. A state has $n$ features, uniform on $(0, 1)$, and the model is linear. As in the paper, the batch has as many rows as there are parameters: both actions of $n$ states. `fixed_points` finds every solution. If there is a stable one and an unstable one, we compare them.
+# Is either finding general? A random problem has 8 states and 2 actions, and each action leads to a random state. A state has $n$ features, uniform on $(0, 1)$, and the model is linear. As in the paper, the batch has as many rows as there are parameters: both actions of $n$ states. `fixed_points` finds every solution. If there is a stable one and an unstable one, we compare them. A policy *earns* its true discounted return, from a random state.
 
 # %%
 problems = [survey.random_problem(seed, rewards="negative") for seed in range(300)]
@@ -124,7 +124,7 @@ print(f"the lower values on the batch in {proportion(lower):.0%},")
 print(f"and the better policy in {proportion(better):.0%}.")
 
 # %% [markdown]
-# Brackets hold 95% intervals. The stored study, `rlbias reproduce survey`, has 3,000 problems for each row of the next table. It tries four kinds of reward. Three are uniform: *negative* on $(-1, 0)$, *mixed* on $(-1, 1)$ and *positive* on $(0, 1)$. The fourth is *fitted*: we draw a linear model, and set the rewards so that it is exactly $Q^*$. *Signed* features are uniform on $(-1, 1)$.
+# Brackets hold 95% intervals. The stored study, `rlbias reproduce survey`, has 3,000 problems for each row of the next table. It tries four kinds of reward. Three are uniform: *negative* on $(-1, 0)$, *mixed* on $(-1, 1)$ and *positive* on $(0, 1)$. The fourth is *fitted*: we draw a linear model, and set the rewards so that it is exactly $Q^*$. *Signed* features are uniform on $(-1, 1)$. If a problem has several solutions of a kind, the study draws one at random. The distance from $Q^*$ is the root mean square over every state and action.
 
 # %% tags=["hide-input"]
 assert np.array_equal(
@@ -162,15 +162,14 @@ assert span("lower", "1 feature") == (100, 100) and span("lower", "features") ==
 )
 assert span("closer", "negative") == (59, 68) and span("closer", "mixed") == (13, 47)
 assert span("better") == (48, 55)
+negative = np.array([each for arm, each in impossible.items() if "negative" in arm])
+assert negative[:, 1].min() > 0.85
+assert np.round([negative[:, 0].min(), negative[:, 0].max()], 2).tolist() == [
+    0.44,
+    0.87,
+]
 assert all(
-    each[1] > 0.85 and each[0] > 0.4
-    for arm, each in impossible.items()
-    if "negative" in arm
-)
-assert all(
-    each[1] < 1 / 3
-    for arm, each in impossible.items()
-    if "mixed" in arm or "fitted" in arm
+    np.ptp(each) < 0.2 for arm, each in impossible.items() if "negative" not in arm
 )
 views.table(
     [
@@ -186,7 +185,7 @@ views.table(
 # %% [markdown]
 # - **The stable solution is the lower one:** always with one feature, and in 77% to 95% of the problems with more.
 # - **Lower is not always truer.** With negative rewards, as in the paper, it is closer to $Q^*$ in 59% to 68%. With mixed rewards it is closer in only 13% to 47%.
-# - **Impossible saddles come from the paper's negative rewards.** With those, over 85% of the rejected solutions have a value in the batch that the range of the rewards rules out, and so do over 40% of the kept ones. With mixed or fitted rewards, fewer than a third of the rejected ones do.
+# - **It sorts out impossible values only when the rewards are negative.** Call a solution impossible if it has a value in the batch that the range of the rewards rules out. With negative rewards, over 85% of the rejected solutions are, against 44% to 87% of the kept ones. With the other rewards, the two shares are within 20 points of each other.
 # - **Its policy is the better one about half of the time:** from 48% to 55%.
 #
 # ## Why the lower one
@@ -205,9 +204,9 @@ views.table(
 #
 # Had the target been a minimum, $f$ would be concave, and the higher solution would be the stable one.
 #
-# With more features there is no such theorem, as the table shows, but a part of the argument survives. Let $\theta_1$ and $\theta_2$ be any two solutions. Each row's target at $\theta_2$ uses the best action at its next state. So it exceeds, by some **bonus** of at least zero, the target that $\theta_1$'s greedy action would give. In other words, **$\theta_2$ is what $\theta_1$'s policy would learn if the rewards were raised by those bonuses**. The same holds with the two exchanged.
+# With more features there is no such theorem, as the table shows, but a part of the argument survives. Let $\theta_A$ and $\theta_B$ be any two solutions. Each row's target at $\theta_B$ uses the best action at its next state. So it exceeds, by some **bonus** of at least zero, the target that $\theta_A$'s greedy action would give. In other words, **$\theta_B$ is what $\theta_A$'s policy would learn if the rewards were raised by those bonuses**. The same holds with the two exchanged.
 #
-# They cannot each be higher than the other. So at one of them, more reward must give *lower* values. With one feature that is the unstable one, where $m = b_a / (1 - c_a)$ and $c_a > 1$. With two features we can measure it. We raise every reward of the batch a little, and see which way each solution moves.
+# They cannot each be higher than the other. So at one of them, more reward for some row must *lower* the mean value. With one feature that is the unstable one, where $m = b_a / (1 - c_a)$ and $c_a > 1$. With two features, a rough test is to raise all the rewards of the batch by the same small amount, and see which way each solution moves.
 
 
 # %% tags=["hide-input"]
@@ -226,12 +225,12 @@ print(f"The values rise at {proportion(at_stable):.0%} of the stable solutions,"
 print(f"and at {proportion(at_unstable):.0%} of the unstable ones.")
 
 # %% [markdown]
-# At a stable solution, more reward nearly always means higher values, so the other solution tends to lie above it. At an unstable one it can go either way.
+# At a stable solution, more reward nearly always means higher values. That fits with the other solution lying above it, though the real bonuses are not equal. At an unstable one it can go either way.
 
 # %% [markdown]
 # ## Why not the better one
 #
-# Look at what the Jacobian is made of: the features of the rows, those of their next states, and the greedy actions. **The rewards are not in it.** They decide where a policy's solution lies, and whether that policy is greedy there. They have no say in whether it is stable. But how good a policy is depends on the rewards, including those that the batch never sees.
+# Look at what the Jacobian is made of: the features of the rows, those of their next states, and the greedy actions. **The rewards are not in it.** They decide where a policy's solution lies, and whether that policy is greedy there. They have no say in whether it is stable. The $\max$ ties stability to the level of the values, but nothing ties it to how good a policy is. That depends also on the rewards that the batch never sees, which we could change at will without moving any solution.
 #
 # With uniform rewards, there is a duller reason too: random features cannot describe $Q^*$, so neither policy is much good. The fitted rewards are the fair test. There $Q^*$ is always one of the solutions, and the semi-gradient has only to keep it. We score a policy 0 if it earns as much as acting at random, and 1 if it is optimal.
 
@@ -248,6 +247,7 @@ for arm in (
     rows.append((arm.removesuffix(" rewards"), *scores, *optimal))
 
 assert max(map(abs, rows[0][1:3])) < 0.05 and min(row[4] for row in rows[1:]) > 1 / 3
+assert np.round(rows[-1][3:], 2).tolist() == [0.51, 0.37]
 assert shares["4 features, fitted rewards"]["better"].low > 0.5
 assert (
     shares["1 feature, fitted rewards"]["better"].high
@@ -269,7 +269,7 @@ views.table(
 )
 
 # %% [markdown]
-# In over a third of these pairs, the rejected solution is $Q^*$ itself. With more features the kept one has a slight edge, which we have not explained. With one feature the even odds are exact. Two solutions need one action with $c_a < 1$ and one with $c_a > 1$. We drew $Q^*$ without regard to which is which, so its greedy action is the unstable one exactly half of the time.
+# In over a third of these pairs, the rejected solution is $Q^*$ itself. (The last two columns fall short of 100% where $Q^*$ is a third solution.) With more features the kept one has a slight edge, which we have not explained. With one feature the even odds are exact. Two solutions need one action with $c_a < 1$ and one with $c_a > 1$. That is also enough, since $f(m) - m$ then rises at both ends, and $Q^*$ is one of its zeros. We drew $Q^*$ without regard to which is which, so its greedy action is the unstable one exactly half of the time.
 #
 # ## The smallest example
 #
@@ -314,7 +314,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Figure 13.2.** Left: the $f$ of Proposition 1. Right: the blue star is $Q^*$. Start just below it, and a little doubt about the prize is doubled by the larger feature, and feeds on itself until the agent never pays. Start just above it, and the run diverges.
+# **Figure 13.2.** Left: the $f$ of Proposition 1. Right: the contours are those of the Bellman loss, for which both stars are minima. The blue star is $Q^*$. Start just below it, and a little doubt about the prize is doubled by the larger feature, and feeds on itself until the agent never pays. Start just above it, and the run diverges.
 #
 # Nothing smaller will do. With one action there is no other policy to prefer. With one state, every next state has the row's own features, so a target moves only $\gamma$ times as far as the value that it follows, and nothing is unstable.
 #
@@ -322,23 +322,23 @@ views.show(
 #
 # In their Section 3.2, Yin et al. conjecture that a saddle appears in any dimension, when two solutions face each other across a policy boundary. For linear models this is a theorem.
 #
-# > **Proposition 2.** Let the policies of two isolated solutions differ at just one next state (or at several with parallel features), with no tie at either. Then at least one of the two is unstable.
+# > **Proposition 2.** Let the policies of two isolated solutions differ at just one next state (or at several whose features are positive multiples of each other), with no tie at either. Then at least one of the two is unstable.
 #
-# *Proof.* Let $\ell^\top \theta$ be the lead of the second solution's action over the first's at that state, so that $\ell^\top \theta_1 < 0 < \ell^\top \theta_2$. Changing that action adds the lead to some targets. So it adds $u\, \ell^\top \theta$ to the force, for some vector $u$, and the two Jacobians are $A$ and $A + u \ell^\top$. The force is zero at $\theta_2$:
-#
-# $$
-# A (\theta_2 - \theta_1) + u\, \ell^\top \theta_2 = 0 .
-# $$
-#
-# Multiply by $\ell^\top A^{-1}$, and use the rule for the determinant after a change of rank one:
+# *Proof.* Call them $\theta_A$ and $\theta_B$. Let $\ell^\top \theta$ be the lead of $\theta_B$'s action over $\theta_A$'s at that state, so that $\ell^\top \theta_A < 0 < \ell^\top \theta_B$. Changing that action adds the lead to some targets. So it adds $u\, \ell^\top \theta$ to the force, for some vector $u$, and the two Jacobians are $J$ and $J + u \ell^\top$. Both are invertible, because the solutions are isolated. The force is zero at $\theta_B$:
 #
 # $$
-# \frac{\det (A + u \ell^\top)}{\det A} = 1 + \ell^\top A^{-1} u = \frac{\ell^\top \theta_1}{\ell^\top \theta_2} < 0 .
+# J (\theta_B - \theta_A) + u\, \ell^\top \theta_B = 0 .
+# $$
+#
+# Multiply by $\ell^\top J^{-1}$, and use the rule for the determinant after a change of rank one:
+#
+# $$
+# \frac{\det (J + u \ell^\top)}{\det J} = 1 + \ell^\top J^{-1} u = \frac{\ell^\top \theta_A}{\ell^\top \theta_B} < 0 .
 # $$
 #
 # A determinant is the product of the eigenvalues, and a complex pair contributes a positive factor. If neither matrix had a positive real eigenvalue, the two determinants would have the same sign. ∎
 #
-# The unstable one is a saddle, unless it repels in every direction. Note that both may be unstable.
+# With two actions the number of parameters is even. A negative determinant then needs real eigenvalues of both signs, so that solution is a true saddle. The other may be unstable too.
 
 # %% tags=["hide-input"]
 neighbours = sum(stored(arm)["neighbours"].sum() for arm in study.arms)
@@ -435,18 +435,31 @@ for n, spread in ((2, 0.37), (32, 0.08)):
     lengths = np.linalg.norm(drawn, axis=1)
     assert abs(lengths.std() / lengths.mean() - spread) < 0.01
 
+assert np.sum(networks[f"{full}, F = 1"]["verdict"] == "not a fixed point") == 95
+
+
+def with_uneven_lengths(seed):
+    problem = survey.random_problem(seed, features=32, both=0, single=4)
+    wanted = np.linalg.norm(problem.features[:, :2], axis=1)
+    scale = wanted / np.linalg.norm(problem.features, axis=1)
+    return replace(problem, features=problem.features * scale[:, None])
+
+
+uneven = survey.census(map(with_uneven_lengths, range(60)))
+assert bootstrap(uneven["unstable"] / uneven["solutions"]).low > 0.1
+
 # %% [markdown]
 # **Figure 13.3.** Bars are 95% intervals. Of the 2,000 networks, 206 had not come to rest and are left out, most of them with one feature. Another 103 rest on a kink where `stability` cannot decide; they count as not unstable, so the shares on the right may be too low.
 #
-# - **Coverage matters most.** With every action of every state, under 4% of the linear solutions are unstable. No network was found unstable: 294 were stable, and 69 undecided. Missing actions and missing states are about equally bad. Either way, some target uses a value that no row holds in check.
-# - **In the linear model, saddles peak and then fade.** They are commonest, at 39% to 45%, where the parameters just suffice to fit the rows. With 32 features, under 1% are left. A saddle needs a next state whose value responds more than the row's own, as with the toll gate's larger feature. Many random features make that hard, since all the states then have about the same length: the lengths' standard deviation is 37% of their mean with two features, and 8% with 32.
+# - **Coverage matters most.** With every action of every state, under 4% of the linear solutions are unstable. No network was found unstable: of those 500, 294 were stable, 69 undecided and 137 not at rest, among them 95 of the 100 with one feature. Missing actions and missing states are about equally bad. Either way, some target uses a value that no row holds in check.
+# - **In the linear model, saddles peak and then fade.** They are commonest, at 39% to 45%, where the parameters just suffice to fit the rows. With 32 features, under 1% are left. A saddle needs a next state whose value responds more than the row's own, as with the toll gate's larger feature. Many random features make that hard, since all the states then have about the same length: the lengths' standard deviation is 37% of their mean with two features, and 8% with 32. As a control, we gave 60 problems with 32 features the lengths of two, and over a tenth of their solutions were unstable again.
 # - **In networks, saddles persist.** With a partial batch, 5% to 31% of the networks stop on one, from an ordinary random start, and 32 inputs do not remove them. So the paper's hand-made start was not needed.
 #
 # ## Why the grid world's escape is not the rule
 #
 # In [Chapter 6](06_grid_world.ipynb), the network left its solution at the paper's seeds and at hardly any others. That problem has both of the things that made saddles scarcer here. Its batch is nearly closed: it holds every action of its states, and only 5 of its 44 rows lead outside it. And every state's features have exactly the same length.
 #
-# If that is the reason, then we can bring the saddles back. We double the features of the four states that the batch leads to and never leaves, and change nothing else. The 20 pairs of seeds and the criterion for an escape are those of Chapter 6, whose runs are the control. `rlbias reproduce stretched` remakes them.
+# We test the second. If it matters, then we can bring the saddles back. We double the features of the four states that the batch leads to but has no rows for, and change nothing else. The 20 pairs of seeds and the criterion for an escape are those of Chapter 6, whose runs are the control. `rlbias reproduce stretched` remakes them.
 
 # %% tags=["hide-input"]
 world = switching.grid_world().batch
@@ -463,6 +476,9 @@ for name, runs in worlds.items():
     counts = (at_rest, saddles, runs["top"][:, 0] > 0, escaped(runs), runs["diverged"])
     rows.append((name, *(each.sum() for each in counts)))
 
+assert not escaped(worlds["equal lengths"])[
+    worlds["equal lengths"]["verdict"] == "undecided"
+].any()
 assert [row[1:] for row in rows] == [(9, 0, 2, 1, 0), (5, 5, 17, 20, 20)]
 views.table(
     ["of 20 runs", "at rest", "on a saddle", "eigenvalue above 0", "escape", "diverge"],
@@ -470,12 +486,12 @@ views.table(
 )
 
 # %% [markdown]
-# The first three columns describe the moment of the switch. With equal lengths, one run of 20 escapes. With four states doubled, all 20 do, and all five that had come to rest were on saddles. So a large network is no protection, and this one is kept calm by its inputs. Nor do these runs move to a lower solution, as the paper's example does. They diverge, which is the subject of the [next chapter](14_forecast.ipynb).
+# The first three columns describe the moment of the switch. Of the runs that had come to rest, **0 of 9** escape with equal lengths, and **5 of 5** with four states doubled. Counting every run, it is 1 of 20 against 20 of 20. So a large network is no protection, and this one is kept calm by its inputs. Nor do these runs move to a lower solution, as the paper's example does. They diverge, which is the subject of the [next chapter](14_forecast.ipynb).
 #
 # ## What held
 #
-# - **The bias is towards low values, and not towards good policies.** That is a theorem for one feature, and a tendency with more. Where $Q^*$ is one of two solutions, it is the rejected one about as often as not.
-# - **In the paper's example it does remove impossible values.** That comes from its negative rewards. In its main batch the solution that survives has the worst policy.
+# - **The bias is towards low values, and hardly at all towards good policies.** That is a theorem for one feature, and a tendency with more. Where the model can hold $Q^*$, it is rejected exactly as often as it is kept with one feature. With four, it is rejected in 37% of the pairs and kept in 51%.
+# - **In the paper's example it does remove impossible values.** That needs its negative rewards. In its main batch the solution that survives has the worst policy.
 # - **The conjecture of Section 3.2 holds** for linear models in any dimension: of two neighbouring solutions, one is unstable. For networks we showed only that saddles are common on partial batches.
 # - **Our choices.** The problems are small, deterministic and ours, and real features are not random. We fixed the three studies' measures and seeds before they ran, after pilots on other seeds. The rows of a table share their seeds, so they are not independent of each other.
 #
@@ -533,7 +549,7 @@ before, after = (
     proportion(survey.census(each)["unstable"] > 0)
     for each in (problems[:200], map(normalised, problems[:200]))
 )
-assert 0 < after.low and after.high < before.low
+assert after.low > 0 and after.high < before.low
 print(f"No, but it helps. There is an unstable solution in {before:.0%} before,")
 print(f"and in {after:.0%} after.")
 

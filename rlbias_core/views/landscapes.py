@@ -62,7 +62,9 @@ def plane_rate(problem: LinearProblem) -> float:
     return 0.1 / max(1.0, 10 * float(size))
 
 
-def draw_field(ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA) -> None:
+def draw_field(
+    ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA, high: float | None = None
+) -> None:
     """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum.
 
     Args:
@@ -71,9 +73,11 @@ def draw_field(ax: Axes, grid: Grid, values: Array, title: str = "", labels: Seq
         values: One for each cell.
         title: Shown above the axes.
         labels: The names of the two axes.
+        high: The top of the scale, so that several fields can share one; by default, this field's maximum.
     """
     low = values.min()
-    span = np.ptp(values) if values.max() > low else 1.0
+    high = values.max() if high is None else high
+    span = high - low if high > low else 1.0
     inner = np.unique([float(f"{level:.2g}") for level in low + span * np.linspace(0, 1, 15)[1:-1] ** 2.5])
     levels = [low, *inner[(inner > low) & (inner < low + span)], low + span]
     ax.contourf(*grid.axes, values.T, levels, colors=SHADES(np.linspace(0, 1, len(levels) - 1)))
@@ -94,7 +98,7 @@ def draw_chances(ax: Axes, grid: Grid, chances: Array, title: str = "") -> None:
     levels = [0.01, 0.1, 0.5, 0.9, 0.99]
     ax.contourf(*grid.axes, chances.T, [-1, *levels, 2], colors=SHADES(np.linspace(1, 0, len(levels) + 1)))
     lines = ax.contour(*grid.axes, chances.T, levels, colors="#555555", linewidths=0.5)
-    ax.clabel(lines, fontsize=7, fmt="%g")
+    ax.clabel(lines, fontsize=8, fmt="%g", colors="black")
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=THETA[0], ylabel=THETA[1], box_aspect=1)
 
 
