@@ -164,10 +164,7 @@ assert span("closer", "negative") == (59, 68) and span("closer", "mixed") == (13
 assert span("better") == (48, 55)
 negative = np.array([each for arm, each in impossible.items() if "negative" in arm])
 assert negative[:, 1].min() > 0.85
-assert np.round([negative[:, 0].min(), negative[:, 0].max()], 2).tolist() == [
-    0.44,
-    0.87,
-]
+assert np.allclose(np.sort(negative[:, 0])[[0, -1]], [0.44, 0.87], atol=0.005)
 assert all(
     np.ptp(each) < 0.2 for arm, each in impossible.items() if "negative" not in arm
 )
@@ -247,7 +244,7 @@ for arm in (
     rows.append((arm.removesuffix(" rewards"), *scores, *optimal))
 
 assert max(map(abs, rows[0][1:3])) < 0.05 and min(row[4] for row in rows[1:]) > 1 / 3
-assert np.round(rows[-1][3:], 2).tolist() == [0.51, 0.37]
+assert np.allclose(rows[-1][3:], [0.51, 0.37], atol=0.005)
 assert shares["4 features, fitted rewards"]["better"].low > 0.5
 assert (
     shares["1 feature, fitted rewards"]["better"].high
