@@ -180,7 +180,7 @@ views.table(
 )
 
 # %% [markdown]
-# - **The stable solution is the lower one:** always with one feature, and in 77% to 95% of the problems with more.
+# - **The stable solution is the lower one:** always with one feature (where positive rewards never gave a pair), and in 77% to 95% of the problems with more.
 # - **Lower is not always truer.** With negative rewards, as in the paper, it is closer to $Q^*$ in 59% to 68%. With mixed rewards it is closer in only 13% to 47%.
 # - **It sorts out impossible values only when the rewards are negative.** Call a solution impossible if it has a value in the batch that the range of the rewards rules out. With negative rewards, over 85% of the rejected solutions are, against 44% to 87% of the kept ones. With the other rewards, the two shares are within 20 points of each other.
 # - **Its policy is the better one about half of the time:** from 48% to 55%.
@@ -365,7 +365,7 @@ print(f"Verdict: {verdict}. After the switch, the loss rises from {after.loss[0]
 print(f"to {after.loss.max():.0e}.")
 
 # %% [markdown]
-# `rlbias reproduce survey-networks` does that for 100 networks at each point of the next figure.
+# `rlbias reproduce survey-networks` trains and judges 100 networks for each point of the next figure. We picked that one from among them.
 
 # %% tags=["hide-input"]
 networks = results.load("results/survey-networks.npz")
