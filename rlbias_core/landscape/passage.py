@@ -14,7 +14,7 @@ from rlbias_core.landscape.process import Force, JumpProcess
 from rlbias_core.landscape.solve import LandscapeWarning, coarse_grid_advice
 
 HASTE_LIMIT = 1.1
-BYTES_A_CHANCE = 80  # what the solve holds at its peak, for each cell and target
+BYTES_A_CHANCE = 80  # allowed for each cell and target; plain arithmetic takes about 50
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class JumpProcess:
         if not isinstance(grid, Grid):
             raise ValueError(f"grid must be a Grid(bounds, cells), but is a {type(grid).__name__}.")
         values = _at_centres("force", force, grid)
-        shape = np.ones_like(values) if diffusion is None else _at_centres("diffusion", diffusion, grid)
+        shape = np.broadcast_to(1.0, values.shape) if diffusion is None else _at_centres("diffusion", diffusion, grid)
         if shape.min() <= 0:
             *cell, axis = np.unravel_index(shape.argmin(), shape.shape)
             raise ValueError(

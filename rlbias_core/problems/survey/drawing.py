@@ -1,6 +1,7 @@
 """The problems: random ones, and the smallest in which the bias does harm."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -45,7 +46,7 @@ class Problem:
         object.__setattr__(self, "features", features)
         object.__setattr__(self, "held", held)
 
-    @property
+    @cached_property
     def batch(self) -> Transitions:
         """One transition for each pair that is held."""
         states, actions = np.nonzero(self.held)
@@ -59,7 +60,7 @@ class Problem:
             n_actions=self.held.shape[1],
         )
 
-    @property
+    @cached_property
     def optimal(self) -> Array:
         """The optimal action values Q*, shape ``(S, A)``."""
         return self.mdp.rewards + self.mdp.gamma * self.mdp.transitions @ self.mdp.optimal_values()
