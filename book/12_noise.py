@@ -345,7 +345,7 @@ views.show(
 
 
 # %%
-def displacement(nudge, optimizer, period=None, steps=2400, **settings):
+def displacement(nudge, optimizer, steps, period=None, **settings):
     q = linear_q(batch, saddle - [0, nudge])
     update = TDUpdate.q_learning(
         q,

@@ -450,7 +450,7 @@ assert bootstrap(uneven["unstable"] / uneven["solutions"]).low > 0.1
 #
 # - **Coverage matters most.** With every action of every state, under 4% of the linear solutions are unstable. No network was found unstable: of those 500, 294 were stable, 69 undecided and 137 not at rest, among them 95 of the 100 with one feature. Missing actions and missing states are about equally bad. Either way, some target uses a value that no row holds in check.
 # - **In the linear model, saddles peak and then fade.** They are commonest, at 39% to 45%, where the parameters just suffice to fit the rows. With 32 features, under 1% are left. A saddle needs a next state whose value responds more than the row's own, as with the toll gate's larger feature. Many random features make that hard, since all the states then have about the same length: the lengths' standard deviation is 37% of their mean with two features, and 8% with 32. As a control, we gave 60 problems with 32 features the lengths of two, and over a tenth of their solutions were unstable again.
-# - **In networks, saddles persist.** With a partial batch, 5% to 31% of the networks stop on one, from an ordinary random start, and 32 inputs do not remove them. So the paper's hand-made start was not needed.
+# - **In networks, saddles persist.** With a partial batch, 5% to 31% of the networks that come to rest are on one, from an ordinary random start, and 32 inputs do not remove them. So the paper's hand-made start was not needed.
 #
 # ## Why the grid world's escape is not the rule
 #
@@ -489,7 +489,7 @@ views.table(
 #
 # - **The bias is towards low values, and hardly at all towards good policies.** That is a theorem for one feature, and a tendency with more. Where the model can hold $Q^*$, it is rejected exactly as often as it is kept with one feature. With four, it is rejected in 37% of the pairs and kept in 51%.
 # - **In the paper's example it does remove impossible values.** That needs its negative rewards. In its main batch the solution that survives has the worst policy.
-# - **The conjecture of Section 3.2 holds** for linear models in any dimension: of two neighbouring solutions, one is unstable. For networks we showed only that saddles are common on partial batches.
+# - **The conjecture of Section 3.2 holds** for linear models in any dimension: of two neighbouring isolated solutions, one is unstable. For networks we showed only that saddles are common on partial batches.
 # - **Our choices.** The problems are small, deterministic and ours, and real features are not random. We fixed the three studies' measures and seeds before they ran, after pilots on other seeds. The rows of a table share their seeds, so they are not independent of each other.
 #
 # ## Exercises

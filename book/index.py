@@ -42,7 +42,7 @@ explorers.landscape_explorer()
 # - RMSProp and a KL term do rescue training there. They do not remove the bias ([Chapter 9](09_corrections.ipynb)).
 # - On the paper's other four tasks, with 20 seeds or more, that remedy clearly gains on two, and $\gamma^t$ on none. The paper claims a gain from $\gamma^t$ on one of them, Reacher ([Chapter 10](10_tasks.ipynb)).
 #
-# The [replication report](replication.md) gives the verdict on each figure, lemma and theorem. **Part III** puts the same questions to [classic counterexamples](11_counterexamples.ipynb), predicts [how long noisy Q-learning stays](12_noise.ipynb) at a solution, finds that [the solution it keeps](13_good.ipynb) is the lower one and not the better one, tests a [forecast of divergence](14_forecast.ipynb) on 540 agents, and asks whether [PPO needs its $\gamma^t$](15_ppo.ipynb). **Part IV** turns to [your own agent](16_your_agent.ipynb).
+# The [replication report](replication.md) gives the verdict on each figure, lemma and theorem. **Part III** puts the same questions to [classic counterexamples](11_counterexamples.ipynb), predicts [how long noisy Q-learning stays](12_noise.ipynb) at a solution, finds that [the solution it keeps](13_good.ipynb) tends to be the lower one, and is the better one only about half of the time, tests a [forecast of divergence](14_forecast.ipynb) on 540 agents, and asks whether [PPO needs its $\gamma^t$](15_ppo.ipynb). **Part IV** turns to [your own agent](16_your_agent.ipynb).
 #
 # ## Run it
 #

@@ -32,7 +32,7 @@ def escape_explorer() -> Explorer:
     figure, ax = panels()
     lines = {f"step size {lr}": steps for lr, steps in zip(STEP_SIZES, predicted, strict=True)}
     curves(ax, REWARD_NOISES, lines, marker="o", xlabel="reward noise", ylabel="mean steps to escape", yscale="log")
-    ax.set_title("Predicted stays, checked against runs only up to 44,000 steps", fontsize=10)
+    ax.set_title("Predicted stays. The long ones are extrapolations", fontsize=10)
     data = {
         "rows": script_rows(LinearProblem.of(batch, gamma)),
         "points": script_points(batch, gamma),
