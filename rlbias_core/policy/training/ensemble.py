@@ -43,7 +43,7 @@ def train_policy_ensemble(
     """
     arms, seeds = aligned("configs and seeds", configs, seeds)
     seeds = [count("seeds", seed, 0) for seed in seeds]
-    where = pick_device(device)
+    where = pick_device(device, gains=True)
     shared = _shared_settings(arms)
     if isinstance(policy, nn.Module):
         raise ValueError("policy must be a function that makes a new module, such as lambda: MyPolicy().")
