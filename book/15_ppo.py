@@ -88,7 +88,7 @@ for rollout in ([1, 0, 0, 0], [0, 0, 1, 0]):
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 
-from rlbias_core.sb3 import DiscountedRolloutBuffer
+from rlbias_core.sb3 import DiscountedRolloutBuffer, pick_device
 
 KINDS = {
     "plain": {},
@@ -102,7 +102,9 @@ KINDS = {
 
 def ppo(make_env, kind, **settings):
     envs = make_vec_env(make_env, n_envs=16)
-    return PPO("MlpPolicy", envs, seed=0, device="cpu", **KINDS[kind], **settings)
+    return PPO(
+        "MlpPolicy", envs, seed=0, device=pick_device(), **KINDS[kind], **settings
+    )
 
 
 # %% [markdown]
@@ -123,7 +125,7 @@ def learn_the_corridor(kind, **settings):
     chances = []
     for _ in range(60):
         model.learn(1024, reset_num_timesteps=False)
-        chances.append(policy(torch.ones(1, 1)).probs[0, 0].item())
+        chances.append(policy(torch.ones(1, 1, device=model.device)).probs[0, 0].item())
     return np.array(chances)
 
 

@@ -237,12 +237,12 @@ assert all(risk.size < 1 for risk in [*healthy.values(), *mended.values()])
 # %%
 from stable_baselines3 import DQN
 
-from rlbias_core.sb3 import Watch
+from rlbias_core.sb3 import Watch, pick_device
 
 
 def learn(**settings):
     settings |= dict(learning_rate=1e-3, learning_starts=500, train_freq=1)
-    model = DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu", **settings)
+    model = DQN("MlpPolicy", "CartPole-v1", seed=0, device=pick_device(), **settings)
     callback = Watch(every=300)
     model.learn(1400, callback=callback)
     return model, callback.forecasts
@@ -400,7 +400,7 @@ from stable_baselines3 import PPO
 
 from rlbias_core.sb3 import policy_of
 
-model = PPO("MlpPolicy", "Pendulum-v1", seed=0, device="cpu")
+model = PPO("MlpPolicy", "Pendulum-v1", seed=0, device=pick_device())
 pendulum = diagnose_policy("Pendulum-v1", policy_of(model))
 print(pendulum)
 

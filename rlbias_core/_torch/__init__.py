@@ -14,9 +14,11 @@ from rlbias_core._torch.calling import (
     rehearse,
     set_mode,
 )
-from rlbias_core._torch.devices import Device, device_of, on_device, pick_device
+from rlbias_core._torch.cuda import cuda_allocations, cuda_flags
+from rlbias_core._torch.devices import Device, as_setting, asked_for, device_of, pick_device, with_float64
 from rlbias_core._torch.inputs import Form, as_floats, as_tensor, input_form
 from rlbias_core._torch.modes import Float64, scripts_in_float64, undetached, with_gradients
+from rlbias_core._torch.moving import device_for, device_for_large_work, on_device
 from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
 from rlbias_core._torch.precision import check_copies, in_float64, precision_of
 from rlbias_core._torch.probe import (
@@ -28,7 +30,7 @@ from rlbias_core._torch.probe import (
     rows_are_independent,
     two_orders,
 )
-from rlbias_core._torch.seeds import generator_of, numpy_seeded, seeded
+from rlbias_core._torch.seeds import generators_of, numpy_seeded, seeded
 from rlbias_core._torch.snapshots import snapshot
 from rlbias_core._torch.stacking import Stack, check_stackable
 from rlbias_core._torch.threads import interruptibly
@@ -44,18 +46,24 @@ __all__ = [
     "Trace",
     "agree",
     "as_floats",
+    "as_setting",
     "as_tensor",
+    "asked_for",
     "assign",
     "call_with",
     "check_copies",
     "check_stackable",
     "close",
     "copies_of",
+    "cuda_allocations",
+    "cuda_flags",
+    "device_for",
+    "device_for_large_work",
     "device_of",
     "evaluating",
     "flat_gradient",
     "flatten",
-    "generator_of",
+    "generators_of",
     "has_hooks",
     "in_float64",
     "input_form",
@@ -78,5 +86,6 @@ __all__ = [
     "two_orders",
     "undetached",
     "unflatten",
+    "with_float64",
     "with_gradients",
 ]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call
 
-from rlbias_core._torch.devices import Device, device_of
+from rlbias_core._torch.cuda import cuda_flags
+from rlbias_core._torch.devices import Device, converted, device_of
 from rlbias_core._torch.seeds import seeded
 
 Result = TypeVar("Result")
@@ -48,8 +49,9 @@ def rehearse(module: nn.Module, work: Callable[[], Result]) -> Result:
     """Run ``work``, then undo what it did to a module's buffers and attributes, and to torch's randomness."""
     attributes = {part: dict(vars(part)) for part in module.modules()}
     buffers = {buffer: buffer.clone() for buffer in module.buffers()}
+    device = device_of(module)
     try:
-        with seeded(None, device_of(module)), _uncompiled():
+        with seeded(None, device), cuda_flags(device, module), _uncompiled():
             return call_with(module, buffers, work)
     finally:
         for part, saved in attributes.items():
@@ -75,10 +77,10 @@ def on_copies(
 
 def copies_of(module: nn.Module, dtype: torch.dtype | None = None, device: Device = None) -> dict[Tensor, Tensor]:
     """Return a copy of each of a module's parameters and buffers, for ``call_with``."""
-    where = device_of(module, device)
+    where = device_of(module) if device is None else device
 
     def copy(tensor: Tensor) -> Tensor:
-        return tensor.detach().to(where, dtype if tensor.is_floating_point() else None, copy=True)
+        return converted(tensor.detach(), where, dtype if tensor.is_floating_point() else None, copy=True)
 
     copies = {buffer: copy(buffer) for buffer in module.buffers()}
     return copies | {each: nn.Parameter(copy(each), each.requires_grad) for each in module.parameters()}

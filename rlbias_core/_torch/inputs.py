@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import evaluating, rehearse
+from rlbias_core._torch.devices import converted
 from rlbias_core._torch.tracing import SHORT, Trace
 
 Form = Callable[[nn.Module, Array], Tensor]
@@ -23,7 +24,7 @@ def as_tensor(module: nn.Module, values: Array | Tensor) -> Tensor:
     """Return values on a module's device. Floats take its precision; whole numbers and flags keep their type."""
     like = _first_trainable(module)
     tensor = values if isinstance(values, Tensor) else torch.tensor(values, device="cpu")
-    return tensor.to(like.device, like.dtype if tensor.is_floating_point() else tensor.dtype)
+    return converted(tensor, like.device, like.dtype if tensor.is_floating_point() else tensor.dtype)
 
 
 def as_floats(module: nn.Module, values: Array) -> Tensor:

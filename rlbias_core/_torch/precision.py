@@ -11,8 +11,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import evaluating, on_copies, rehearse
-from rlbias_core._torch.devices import Device
+from rlbias_core._torch.devices import Device, with_float64
 from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
+from rlbias_core._torch.moving import device_for
 from rlbias_core._torch.parameters import trainable
 from rlbias_core._torch.probe import Pass, Response, close, is_repeatable, two_orders
 
@@ -30,13 +31,14 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
         plain: The module's outputs for some rows, in whatever precision it then has.
         rows: How many rows there are.
         work: What to run.
-        device: Where to put the copies; by default, where the module is.
+        device: For the copies; by default ``RLBIAS_DEVICE``, or else where the module is, with the CPU for MPS.
 
     Raises:
         ValueError: If the module is random, if its rows depend on each other, or if it is not the same on the copies.
     """
     if any(parameter.is_complex() for parameter in module.parameters()):
         raise ValueError("The network has complex parameters. Keep their real and imaginary parts as real ones.")
+    where = with_float64(device_for(module, device))
     _, backwards = two_orders(rows)
     widening = Float64()
 
@@ -60,7 +62,7 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
         own = rehearse(module, respond)
         # The gradient is compared in the module's own precision: on a kink, another would rightly change it.
         check_copies(module, lambda: respond().gradient, own.gradient)
-        return on_copies(module, probe_then_work, torch.float64, device)
+        return on_copies(module, probe_then_work, torch.float64, where)
 
 
 def check_copies(module: nn.Module, gradient: Callable[[], Tensor], own: Tensor) -> None:

@@ -12,7 +12,7 @@ from rlbias_core._torch.calling import rehearse
 from rlbias_core._torch.devices import device_of
 from rlbias_core._torch.modes import with_gradients
 from rlbias_core._torch.parameters import flat_gradient, flatten
-from rlbias_core._torch.seeds import generator_of
+from rlbias_core._torch.seeds import generators_of
 
 FEW = 5
 Pass = Callable[[Array], Tensor]  # from the numbers of some rows to a module's outputs for those rows
@@ -101,7 +101,8 @@ def is_pure(module: nn.Module, work: Callable[[], object]) -> bool:
     """Whether some work with a module neither draws a random number nor changes a buffer."""
 
     def state() -> list[Tensor]:
-        return [generator_of(device_of(module)).get_state(), *(buffer.clone() for buffer in module.buffers())]
+        draws = [generator.get_state() for generator in generators_of(device_of(module))]
+        return [*draws, *(buffer.clone() for buffer in module.buffers())]
 
     def changes_nothing() -> bool:
         before = state()

@@ -9,26 +9,30 @@ import torch
 from rlbias_core._checks import count
 
 
-def generator_of(device: torch.device | str) -> torch.Generator:
-    """Return the generator that a module on this device draws from."""
+def generators_of(device: torch.device | str) -> list[torch.Generator]:
+    """Return the generators that a module on this device may draw from: the CPU's, and the device's own."""
     device = torch.device(device)
-    if device.type != "cuda":
-        return torch.default_generator
-    current = torch.cuda.current_device()  # this also creates the generators
-    return torch.cuda.default_generators[current if device.index is None else device.index]
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        current = torch.cuda.current_device()  # this also creates the generators
+        generators.append(torch.cuda.default_generators[current if device.index is None else device.index])
+    if device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    return generators
 
 
 @contextmanager
 def seeded(seed: int | None, device: torch.device | str = "cpu") -> Iterator[None]:
-    """Seed a device's generator, unless ``seed`` is None, and put it back as it was afterwards."""
-    generator = generator_of(device)
-    before = generator.get_state()
+    """Seed a device's generators, unless ``seed`` is None, and put them back as they were afterwards."""
+    before = {generator: generator.get_state() for generator in generators_of(device)}
     if seed is not None:
-        generator.manual_seed(count("seed", seed, 0))
+        for generator in before:
+            generator.manual_seed(count("seed", seed, 0))
     try:
         yield
     finally:
-        generator.set_state(before)
+        for generator, state in before.items():
+            generator.set_state(state)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rlbias_core._checks import one_of
-from rlbias_core._torch import Device
+from rlbias_core._torch import Device, as_setting, asked_for
 from rlbias_core.experiments.policy_studies import CORRECTIONS, FEATURES, OFF_POLICY, TASKS
 from rlbias_core.experiments.ppo_studies import PPO_DIAL, PPO_TASKS
 from rlbias_core.experiments.survey_studies import SURVEY, SURVEY_NETWORKS
@@ -26,13 +26,14 @@ def reproduce(
         name: The protocol's.
         out: The folder to write.
         jobs: How many runs to make at once; −1 uses every core.
-        device: By default, whichever suits the protocol.
+        device: By default ``RLBIAS_DEVICE``, or else whichever suits the protocol.
         progress: Whether to show a progress bar; by default, only in a terminal.
     """
     one_of("name", name, PROTOCOLS)
     protocol = PROTOCOLS[name]
     out = Path(out).expanduser()
-    study = run_sweep(protocol, out, jobs=jobs, device=device, progress=progress)
+    with as_setting(asked_for(device)):
+        study = run_sweep(protocol, out, jobs=jobs, device=device, progress=progress)
     for label, figure in (protocol.draw(study) if protocol.draw else {}).items():
         figure.savefig(out / f"{name}-{label}.png", dpi=130)
     return study

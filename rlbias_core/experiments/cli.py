@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("name", choices=PROTOCOLS)
     command.add_argument("--out", default="results", metavar="DIR", help="the folder to write (default: results)")
     command.add_argument("--jobs", type=int, default=-1, metavar="N", help="runs at once (default: one a core)")
-    command.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: whichever suits)")
+    command.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: RLBIAS_DEVICE, if set)")
     options = parser.parse_args(arguments)
     if options.command == "list":
         print(f"{'protocol':13}{'on one core':13}what it makes")

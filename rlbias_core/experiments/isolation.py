@@ -33,8 +33,7 @@ def isolated(seed: int, device: Device) -> Iterator[None]:
         with (
             threadpool_limits(1),
             numpy_seeded(short_seed),
-            seeded(short_seed),
-            seeded(short_seed, pick_device(device)),
+            seeded(short_seed, pick_device(device, gains=True)),
         ):
             yield
 

@@ -33,7 +33,7 @@ def _agent(env: Callable[[], gymnasium.Env], settings: Settings, seed: int, devi
         options["rollout_buffer_class"] = DiscountedRolloutBuffer
         options["rollout_buffer_kwargs"] = {"weighting": settings["weighting"]}
     # Environment k gets the model's seed plus k, so seeds that are next to each other would share their starts.
-    return PPO("MlpPolicy", envs, seed=seed * settings["n_envs"], device=pick_device(device or "cpu"), **options)
+    return PPO("MlpPolicy", envs, seed=seed * settings["n_envs"], device=pick_device(device), **options)
 
 
 def _on_a_task(settings: Settings, seed: int, device: Device) -> dict[str, Array]:

@@ -18,7 +18,7 @@ from rlbias_core import __version__
 from rlbias_core._checks import Array, count
 from rlbias_core._progress import progress_bar
 from rlbias_core._storable import as_json, as_measures, stacked
-from rlbias_core._torch import Device, pick_device
+from rlbias_core._torch import Device, as_setting, asked_for, cuda_allocations
 from rlbias_core.experiments.isolation import IN_A_RUN, isolated
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
 from rlbias_core.experiments.store import Run, Store, single_runs
@@ -46,7 +46,7 @@ def run_sweep(
         protocol: The arms, their seeds and how to run one.
         out: The folder to write.
         jobs: How many runs to make at once; −1 uses every core. A sweep inside a run makes one at a time.
-        device: Passed to each run.
+        device: Passed to each run; by default ``RLBIAS_DEVICE``, or else None. The study records the one used.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Raises:
@@ -65,8 +65,10 @@ def run_sweep(
     """
     if jobs != -1:
         jobs = count("jobs", jobs)
-    if device is not None:
-        pick_device(device)
+    asked = asked_for(device)
+    if device is None and asked is not None:
+        device = str(asked)
+    setting = asked_for(None)  # it travels with each task, since a worker may have started under another
     store = Store(out, protocol.name, *protocol.plan())
     stored = store.load_study()
     if stored is not None and stored.seeds == store.seeds:
@@ -78,7 +80,7 @@ def run_sweep(
         runs |= single_runs(stored)
     arms = deepcopy(dict(protocol.arms))
     tasks = [
-        partial(_run, store.name, protocol.run, arm, arms[arm], seed, device)
+        partial(_run, store.name, protocol.run, arm, arms[arm], seed, device, setting)
         for arm, seed in store.runs
         if (arm, seed) not in runs
     ]
@@ -94,10 +96,15 @@ def run_sweep(
     return store.finish(_joined(store, runs))
 
 
-def _run(name: str, run: RunFunction, arm: str, settings: Settings, seed: int, device: Device) -> Study:
-    with isolated(seed, device):  # the measures are copied inside, before another run can reuse their memory
+def _run(
+    name: str, run: RunFunction, arm: str, settings: Settings, seed: int, device: Device, setting: Device
+) -> Study:
+    # The measures are copied inside, before another run can reuse their memory.
+    with as_setting(setting), isolated(seed, device):
+        allocations = cuda_allocations()
         measures = as_measures(f"arm {arm!r} at seed {seed}", run(deepcopy(settings), seed, device))
-    versions = {"rlbias-core": __version__, "device": "default" if device is None else str(device)}
+        used_cuda = cuda_allocations() > allocations
+    versions = {"rlbias-core": __version__, "device": _device_used(device, used_cuda)}
     versions |= {package: version(package) for package in PACKAGES if package in sys.modules}
     return Study(
         name=name,
@@ -106,6 +113,13 @@ def _run(name: str, run: RunFunction, arm: str, settings: Settings, seed: int, d
         versions=versions,
         arms={arm: {measure: array[None] for measure, array in measures.items()}},
     )
+
+
+def _device_used(device: Device, used_cuda: bool) -> str:
+    """A run may ignore the device that it is given, or be given none."""
+    if not used_cuda:
+        return "cpu"
+    return str(device) if str(device).startswith("cuda") else "cuda"
 
 
 @dataclass(frozen=True)

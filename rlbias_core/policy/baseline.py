@@ -60,7 +60,7 @@ def _values(agent: ActorCritic, observations: Array) -> Array:
 
     def evaluate() -> Array:
         blocks = _blocks(np.arange(len(observations)), observations)
-        return torch.cat([agent.critic(form(agent, observations[block])) for block in blocks]).double().cpu().numpy()
+        return torch.cat([agent.critic(form(agent, observations[block])) for block in blocks]).cpu().double().numpy()
 
     with evaluating(agent), torch.no_grad():
         return column("critic's output", rehearse(agent, evaluate), len(observations), "observations")

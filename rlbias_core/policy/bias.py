@@ -10,10 +10,12 @@ from torch import nn
 from rlbias_core._checks import Array, check_fits, column, count, number, one_of
 from rlbias_core._torch import (
     as_floats,
+    device_for,
     evaluating,
     flat_gradient,
     has_hooks,
     on_copies,
+    on_device,
     rehearse,
     trainable,
     with_gradients,
@@ -81,11 +83,11 @@ def sampled_gradients(
                 advantages=as_floats(policy, advantages[steps]),
                 weights=as_floats(policy, weights[steps]),
             )
-            result[row] = flat_gradient(terms.sum() / len(group), trainable(policy)).double().cpu().numpy()
+            result[row] = flat_gradient(terms.sum() / len(group), trainable(policy)).cpu().double().numpy()
         return result
 
     if has_hooks(policy):  # a parameter's hooks would not follow its copy
-        with evaluating(policy), unchecked():
+        with evaluating(policy), on_device(policy, device_for(policy)), unchecked():
             return rehearse(policy, gradients)
     return precisely(policy, episodes.observations, episodes.actions, gradients)
 
@@ -143,7 +145,7 @@ def bias_spread(
 
         return on_copies(policy, train)
 
-    with evaluating(policy):
+    with evaluating(policy), on_device(policy, device_for(policy)):
         start = learner_for(policy, config).log_probabilities(episodes)
         after_sgd = log_pi_after(sgd)
         after_corrected = log_pi_after(corrected)

@@ -20,6 +20,7 @@ from rlbias_core._torch import (
     scripts_in_float64,
     trainable,
     unflatten,
+    with_float64,
     with_gradients,
 )
 from rlbias_core.mdp import FiniteMDP
@@ -82,16 +83,17 @@ def as_table(mdp: FiniteMDP, policy: nn.Module) -> tuple[TablePolicy, Array]:
     """
     check_policy(policy, Spaces(mdp.start.shape, mdp.rewards.shape[1], discrete=True))
     codes = np.eye(len(mdp.start))
-    precisely(policy, codes, likeliest_choices(policy, codes), lambda: None)
+    precisely(policy, codes, likeliest_choices(policy, codes), lambda: None, "cpu")
     parameters = trainable(policy)
     precise = copies_of(policy, torch.float64, "cpu")
+    on_cpu = [precise[parameter] for parameter in parameters]
 
     def table() -> Tensor:
         with Float64(), scripts_in_float64(policy):
             return distribution(policy, torch.tensor(codes, device="cpu")).probs  # type: ignore[attr-defined]
 
     def probabilities(theta: Tensor) -> Tensor:
-        substitutes = precise | dict(zip(parameters, unflatten(theta, parameters), strict=True))
+        substitutes = precise | dict(zip(parameters, unflatten(theta, on_cpu), strict=True))
         with evaluating(policy):
             return call_with(policy, substitutes, lambda: rehearse(policy, table))
 
@@ -105,7 +107,7 @@ def evaluate(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> tuple[Ten
         raise ValueError(f"mdp must be a FiniteMDP(...), but is a {type(mdp).__name__}.")
     if isinstance(policy, nn.Module):
         raise ValueError("policy must be a function from theta to probabilities. For a module, use as_table.")
-    device = theta.device if isinstance(theta, Tensor) else "cpu"
+    device = with_float64(theta.device) if isinstance(theta, Tensor) else "cpu"
     parameters = torch.tensor(as_array("theta", theta), device=device, requires_grad=True)
     try:
         with Float64():

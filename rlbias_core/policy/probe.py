@@ -12,6 +12,7 @@ from torch.distributions import Categorical, Distribution
 from rlbias_core._checks import Array, require
 from rlbias_core._torch import (
     FEW,
+    Device,
     as_floats,
     evaluating,
     in_float64,
@@ -76,7 +77,9 @@ def check_episodes(policy: nn.Module, episodes: Episodes) -> None:
         require("actions", choices, np.isin(choices, range(n_actions)), f"whole numbers from 0 to {n_actions - 1}")
 
 
-def precisely(policy: nn.Module, observations: Array, actions: Array, work: Callable[[], Result]) -> Result:
+def precisely(
+    policy: nn.Module, observations: Array, actions: Array, work: Callable[[], Result], device: Device = None
+) -> Result:
     """Run ``work`` with a policy in float64, having probed it there on a few of some samples."""
     few = two_orders(len(actions))[0]
 
@@ -84,7 +87,7 @@ def precisely(policy: nn.Module, observations: Array, actions: Array, work: Call
         return _log_pi(policy, observations[few[picked]], actions[few[picked]]).nan_to_num(0, 0, 0)
 
     with unchecked():
-        return in_float64(policy, log_pi, FEW, work)
+        return in_float64(policy, log_pi, FEW, work, device)
 
 
 @torch.no_grad()
@@ -92,7 +95,7 @@ def likeliest_choices(policy: nn.Module, observations: Array) -> Array:
     """Return actions at which to probe a policy. The ln π of a masked one would depend on the precision."""
     with evaluating(policy), unchecked():
         given: Any = rehearse(policy, lambda: distribution(policy, as_observations(policy, observations)))
-    return given.logits.argmax(1, keepdim=True).double().cpu().numpy()
+    return given.logits.argmax(1, keepdim=True).cpu().double().numpy()
 
 
 def probe_samples(spaces: Spaces) -> tuple[Array, Array]:

@@ -110,7 +110,7 @@ def meadow_chances(policy: nn.Module, readings: ArrayLike) -> Array:
     with evaluating(policy), torch.no_grad():
         given = policy(as_floats(policy, np.reshape(readings, (-1, 1))))
     chances = given.softmax(1) if isinstance(given, torch.Tensor) else given.probs
-    return chances[:, 0].double().cpu().numpy()
+    return chances[:, 0].cpu().double().numpy()
 
 
 def _weights(gamma: float) -> tuple[float, float]:

@@ -131,8 +131,11 @@ class _Actor(nn.Module):
         return self._normalized(inputs, statistics)
 
     def _normalized(self, inputs: Tensor, statistics: Any) -> Tensor:
-        mean = torch.as_tensor(statistics.mean, device=inputs.device)
-        deviation = torch.as_tensor(np.sqrt(statistics.var + self.normalizer.epsilon), device=inputs.device)
+        dtype = torch.float32 if inputs.is_mps else None  # MPS has no float64
+        mean = torch.as_tensor(statistics.mean, dtype=dtype, device=inputs.device)
+        deviation = torch.as_tensor(
+            np.sqrt(statistics.var + self.normalizer.epsilon), dtype=dtype, device=inputs.device
+        )
         return ((inputs - mean) / deviation).clamp(-self.normalizer.clip_obs, self.normalizer.clip_obs)
 
 

@@ -76,7 +76,7 @@ class Data:
 
 def _copied(name: str, values: Any) -> Tensor | Array:
     if isinstance(values, Tensor):
-        return values.detach().clone()
+        return values.detach().to("cpu", copy=True)
     return as_array(f"rows[{name!r}]", values, None, finite=False)  # a mask may be infinite
 
 

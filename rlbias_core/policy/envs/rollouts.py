@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, NotFinite, check_fits, count
-from rlbias_core._torch import device_of, evaluating, seeded
+from rlbias_core._torch import cuda_flags, device_of, evaluating, seeded
 from rlbias_core.policy._fast import is_compiled
 from rlbias_core.policy.envs import _fast
 from rlbias_core.policy.envs.simulators import ENDED, Simulator, simulator
@@ -44,7 +44,7 @@ def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None
     rng = np.random.default_rng(count("seed", seed, 0))
     with simulator(env, episodes, policy) as world:
         check_policy(policy, world.spaces)
-        with evaluating(policy):
+        with evaluating(policy), cuda_flags(device_of(policy), policy):
             return Player(world, policy, max_steps).play(episodes, rng)
 
 

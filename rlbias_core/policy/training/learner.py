@@ -97,11 +97,11 @@ class Learner:
         observations = as_observations(self.policy, episodes.observations)
         actions = as_floats(self.policy, episodes.actions)
         with torch.no_grad(), unchecked():
-            return log_probability(self.policy, observations, actions).double().cpu().numpy()
+            return log_probability(self.policy, observations, actions).cpu().double().numpy()
 
     def theta(self) -> Array:
         """Return the trainable parameters as one new vector."""
-        return flatten(self.parameters).double().cpu().numpy()
+        return flatten(self.parameters).cpu().double().numpy()
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:

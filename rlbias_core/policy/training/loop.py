@@ -9,7 +9,7 @@ from torch import nn
 
 from rlbias_core._checks import count, one_of
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import FEW, Device, device_of, evaluating, on_device, snapshot
+from rlbias_core._torch import FEW, Device, device_for, device_of, evaluating, on_device, snapshot
 from rlbias_core.policy._fast import is_compiled
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.envs import Player, simulator
@@ -48,7 +48,8 @@ def train_policy(
         checkpoints: The numbers of epochs after which to keep a copy of the policy; 0 is its start.
         watch: Called with the epoch, the policy and its episodes, before each update.
         engine: ``"numba"`` is for a ``PolicyNetwork`` on the CPU, and ``"auto"`` uses it there.
-        device: Where to update; by default where the policy is.
+        device: Where to update; by default ``RLBIAS_DEVICE``, or else where the policy is. Afterwards it is back
+            where it was. Unless this names a device, ``watch`` also finds it there.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Example:
@@ -69,7 +70,9 @@ def train_policy(
         else:
             check_policy(policy, world.spaces)
         home = device_of(policy)
-        with evaluating(policy), on_device(policy, device), progress_bar(config.epochs, "epoch", progress) as bar:
+        where = home if engine == "numba" and device is None else device_for(policy, device)
+        watched_on = home if device is None else where
+        with evaluating(policy), on_device(policy, where), progress_bar(config.epochs, "epoch", progress) as bar:
             player = Player(world, policy, config.max_steps)
             learner = learner_for(policy, config, engine)
             kept = {0: _checkpoint(policy, world.spaces).to(home)} if 0 in wanted else {}
@@ -78,7 +81,8 @@ def train_policy(
                 with log.keeping_earlier_epochs():
                     episodes = player.play(config.episodes, playing)
                     if watch:
-                        watch(epoch, policy, episodes)
+                        with on_device(policy, watched_on):
+                            watch(epoch, policy, episodes)
                     log.add(episodes, learner.update(episodes, epoch, updating))
                 bar.update()
                 if log.overflowed:

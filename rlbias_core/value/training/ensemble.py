@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import Device, check_stackable, device_of, evaluating
+from rlbias_core._torch import (
+    Device,
+    check_stackable,
+    cuda_flags,
+    device_for_large_work,
+    device_of,
+    evaluating,
+    on_device,
+)
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.training import _fast
 from rlbias_core.value.training.history import History, Log
@@ -36,16 +43,21 @@ def train_q_ensemble(
         batches: One for all, or one each, with the same numbers of rows and of distinct states.
         gamma: The discount.
         phases: One list for all, or one each. The lists may differ in everything but their steps.
-        device: Where to train; by default where the first network is.
+        device: By default ``RLBIAS_DEVICE``, or CUDA if present, or else where the first network is.
         progress: Whether to show a progress bar; by default, only in a terminal.
     """
     updates, plans = _members(list(qs), batches, gamma, phases)
-    where = device_of(updates[0].model, device)
+    first = updates[0]
     with evaluating(nn.ModuleList(update.model for update in updates)):
-        histories = _train_together(updates, plans, where, progress)
+        where = device_for_large_work(first.model, device, lambda: first.take(slice(None)).values())
+        with cuda_flags(where, first.model):
+            stepper = _fast.stacked_stepper_for(updates, where)
+            histories = {} if stepper is None else _train_together(stepper, updates, plans, progress)
         for member, (update, plan) in enumerate(zip(updates, plans, strict=True)):
             if member not in histories:
-                histories[member] = train_update(update, plan, device=device, progress=progress)
+                # A member that diverged goes again where it was trained. With no batch, nothing is gained by moving.
+                with on_device(update.model, device_of(update.model) if stepper is None else where):
+                    histories[member] = train_update(update, plan, device=device, progress=progress)
     return [histories[member] for member in range(len(updates))]
 
 
@@ -70,12 +82,9 @@ def _members(qs: list[nn.Module], batches: Any, gamma: float, phases: Any) -> tu
 
 
 def _train_together(
-    updates: list[TDUpdate], plans: list[list[Phase]], device: torch.device, progress: bool | None
+    stepper: _fast.StackedStepper, updates: list[TDUpdate], plans: list[list[Phase]], progress: bool | None
 ) -> dict[int, History]:
     """Return the histories of the members that could be trained as one batch. The others are left at their start."""
-    stepper = _fast.stacked_stepper_for(updates, device)
-    if stepper is None:
-        return {}
     logs = {member: Log(update, plans[member], f"qs[{member}]") for member, update in enumerate(updates)}
     with progress_bar(total_steps(plans[0]), "step", progress) as bar:
         for own_chunks in zip(*(chunks(plan, longest_chunk(updates)) for plan in plans), strict=True):

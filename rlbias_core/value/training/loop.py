@@ -3,17 +3,21 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from rlbias_core._checks import count
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import Device, device_of, on_device, seeded
+from rlbias_core._torch import Device, device_for, device_for_large_work, device_of, on_device, seeded, trainable
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.training import _fast
 from rlbias_core.value.training.history import History, Log
 from rlbias_core.value.training.phases import CHUNK, Phase, check_phases, chunks, longest_chunk, total_steps
 from rlbias_core.value.training.stepper import Stepper
 from rlbias_core.value.update import TDUpdate, check_update, networks
+
+# Rows × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
+LARGE = 2**25
 
 
 def train_update(
@@ -36,7 +40,8 @@ def train_update(
         watch: Called with the model at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
         watch_every: See ``watch``.
         seed: For dropout and any other randomness inside the model.
-        device: Where to train; by default where the model is. Afterwards it is back where it was.
+        device: Where to train; by default ``RLBIAS_DEVICE``, or CUDA for large work, or else where the model is.
+            Afterwards it is back where it was. Unless this names a device, ``watch`` also finds it there.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Example:
@@ -58,11 +63,11 @@ def train_update(
         if update.lagged is None:
             raise ValueError("refresh_every needs a target network. Give the update one, as lagged=.")
         periods.append(count("refresh_every", refresh_every))
-    if update.optimizer is not None and device_of(update.model, device).type != device_of(update.model).type:
-        raise ValueError("device must be the model's own, where its optimizer's state is. Move both beforehand.")
+    where = training_device(update, device)
+    watched_on = device_of(update.model) if device is None else where
 
     with (
-        on_device(networks(update), device) as where,
+        on_device(networks(update), where, update.optimizer),
         seeded(count("seed", seed, 0), where),
         progress_bar(total_steps(phases), "step", progress) as bar,
     ):
@@ -75,13 +80,14 @@ def train_update(
             if watch and chunk.start % watch_every == 0:
                 if chunk.start and not stepper.is_finite():  # a watch may fail on that, and take the records with it
                     break
-                log.add_watched(watch(update.model))
+                with on_device(networks(update), watched_on, update.optimizer):
+                    log.add_watched(watch(update.model))
             if chunk.opens:
                 for velocity in stepper.velocities:
                     velocity.zero_()
             restore = stepper.checkpoint()
             losses, tables = stepper.run(chunk.rule, chunk.steps)
-            sound = log.add(losses.double().cpu().numpy(), tables.double().cpu().numpy())
+            sound = log.add(losses.cpu().double().numpy(), tables.cpu().double().numpy())
             bar.update(sound)
             if sound:
                 way_back = (restore, chunk.rule, sound - 1)
@@ -95,6 +101,18 @@ def train_update(
             if steps:
                 stepper.run(rule, steps)
     return log.history()
+
+
+def training_device(update: TDUpdate, device: Device) -> torch.device:
+    """Return where to train. No trial can clear an optimiser for a move, so by default it keeps the model at home."""
+    size = len(update) * sum(parameter.numel() for parameter in trainable(update.model))
+    if size < LARGE or update.optimizer is not None:
+        return device_for(update.model, device)
+
+    def trial() -> Tensor:
+        return update.take(slice(None)).objective("residual")
+
+    return device_for_large_work(networks(update), device, trial)
 
 
 def fastest_stepper(update: TDUpdate) -> Stepper:
@@ -127,7 +145,7 @@ def train_q(
         watch: Called with q at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
         watch_every: See ``watch``.
         seed: For dropout and any other randomness inside q.
-        device: Where to train; by default where q is. Afterwards q is back where it was.
+        device: As in ``train_update``.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Example:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 import torch
 from torch import Tensor
 
-from rlbias_core._torch import evaluating, generator_of, trainable, with_gradients
+from rlbias_core._torch import evaluating, generators_of, trainable, with_gradients
 from rlbias_core.value.sgd import Rule
 from rlbias_core.value.update import Method, TDUpdate, networks
 
@@ -21,7 +21,7 @@ class Stepper:
         self.parameters = trainable(update.model)
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
         self._networks = networks(update)
-        self._generator = generator_of(self.parameters[0].device)
+        self._generators = generators_of(self.parameters[0].device)
 
     @with_gradients
     def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
@@ -85,14 +85,15 @@ class Stepper:
         tensors = [tensor.detach() for tensor in state]
         saved_tensors = [tensor.clone() for tensor in tensors]
         saved_optimizer = copy.deepcopy(optimizer.state_dict()) if optimizer else {}
-        saved_generator = self._generator.get_state()
+        saved_generators = {generator: generator.get_state() for generator in self._generators}
 
         def restore() -> None:
             for tensor, saved in zip(tensors, saved_tensors, strict=True):
                 tensor.copy_(saved)
             if optimizer:
                 optimizer.load_state_dict(saved_optimizer)
-            self._generator.set_state(saved_generator)
+            for generator, saved in saved_generators.items():
+                generator.set_state(saved)
 
         return restore
 

@@ -60,12 +60,13 @@ class DenseStepper(Stepper):
     def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
         signals, table = self.forward()
         best, greedy = table.max(1)
-        errors = table.take(self.taken) - torch.addcmul(self.rewards, self.discounts, best[self.next_state])
+        predictions = table.flatten().index_select(0, self.taken)
+        errors = predictions - torch.addcmul(self.rewards, self.discounts, best[self.next_state])
         pull = self.twice_weights * errors
-        back = torch.zeros_like(table).put_(self.taken, pull, accumulate=True)
+        back = table.new_zeros(table.numel()).index_add_(0, self.taken, pull)  # put_ has no deterministic form on CUDA
         if rule.method == "residual":
-            back.put_(self.ahead + greedy[self.next_state], -self.discounts * pull, accumulate=True)
-        self.backward(self.layers, signals, back, rule)
+            back.index_add_(0, self.ahead + greedy[self.next_state], -self.discounts * pull)
+        self.backward(self.layers, signals, back.view_as(table), rule)
         return pull @ errors / 2, table
 
     def forward(self) -> tuple[list[Tensor], Tensor]:

@@ -55,7 +55,7 @@ class StackedStepper:
             records.append(tables.detach().clone())
             self.velocities.mul_(momentum).addcmul_(gain, gradient)
             theta.detach().addcmul_(lr, self.velocities, value=-1)
-        return torch.stack(losses, 1).double().cpu().numpy(), torch.stack(records, 1).double().cpu().numpy()
+        return torch.stack(losses, 1).cpu().double().numpy(), torch.stack(records, 1).cpu().double().numpy()
 
 
 @with_gradients
