@@ -1,5 +1,10 @@
+import os
+
 import pytest
 import torch
+
+if torch.cuda.is_available():  # or large work would miss the CPU's fast paths, which the tests look for
+    os.environ["RLBIAS_DEVICE"] = "cpu"
 
 
 @pytest.fixture(autouse=True, scope="session")

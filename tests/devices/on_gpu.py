@@ -1,35 +1,61 @@
-"""``make test-gpu``: check each CUDA path against the CPU, then time the batched ones on both."""
+"""``make test-gpu``: check each CUDA path against the CPU, then time some on both, and write down the times."""
 
+import os
+import re
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import paths
 import torch
 
+from rlbias_core._torch import cuda_allocations
 from rlbias_core.problems import switching
 from rlbias_core.value import train_q
 
-
-def grid_world(device):
-    world = switching.grid_world()
-    train_q(world.q, world.batch, world.gamma, paths.phases(250), device=device, progress=False)
+TABLES = Path(__file__).parents[2] / "book" / "results" / "benchmarks" / "gpu.md"
 
 
+def wide_network(device, width):
+    """The grid world's network has a width of 1024."""
+    q = switching.relu_network((15, width // 2, width, width, 4), 75)
+    train_q(q, paths.BATCH, 0.98, paths.phases(250), device=device, progress=False)
+
+
+# Each kind of work comes at sizes on both sides of where we guess that a GPU starts to gain.
 TIMED = {
-    "64 landscapes at 100²": partial(paths.landscapes, sigmas=np.geomspace(2**-8, 2**-4, 64), cells=100),
+    "One landscape at 100²": partial(paths.landscapes, sigmas=2**-8, cells=100),
+    "One landscape at 316²": partial(paths.landscapes, sigmas=2**-8, cells=316),
     "One landscape at 1000²": partial(paths.landscapes, sigmas=2**-8, cells=1000),
-    "500 grid-world steps": grid_world,
+    "64 landscapes at 100²": partial(paths.landscapes, sigmas=np.geomspace(2**-8, 2**-4, 64), cells=100),
+    "500 grid-world steps, at half the width": partial(wide_network, width=512),
+    "500 grid-world steps": partial(wide_network, width=1024),
+    "4 small Q-networks, 200 steps": partial(paths.q_ensemble, steps=100, members=4),
     "256 small Q-networks, 200 steps": partial(paths.q_ensemble, steps=100, members=256),
+    "4 policies, 2 epochs": partial(paths.policy_ensemble, steps=50, members=4),
     "256 policies, 2 epochs": partial(paths.policy_ensemble, steps=50, members=256),
+    "`stability` at 3,000 rows": partial(paths.at_a_solution, rows=3000),
 }
 
 
-def check(device):
-    for name, path in paths.PATHS.items():
-        np.testing.assert_allclose(path(device), path("cpu"), rtol=1e-6, atol=1e-8, err_msg=name)
+def check(device, names=paths.PATHS):
+    """Each path must use the device, agree with the CPU, and give the very same numbers a second time."""
+    for name in names:
+        path = paths.PATHS[name]
+        expected, cpu_took = where_it_runs(path, "cpu")
+        result, device_took = where_it_runs(path, device)
+        assert (cpu_took, device_took) == ("cpu", device), f"{name} ran on another device"
+        np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-8, err_msg=name)
+        np.testing.assert_array_equal(path(device), result, err_msg=f"{name}, a second time")
         print(f"agrees: {name}")
+
+
+def where_it_runs(work, device):
+    before = cuda_allocations()
+    result = work(device)
+    return result, "cuda" if cuda_allocations() > before else "cpu"
 
 
 def seconds(work, device):
@@ -40,10 +66,26 @@ def seconds(work, device):
     return time.perf_counter() - start
 
 
+def table(timed):
+    lines = [f"| Work | CUDA | CPU, threads: {torch.get_num_threads()} | The default takes |", "|---|---|---|---|"]
+    for label, work in timed.items():
+        default = "CUDA" if where_it_runs(work, None)[1] == "cuda" else "CPU"
+        lines.append(f"| {label} | {seconds(work, 'cuda'):.3g} s | {seconds(work, 'cpu'):.3g} s | {default} |")
+    return "\n".join(lines)
+
+
+def write(file, card, text):
+    """Put a table under its card's name. Other cards' tables stay, and anything before the first one goes."""
+    parts = re.split(r"^### (.+)$", file.read_text(encoding="utf-8"), flags=re.MULTILINE)
+    tables = dict(zip(parts[1::2], parts[2::2], strict=True)) | {card: text}
+    file.write_text("\n".join(f"### {name}\n\n{each.strip()}\n" for name, each in tables.items()), encoding="utf-8")
+
+
 if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch sees no CUDA device, so nothing was checked.")
+    os.environ.pop("RLBIAS_DEVICE", None)  # the table shows the defaults
     check("cuda")
-    print(f"\n| Work | {torch.cuda.get_device_name()} | CPU, {torch.get_num_threads()} threads |\n|---|---|---|")
-    for label, timed in TIMED.items():
-        print(f"| {label} | {seconds(timed, 'cuda'):.3g} s | {seconds(timed, 'cpu'):.3g} s |")
+    report = f"{len(paths.PATHS)} paths agreed with the CPU, on torch {torch.__version__}.\n\n{table(TIMED)}"
+    print(f"\n{report}")
+    write(TABLES, torch.cuda.get_device_name(), report)

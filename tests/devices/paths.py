@@ -1,10 +1,14 @@
 """Every computation that takes a device, at a small size. Each returns numbers that should not depend on it.
 
-This needs only torch, NumPy, SciPy and numba.
+This needs only torch, NumPy, SciPy and numba; the reports are left out without Matplotlib. On a CPU a landscape takes
+its compiled fast path, so CUDA's elimination in torch is compared with other code, and not with itself.
 """
 
+import os
 import warnings
 from functools import partial
+from importlib.util import find_spec
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -15,6 +19,7 @@ from rlbias_core.policy import (
     ActorCritic,
     PolicyConfig,
     PolicyNetwork,
+    bias_spread,
     collect,
     exact_gradient,
     fitted_advantages,
@@ -48,14 +53,29 @@ def network(seed=0, smooth=False):
     return q
 
 
+class Recurrent(torch.nn.Module):
+    """Reads a state as a sequence of single numbers."""
+
+    def __init__(self, outputs=4, kind=torch.nn.LSTM, seed=0):
+        super().__init__()
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            self.memory = kind(1, 3, batch_first=True, device="cpu", dtype=torch.float64)
+            self.head = torch.nn.Linear(3, outputs, device="cpu", dtype=torch.float64)
+
+    def forward(self, states):
+        return self.head(self.memory(states[:, -3:, None])[0][:, -1])
+
+
 def phases(steps):
     return [Phase("residual", steps, 0.1, 0.8, 0.1), Phase("semi", steps, 0.1)]
 
 
-def landscapes(device, sigmas=(2**-8, 2**-6), cells=(21, 30), periodic=False):
+def landscapes(device, sigmas=(2**-8, 2**-6), cells=(21, 30), periodic=False, diffusion=None):
     grid = Grid(four_states.box(PAIR).bounds, cells, periodic)
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
-        return [land.potential for land in solve_landscapes(linear_force(PAIR, 0.9), grid, sigmas, device=device)]
+        lands = solve_landscapes(linear_force(PAIR, 0.9), grid, sigmas, diffusion=diffusion, device=device)
+    return [land.potential for land in lands]
 
 
 def passages(device, sigma=2**-8):
@@ -81,6 +101,53 @@ def lagged_training(device, steps=10):
     return train_update(update, phases(steps), device=device, progress=False).loss
 
 
+def optimiser_training(device):
+    q = network()
+    update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.Adam(q.parameters()))
+    return [train_update(update, [Phase("semi", 3)], device=where, progress=False).loss for where in (device, "cpu")]
+
+
+def convolutional_training(device):
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        convolution = torch.nn.Conv1d(3, 4, 5, device="cpu", dtype=torch.float64)
+    q = torch.nn.Sequential(torch.nn.Unflatten(1, (3, 5)), convolution, torch.nn.Flatten())
+    return train_q(q, BATCH, 0.9, phases(5), device=device, progress=False).loss
+
+
+def recurrent_values(device):
+    q = Recurrent().eval()
+    run = train_q(q, BATCH, 0.9, phases(3), device=device, progress=False)
+    together = train_q_ensemble([Recurrent(), Recurrent(seed=1)], BATCH, 0.9, phases(2), device=device, progress=False)
+    top = stability(q, BATCH, 0.9, device=device).eigenvalues[0].real
+    return np.hstack([run.loss, together[1].loss, top, bellman_force(q.to(device), BATCH, 0.9)])
+
+
+def recurrent_policies(device):
+    mdp = alias.corridor(0.9, 3).mdp
+    make = partial(Recurrent, 2, torch.nn.GRU)
+    policy = make()
+    played = collect(mdp, policy, 4)
+    # Each device draws its own actions, so a run's numbers are not compared.
+    assert train_policy(mdp, CONFIG, policy=make(), device=device, progress=False).status == "finished"
+    (run,) = train_policy_ensemble(mdp, CONFIG, [0], policy=make, device=device, progress=False)
+    assert run.status == "finished"
+    return np.append(sampled_gradients(policy.to(device), played, 0.9), bias_spread(policy, played, CONFIG).plain)
+
+
+def by_the_setting(device):
+    """No call names a device, and the watch works only on the CPU."""
+    mdp = alias.corridor(0.9, 3).mdp
+    q = network()
+    with patch.dict(os.environ, RLBIAS_DEVICE=device):
+        run = train_q(q, BATCH, 0.9, phases(5), watch=lambda q: q[0].bias.detach().numpy(), progress=False)
+        policy = train_policy(
+            mdp, CONFIG, watch=lambda _, policy, __: policy.log_std.detach().numpy(), progress=False
+        ).policy
+        sampled = sampled_gradients(policy, collect(mdp, policy, 4), 0.9)
+        return np.hstack([run.loss, run.watched.ravel(), spectrum(q, BATCH, 0.9)[:5].real, sampled.ravel()])
+
+
 def linear_training(device):
     return train_q(linear_q(PAIR, [-2, 1]), PAIR, 0.9, phases(10), device=device, progress=False).loss
 
@@ -93,6 +160,29 @@ def q_ensemble(device, steps=10, members=3):
 def on_a_kink(device):
     batch = Transitions(PAIR.states, PAIR.actions, [0, 0], PAIR.next_states, PAIR.terminated)
     return stability(linear_q(PAIR, [0, 0]), batch, 0.9, flow_steps=20, device=device).flow.top
+
+
+def at_a_solution(device, rows=1100):
+    """The rewards leave no residual."""
+    rng = np.random.default_rng(0)
+    states, next_states = rng.standard_normal((2, rows, 15))
+    actions = rng.integers(4, size=rows)
+    q = switching.relu_network((15, 40, 20, 4), 0).double()
+    values, next_values = (q(torch.from_numpy(each)).detach().numpy() for each in (states, next_states))
+    rewards = values[np.arange(rows), actions] - 0.9 * next_values.max(1)
+    batch = Transitions(states, actions, rewards, next_states, np.zeros(rows))
+    return np.sort(stability(q, batch, 0.9, device=device).eigenvalues.real)[[0, -1]]
+
+
+def reports(device):
+    from rlbias_core.diagnose import diagnose_q, diagnose_update
+
+    q = network(smooth=True)
+    update = TDUpdate.q_learning(q, BATCH, 0.9, network(1, True), optimizer=torch.optim.SGD(q.parameters(), 0.1))
+    plane = np.eye(400)[-2:]
+    plain = diagnose_q(q, BATCH, 0.9, plane=plane, probes=3, device=device)
+    lagged = diagnose_update(update, plane=plane, probes=3, device=device)
+    return np.hstack([plain.semi, plain.landscape.potential.ravel(), lagged.semi, lagged.forecast.score])
 
 
 def slow_spectrum(device):
@@ -142,6 +232,7 @@ PATHS = {
     "landscapes": landscapes,
     "landscapes in logarithms": partial(landscapes, sigmas=2**-14),
     "periodic landscapes": partial(landscapes, periodic=True),
+    "landscapes with diffusion": partial(landscapes, diffusion=np.cosh),
     "passage times": passages,
     "passage times in logarithms": partial(passages, sigma=2**-22),
     "a ring": ring,
@@ -149,6 +240,8 @@ PATHS = {
     "train_q, autograd": partial(q_training, smooth=True),
     "train_q, linear": linear_training,
     "train_update": lagged_training,
+    "train_update, with an optimiser": optimiser_training,
+    "train_q, convolutional": convolutional_training,
     "train_q_ensemble": q_ensemble,
     "spectrum": lambda device: spectrum(network(), BATCH, 0.9, device=device)[:5].real,
     "spectrum, row by row": slow_spectrum,
@@ -156,6 +249,7 @@ PATHS = {
         stability(network(smooth=True), BATCH, 0.9, device=device).eigenvalues.real
     ),
     "stability, on a kink": on_a_kink,
+    "stability, at a solution of many rows": at_a_solution,
     "sections": sections,
     "forecasts": forecasts,
     "train_policy": policy_training,
@@ -163,4 +257,9 @@ PATHS = {
     "train_policy_ensemble": policy_ensemble,
     "policy gradients": gradients,
     "a critic's advantages": advantages,
+    "recurrent Q-networks": recurrent_values,
+    "recurrent policies": recurrent_policies,
+    "RLBIAS_DEVICE": by_the_setting,
 }
+if find_spec("matplotlib"):
+    PATHS["diagnose_q and diagnose_update"] = reports

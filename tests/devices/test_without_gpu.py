@@ -45,4 +45,4 @@ def test_the_gpu_check_needs_only_numerical_packages():
     absent = ["gymnasium", "mujoco", "matplotlib", "PIL", "ipywidgets", "joblib", "tqdm", "pytest", "threadpoolctl"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import on_gpu; on_gpu.check('cpu')"
     done = subprocess.run([sys.executable, "-c", code], cwd=HERE, capture_output=True, encoding="utf-8")
-    assert done.stdout.count("agrees") == len(PATHS), done.stderr
+    assert done.stdout.count("agrees") == len(PATHS) - 1, done.stderr  # all but the reports
