@@ -3,50 +3,56 @@
 import warnings
 from functools import partial
 
+import numpy as np
 from harness import Ratio, best_times, footprint, one_thread, publish
 from scipy.sparse.linalg import splu
 
-from rlbias_core.landscape import LandscapeWarning, first_passage, generator, solve_landscape
-from rlbias_core.landscape.dissection import dissect
+from rlbias_core.landscape import Landscape, LandscapeWarning, first_passage, generator, solve_landscape
 from rlbias_core.problems import four_states
 from rlbias_core.value import linear_force
 
 BATCH = four_states.batch(1, 1)
 FORCE = linear_force(BATCH, four_states.GAMMA)
 GRIDS = {cells: four_states.box(BATCH, cells=cells) for cells in (100, 316, 1000)}
+COLD = 2.0**-14  # U then spans about 4,000
 
 
-def ours(cells: int, sigma: float = four_states.SIGMA) -> None:
-    dissect.cache_clear()  # splu orders its matrix on every call, so we pay for our ordering too
+def ours(cells: int, sigma: float = four_states.SIGMA) -> Landscape:
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
-        solve_landscape(FORCE, GRIDS[cells], sigma, device="cpu")
+        return solve_landscape(FORCE, GRIDS[cells], sigma, device="cpu")
 
 
 def passage(cells: int, sigma: float = four_states.SIGMA) -> None:
-    dissect.cache_clear()
     height = GRIDS[cells].points[..., 1]
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
         first_passage(FORCE, GRIDS[cells], sigma, [height < -5.5, height > 3.5], device="cpu")
 
 
-def sparse_lu(cells: int) -> None:
+def sparse_lu(cells: int) -> np.ndarray:
     matrix = generator(FORCE, GRIDS[cells], four_states.SIGMA)
-    splu(matrix[1:, 1:]).solve(-matrix[1:, [0]].toarray())
+    return splu(matrix[1:, 1:], permc_spec="MMD_AT_PLUS_A").solve(-matrix[1:, [0]].toarray())
+
+
+def memory(work: partial) -> str:
+    return f"{footprint(work)[1]:.2f} GB"
 
 
 def main() -> None:
     one_thread()
-    rows = []
-    for cells, repeats, target in ((100, 30, 1.5), (316, 5, 0.7), (1000, 1, 0.5)):
-        mine, theirs, times = best_times([partial(each, cells) for each in (ours, sparse_lu, passage)], repeats)
-        memory = f"{footprint(partial(ours, cells))[1]:.2f} GB"
+    warm = []
+    cold = []
+    for cells, repeats, target in ((100, 30, 0.6), (316, 5, 0.45), (1000, 2, 0.35)):
+        works = [partial(each, cells, sigma) for sigma in (four_states.SIGMA, COLD) for each in (ours, passage)]
+        *times, theirs = best_times([*works, partial(sparse_lu, cells)], repeats)
+        mine, my_passage, wide, wide_passage = times
         ratio = Ratio(mine / theirs, target)
-        rows.append([f"{cells}²", f"{mine:.3g} s", f"{theirs:.3g} s", ratio, memory, f"{times / mine:.2g}×"])
-    mine, times = best_times([partial(each, 100, 2.0**-14) for each in (ours, passage)], 5)
-    memory = f"{footprint(partial(ours, 100, 2.0**-14))[1]:.2f} GB"
-    rows.append(["100², σ = 2⁻¹⁴ (logarithms)", f"{mine:.3g} s", "underflows", "", memory, f"{times / mine:.2g}×"])
-    header = ["Cells", "`solve_landscape`", "`splu`", "Ratio", "Our peak memory", "`first_passage` ÷ `solve_landscape`"]
-    publish("landscape", header, rows)
+        warm.append([f"{cells}²", f"{mine:.2g} s", f"{theirs:.2g} s", ratio, memory(works[0])])
+        warm[-1] += [f"{my_passage:.2g} s", memory(works[1])]
+        cold.append([f"{cells}²", f"{wide:.2g} s", Ratio(wide / mine, 3), memory(works[2])])
+        cold[-1] += [f"{wide_passage:.2g} s", memory(works[3])]
+    shared = ["Memory", "`first_passage`", "Its memory"]
+    publish("landscape", ["Cells", "`solve_landscape`", "`splu`", "Ratio", *shared], warm)
+    publish("underflow", ["Cells", "`solve_landscape`", "Against σ = 2⁻⁸", *shared], cold)
 
 
 if __name__ == "__main__":

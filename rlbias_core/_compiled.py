@@ -13,10 +13,12 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from numba import njit
+import numpy as np
+from numba import njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.extending import overload
 
-__all__ = ["WORK_AT_ONCE", "compiled", "slices"]
+__all__ = ["WORK_AT_ONCE", "by_type", "compiled", "slices"]
 
 WORK_AT_ONCE = 2**25  # operations, which take a fraction of a second
 
@@ -34,6 +36,19 @@ def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
         return kernel
 
     return decorate
+
+
+def by_type(if_real: Callable[..., Any], if_complex: Callable[..., Any]) -> Callable[..., Any]:
+    """Join two functions into one for kernels to call. Its first argument, a number or an array, chooses which runs."""
+
+    def joined(first: Any, *others: Any) -> Any:
+        return (if_complex if np.iscomplexobj(first) else if_real)(first, *others)
+
+    @overload(joined, strict=False, jit_options={"error_model": "numpy"})
+    def choose(first: Any, *_: Any) -> Callable[..., Any]:
+        return if_complex if isinstance(getattr(first, "dtype", first), types.Complex) else if_real
+
+    return joined
 
 
 def slices(total: int, cost: int) -> Iterator[slice]:

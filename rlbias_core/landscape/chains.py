@@ -1,15 +1,17 @@
 """The two questions that we put to a jump process: where it spends its time, and how and when it ends."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlbias_core._checks import Array
+from rlbias_core._torch import Device, pick_device
+from rlbias_core.landscape import _fast
 from rlbias_core.landscape.arithmetic import Logarithmic, Plain
-from rlbias_core.landscape.dissection import Level, dissect
+from rlbias_core.landscape.dissection import Level, Plane, dissect
 from rlbias_core.landscape.elimination import DIRECTIONS, Chains, eliminate
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import JumpProcess
@@ -18,15 +20,20 @@ from rlbias_core.landscape.process import JumpProcess
 # this times a hitting time, over the least chance. In a stationary state, hitting times are below
 # N / (least rate × least mass). So plain arithmetic is safe while the logarithms of rates and results span less than:
 SAFE_SPAN = 600.0
+GPU_CELLS = 2**18  # from so many, a CPU takes longer than we expect a GPU to need to start. That is not measured
 
-Solver = Callable[[Chains, list[Level], Plain], Tensor]
+
+def device_for(cells: int, device: Device) -> torch.device:
+    """Return where to solve chains with so many cells in all."""
+    return pick_device(device, gains=cells >= GPU_CELLS)
 
 
 def log_stationary(processes: Sequence[JumpProcess], device: torch.device) -> Array:
     """Return ln ρ up to a constant, shape (P, *cells), for P processes on grids of one shape."""
     grid = processes[0].grid
     log_rates = np.stack([_log_jumps(process)[0] for process in processes])
-    return _solve_safely(_density, log_rates, 0, grid, device).reshape(-1, *grid.cells)
+    hopeless = np.array([process.relief > 2 * SAFE_SPAN for process in processes])
+    return _solve_safely(log_rates, 0, grid, device, hopeless).reshape(-1, *grid.cells)
 
 
 def log_passage(process: JumpProcess, targets: Array, log_clocks: Array, device: torch.device) -> tuple[Array, Array]:
@@ -50,7 +57,7 @@ def log_passage(process: JumpProcess, targets: Array, log_clocks: Array, device:
             np.where(arrived, -np.inf, log_clocks.reshape(len(log_clocks), -1)),
         ]
     )
-    solved = _solve_safely(_prospects, log_rates[None], len(targets), grid, device)
+    solved = _solve_safely(log_rates[None], len(targets), grid, device, hopeless=np.array([False]))
     solved = solved.reshape(-1, *grid.cells)
     return solved[: len(targets)], solved[len(targets) :] - log_unit
 
@@ -64,49 +71,51 @@ def _log_jumps(process: JumpProcess) -> tuple[Array, float]:
     return jumps, largest
 
 
-def _solve_safely(solve: Solver, log_rates: Array, exits: int, grid: Grid, device: torch.device) -> Array:
-    """Solve in plain arithmetic, and again in logarithms any chain that may have lost digits."""
-    levels = dissect((*grid.cells, 1)[:2], (*grid.periodic, False)[:2])  # a line is a plane that is one cell wide
+def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: torch.device, hopeless: Array) -> Array:
+    """Solve in plain arithmetic unless that is hopeless, and in logarithms any chain that may have lost digits."""
+    solve = _fast.log_solutions if _fast.serves(device) else partial(log_solutions, device=device)
+    problems, rows, cells = log_rates.shape
+    result = np.full((problems, max(rows - DIRECTIONS, 1), cells), np.nan)
+    if not hopeless.all():
+        result[~hopeless] = solve(log_rates[~hopeless], exits, Plane.of(grid), in_logarithms=False)
+    # A zero may be exact. If it comes from underflow, a result next to it is small enough to widen the span.
+    known = np.where(result == -np.inf, 0, result)
+    least_rate = log_rates.min((1, 2), where=log_rates > -np.inf, initial=0)
+    unsafe = ~(known.max((1, 2)) < SAFE_SPAN + known.min((1, 2)) + least_rate)
+    if unsafe.any():
+        result[unsafe] = solve(log_rates[unsafe], exits, Plane.of(grid), in_logarithms=True)
+    return result
+
+
+@torch.inference_mode()
+def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: bool, device: torch.device) -> Array:
+    """Return the logarithms of each chain's density (P, 1, N) or, with exits, of its chances and times (1, E, N).
+
+    The rates cross to the device once, and the result once. In between, nothing waits for it.
+    """
+    ops = Logarithmic() if in_logarithms else Plain()
     padded = torch.as_tensor(np.pad(log_rates, [(0, 0), (0, 0), (0, 1)], constant_values=-np.inf), device=device)
-
-    def attempt(logs: Tensor, ops: Plain) -> Tensor:
-        return ops.to_log(solve(Chains(ops.from_log(logs), exits), levels, ops)).flatten(1)
-
-    with torch.inference_mode():
-        result = attempt(padded, Plain())
-        # A zero may be exact. If it comes from underflow, a result next to it is small enough to widen the span.
-        known = result.nan_to_num(nan=math.inf, posinf=math.inf, neginf=0.0)
-        span = known.amax(1) - known.amin(1) - padded.nan_to_num(neginf=0.0).amin((1, 2))
-        unsafe = ~(span < SAFE_SPAN)
-        if unsafe.any():
-            result[unsafe] = attempt(padded[unsafe], Logarithmic())
-    return result.cpu().numpy()
+    solve = _prospects if exits else _density
+    return ops.to_log(solve(Chains(ops.from_log(padded), exits), dissect(plane, device), ops)).cpu().numpy()
 
 
 def _density(chains: Chains, levels: list[Level], ops: Plain) -> Tensor:
-    """Spread the last cell's density back down, from each ring to its separator. The shape is (P, N)."""
+    """Spread the last cell's density back down, from each ring to its separator."""
     problems, _, padded_cells = chains.rates.shape
     gains, _ = eliminate(chains, levels, ops)
-    density = chains.rates.new_full((padded_cells, problems), ops.zero)
-    density[int(levels[0].ring[0, 0])] = ops.one
+    density = chains.rates.new_full((padded_cells, problems), ops.zero).index_fill_(0, levels[0].ring[0], ops.one)
     for level in levels:
-        ring, separator = _cells(level, density.device)
-        inside = ops.matmul(density[ring].mT.flatten(0, 1)[:, None], gains.pop(0).flatten(0, 1))
-        density[separator] = inside.view(len(ring), problems, -1).mT
-    return density[:-1].T
+        inside = ops.matmul(density[level.ring].mT.flatten(0, 1)[:, None], gains.pop(0).flatten(0, 1))
+        density[level.separator] = inside.view(len(level.ring), problems, -1).mT
+    return density[:-1].T[:, None]
 
 
 def _prospects(chains: Chains, levels: list[Level], ops: Plain) -> Tensor:
-    """Spread the last cell's chances and times back down, for one chain. The shape is (1, E, N)."""
+    """Spread the last cell's chances and times back down, for one chain."""
     onward, last = eliminate(chains, levels, ops)
     prospects = chains.rates.new_full((chains.rates.shape[2], last.shape[1]), ops.zero)
-    prospects[int(levels[0].ring[0, 0])] = ops.divide(last, ops.sum(last[:, : chains.exits], 1))[0]
+    prospects[levels[0].ring[0]] = ops.divide(last, ops.sum(last[:, : chains.exits], 1))
     for level in levels:
-        ring, separator = _cells(level, prospects.device)
-        by_ring, direct = onward.pop(0)[:, 0].tensor_split([ring.shape[1]], 2)
-        prospects[separator] = ops.add_matmul(direct, by_ring, prospects[ring])
+        by_ring, direct = onward.pop(0)[:, 0].tensor_split([level.ring.shape[1]], 2)
+        prospects[level.separator] = ops.add_matmul(direct, by_ring, prospects[level.ring])
     return prospects[:-1].T[None]
-
-
-def _cells(level: Level, device: torch.device) -> tuple[Tensor, Tensor]:
-    return torch.as_tensor(level.ring, device=device), torch.as_tensor(level.separator, device=device)

@@ -20,8 +20,7 @@ from rlbias_core.landscape.arithmetic import Plain
 from rlbias_core.landscape.dissection import Level
 
 DIRECTIONS = 4
-DIRECT_SIZE = 32  # larger separators are split in two
-CPU_CHUNK = 2**19  # entries of fronts handled at once, to stay in the cache
+DIRECT_SIZE = 128  # larger separators are split in two
 
 
 @dataclass(frozen=True)
@@ -46,78 +45,56 @@ def eliminate(chains: Chains, levels: list[Level], ops: Plain) -> tuple[list[Ten
         Each level's kept products, shape ``(boxes, P, ...)``, from the whole grid down: G W_SR if the chains have
         exits, and otherwise W_RS G. And the last cell's rates to the exits and clocks, shape ``(P, E)``.
     """
-    rates = chains.rates
-    problems, rows, _ = rates.shape
-    # Arrays are (box, problem, ...). The leaves' children are empty.
-    children = rates.new_empty(len(levels[-1].ring), problems, 0, rows - DIRECTIONS)
-    places = torch.as_tensor(levels[-1].ring[:, :0], device=rates.device)
+    children: list[tuple[Tensor, Tensor]] = []  # for each half of a box, the rates that remain and their places
     kept = []
     for level in reversed(levels):
-        product, children = _eliminate_level(level, chains, children, places, ops)
+        product, remaining = _eliminate_level(level, _assemble(level, chains.rates, children, ops), chains, ops)
         kept.append(product)
-        places = torch.as_tensor(level.in_parent, device=rates.device)
-    through_others = children[0, :, 0, 1:]
-    direct = rates[:, DIRECTIONS:, int(levels[0].ring[0, 0])]
+        halves = range(min(len(remaining), 2))
+        children = [(remaining[half::2], level.in_parent[half::2]) for half in halves]
+    through_others = remaining[0, :, 0, 1:]
+    direct = chains.rates[:, DIRECTIONS:, levels[0].ring[0]][..., 0]
     return kept[::-1], ops.sum(torch.stack([through_others, direct]), 0)[0]
 
 
-def _eliminate_level(
-    level: Level, chains: Chains, children: Tensor, places: Tensor, ops: Plain
-) -> tuple[Tensor, Tensor]:
-    """Remove one level's separators. Return each box's kept product, and the rates that remain from its ring.
-
-    ``children`` holds the rates that the level below left, and ``places`` where those stand in this level's fronts.
-    """
-    rates = chains.rates
-    problems, rows, padded_cells = rates.shape
+def _assemble(level: Level, rates: Tensor, children: list[tuple[Tensor, Tensor]], ops: Plain) -> Tensor:
+    """Return a level's fronts, shape (boxes, P, size, size + E): the grid's own rates, plus the children's."""
     boxes, s = level.separator.shape
-    r = level.ring.shape[1]
-    extra = rows - DIRECTIONS
-    size = s + r
-    children = children.unflatten(0, (boxes, -1))
-    places = places.unflatten(0, (boxes, -1))
-    padding = torch.as_tensor(level.separator == padded_cells - 1, device=rates.device)
-    kept = rates.new_empty(boxes, problems, *((s, r + extra) if chains.exits else (r, s)))
-    remaining = rates.new_empty(boxes, problems, r, r + extra)
-    chunk = boxes if rates.is_cuda else CPU_CHUNK // (problems * size * (size + extra)) + 1
-    for start in range(0, boxes, chunk):
-        part = slice(start, start + chunk)
-        front = _assemble(level, part, rates, children[part], places[part], ops)
-        outflow = ops.sum(front[:, :, :s, s : size + chains.exits], 3)
-        outflow = outflow.masked_fill_(padding[part, None, :, None], ops.one).flatten(0, 1)
-        front = front.flatten(0, 1)
-        entering = front[:, s:, :s]
-        leaving = front[:, :s, s:]
-        sojourn = _sojourn(front[:, :s, :s], outflow, ops)
-        if chains.exits:
-            product = leaving = ops.matmul(sojourn, leaving)
-        else:
-            product = entering = ops.matmul(entering, sojourn)
-        kept[part].flatten(0, 1).copy_(product)
-        remaining[part].flatten(0, 1).copy_(ops.add_matmul(front[:, s:, s:], entering, leaving))
-    return kept, remaining
-
-
-def _assemble(level: Level, part: slice, rates: Tensor, children: Tensor, places: Tensor, ops: Plain) -> Tensor:
-    """Return the fronts of some boxes, shape (boxes, P, size, size + E): the grid's own rates, plus the children's."""
-    separator, rate, entry = (
-        torch.as_tensor(indices[part], device=rates.device) for indices in (level.separator, level.rate, level.entry)
-    )
-    boxes, s = separator.shape
     size = s + level.ring.shape[1]
     extra = rates.shape[1] - DIRECTIONS
-    front = rates.new_full((boxes, len(rates), size, size + extra), ops.zero)
-    front[:, :, :s, size:] = rates[:, DIRECTIONS:, separator].permute(2, 0, 3, 1)
-    flat = front.flatten(2)
-    if extra:  # the plan's places are for a square front
-        entry = entry + entry // size * extra
-    ops.scatter_add_(flat, entry[:, None], rates.flatten(1)[:, rate].transpose(0, 1))
-    extra_columns = torch.arange(size, size + extra, device=rates.device).expand(boxes, -1)
-    for child, place in zip(children.unbind(1), places.unbind(1), strict=True):
-        columns = torch.cat([place, extra_columns], 1)
-        index = place[:, :, None] * (size + extra) + columns[:, None, :]
+    fronts = rates.new_full((boxes, len(rates), size, size + extra), ops.zero)
+    entry = level.entry
+    if extra:
+        fronts[:, :, :s, size:] = rates[:, DIRECTIONS:, level.separator].permute(2, 0, 3, 1)
+        entry = entry + entry // size * extra  # the plan's places are for a square front
+    flat = fronts.flatten(2)
+    ops.scatter_add_(flat, entry[:, None], rates.flatten(1)[:, level.rate].transpose(0, 1))
+    for child, place in children:
+        columns = place
+        if extra:
+            columns = torch.cat([place, torch.arange(size, size + extra, device=rates.device).expand(boxes, -1)], 1)
+        index = torch.add(columns[:, None, :], place[:, :, None], alpha=size + extra)
         ops.scatter_add_(flat, index.flatten(1)[:, None], child.flatten(2))
-    return front
+    return fronts
+
+
+def _eliminate_level(level: Level, fronts: Tensor, chains: Chains, ops: Plain) -> tuple[Tensor, Tensor]:
+    """Remove one level's separators. Return each box's kept product, and the rates that remain from its ring."""
+    boxes, problems, size, _ = fronts.shape
+    s = level.separator.shape[1]
+    padding = level.separator == chains.rates.shape[2] - 1
+    outflow = ops.sum(fronts[:, :, :s, s : size + chains.exits], 3)
+    outflow = outflow.masked_fill_(padding[:, None, :, None], ops.one).flatten(0, 1)
+    fronts = fronts.flatten(0, 1)
+    entering = fronts[:, s:, :s]
+    leaving = fronts[:, :s, s:]
+    sojourn = _sojourn(fronts[:, :s, :s], outflow, ops)
+    if chains.exits:
+        product = leaving = ops.matmul(sojourn, leaving)
+    else:
+        product = entering = ops.matmul(entering, sojourn)
+    remaining = ops.add_matmul(fronts[:, s:, s:], entering, leaving)
+    return product.unflatten(0, (boxes, problems)), remaining.unflatten(0, (boxes, problems))
 
 
 def _sojourn(w: Tensor, outflow: Tensor, ops: Plain) -> Tensor:
@@ -145,19 +122,17 @@ def _sojourn(w: Tensor, outflow: Tensor, ops: Plain) -> Tensor:
 
 
 def _gauss_jordan(w: Tensor, outflow: Tensor, ops: Plain) -> Tensor:
-    """Reduce [W | outflow | I] one cell at a time; G appears in the place of I."""
-    boxes, s, _ = w.shape
-    if boxes > s:  # let the longer axis be the contiguous one
-        table = w.new_full((s, 2 * s + 1, boxes), ops.zero).permute(2, 0, 1)
-    else:
-        table = w.new_full((boxes, s, 2 * s + 1), ops.zero)
-    table[:, :, :s] = w
-    table[:, :, s : s + 1] = outflow
-    table[:, :, s + 1 :].diagonal(0, 1, 2).fill_(ops.one)
+    """Reduce [W | pivots | I] one cell at a time, in two operations each. G appears in the place of I.
+
+    Column k of the pivots holds each row's rate out of the set or to a cell after k. It is reduced along with W, so
+    its diagonal is ready when needed. A row that is added to itself is only rescaled, which the last line undoes:
+    the last of the pivots is the rate out of the set, and the chance of ever leaving is 1.
+    """
+    s = w.shape[1]
+    identity = ops.from_plain(torch.eye(s, dtype=w.dtype, device=w.device)).expand_as(w)
+    after = ops.from_plain(w.new_ones(s, s).tril_(-1)).expand_as(w)
+    table = torch.cat([w, ops.add_matmul(outflow, w, after), identity], 2)
     for k in range(s):
-        window = table.narrow(2, k + 1, s + 1)
-        row = window.narrow(1, k, 1)
-        share = ops.divide(row, ops.sum(row.narrow(2, 0, s - k), 2))
-        ops.add_product_(window, table.narrow(2, k, 1), share)
-        row.copy_(share)
-    return table[:, :, s + 1 :].contiguous()
+        shares = ops.divide(table[:, k, None, k + 1 :], table[:, k, None, s + k, None])
+        ops.add_product_(table[:, :, k + 1 :], table[:, :, k, None], shares)
+    return ops.divide(table[:, :, 2 * s :], table[:, :, 2 * s - 1 : 2 * s])

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array, as_array, check_fits
-from rlbias_core._torch import Device, pick_device
-from rlbias_core.landscape.chains import log_passage
+from rlbias_core._torch import Device
+from rlbias_core.landscape.chains import device_for, log_passage
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 from rlbias_core.landscape.solve import LandscapeWarning, coarse_grid_advice
@@ -64,7 +64,7 @@ def first_passage(
         targets: A list of boolean masks over the cells, such as ``[grid.points[..., 0] > 1]``, or one mask. None may
             be empty, and no two may overlap. The limit is 10⁸ for cells × targets.
         diffusion: As in ``solve_landscape``.
-        device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
+        device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 512² cells.
 
     Warns:
         LandscapeWarning: If ``peclet`` is above 20, the noise has a dip that the cells do not resolve, or ``haste``
@@ -81,7 +81,7 @@ def first_passage(
     """
     process = JumpProcess.of(force, grid, sigma, diffusion)
     masks = target_masks(targets, grid)
-    where = pick_device(device)
+    where = device_for(masks[0].size, device)
     # One clock keeps true time. The other allows for the jumps' haste, so that the two show what it costs.
     log_clocks = np.stack([np.zeros(grid.cells), process.log_haste()])
     log_chances, (log_time, log_unhurried) = log_passage(process, masks, log_clocks, where)

@@ -71,6 +71,12 @@ class JumpProcess:
                 return True
         return False
 
+    @property
+    def relief(self) -> float:
+        """A guess at the range of U: the largest range of ∫F/D along a line of cells."""
+        along = [np.cumsum(self.force[..., i] / self.shape[..., i], i) * h for i, h in enumerate(self.grid.spacing)]
+        return max(float(np.ptp(heights, i).max()) for i, heights in enumerate(along)) / self.sigma
+
     def log_haste(self) -> Array:
         """Return ln of how many times faster than F the jumps drift: sinh(p/2) / (p/2) at Péclet number p."""
         peclets = np.minimum(self.peclets, 1e100)  # past that, log_rates refuses

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlbias_core._checks import Array, aligned
-from rlbias_core._torch import Device, pick_device
-from rlbias_core.landscape.chains import log_stationary
+from rlbias_core._torch import Device
+from rlbias_core.landscape.chains import device_for, log_stationary
 from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 
@@ -72,7 +72,7 @@ def solve_landscape(
         grid: The box and its cells.
         sigma: The diffusion constant, above 0.
         diffusion: The noise's shape. It maps points ``(..., d)`` to positive numbers ``(..., d)``; by default, to 1.
-        device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
+        device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 512² cells.
 
     Warns:
         LandscapeWarning: If ``peclet`` is above 20, ``held_mass`` is above 10%, or the noise has a dip that the
@@ -105,7 +105,7 @@ def solve_landscapes(
         grids: They may differ in their bounds, but not in their cells or periodic axes.
         sigmas: The diffusion constants.
         diffusion: The noises' shapes.
-        device: ``"cpu"`` or ``"cuda"``; by default CUDA when present.
+        device: As in ``solve_landscape``, counting the cells of all the grids.
     """
     columns = aligned("forces, grids, sigmas and diffusion", forces, grids, sigmas, diffusion)
     cells = sum(math.prod(grid.cells) for grid in columns[1] if isinstance(grid, Grid))
@@ -118,10 +118,11 @@ def solve_landscapes(
 
 
 def _solve(processes: list[JumpProcess], device: Device) -> list[Landscape]:
-    where = pick_device(device)
     if len({(process.grid.cells, process.grid.periodic) for process in processes}) > 1:
         raise ValueError("grids must all have the same cells and periodic axes. Solve the others apart.")
-    at_once = MAX_CELLS // math.prod(processes[0].grid.cells)
+    cells = math.prod(processes[0].grid.cells)
+    where = device_for(len(processes) * cells, device)
+    at_once = MAX_CELLS // cells
     lands = []
     for start in range(0, len(processes), at_once):
         batch = processes[start : start + at_once]

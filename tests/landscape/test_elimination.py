@@ -39,10 +39,9 @@ def random_problem(seed):
 
 
 @pytest.mark.parametrize("seed", range(80))
-def test_random_fields_match_the_oracle(seed, monkeypatch):
-    if seed % 2:  # take the paths of large grids
+def test_random_fields_match_the_oracle(seed, route, monkeypatch):
+    if seed % 2:  # take the path of large grids
         monkeypatch.setattr(elimination, "DIRECT_SIZE", 2)
-        monkeypatch.setattr(elimination, "CPU_CHUNK", 300)
     values, grid, sigma = random_problem(seed)
     land = solve_landscape(lambda _: values, grid, sigma)
     assert_allclose(land.potential, oracle(values, grid, sigma), rtol=1e-12, atol=1e-9)
@@ -59,7 +58,7 @@ def test_the_density_is_the_generators_null_vector(seed):
     assert_allclose(matrix @ solve_landscape(lambda _: values, grid, 0.3).density.ravel(), 0, atol=1e-10)
 
 
-def test_a_batch_of_warm_and_cold_problems_equals_its_members():
+def test_a_batch_of_warm_and_cold_problems_equals_its_members(route):
     values, grid, _ = random_problem(1)
     sigmas = np.array([1, 1e-5, 0.1, 1e-4])
     for land, sigma in zip(solve_landscapes(lambda _: values, grid, sigmas), sigmas, strict=True):
@@ -67,7 +66,7 @@ def test_a_batch_of_warm_and_cold_problems_equals_its_members():
 
 
 @pytest.mark.parametrize("sigma", [0.1, 1e-5])
-def test_no_tensor_strays_from_the_device(sigma):
+def test_no_tensor_strays_from_the_device(sigma, route):
     values, grid, _ = random_problem(3)
     with torch.device("meta"), np.errstate(all="raise"):
         land = solve_landscape(lambda _: values, grid, sigma, device="cpu")

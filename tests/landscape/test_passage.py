@@ -177,10 +177,9 @@ def random_problem(seed):
 
 @coarse
 @pytest.mark.parametrize("seed", range(80))
-def test_random_problems_match_the_oracle(seed, monkeypatch):
-    if seed % 2:  # take the paths of large grids
+def test_random_problems_match_the_oracle(seed, route, monkeypatch):
+    if seed % 2:  # take the path of large grids
         monkeypatch.setattr(elimination, "DIRECT_SIZE", 2)
-        monkeypatch.setattr(elimination, "CPU_CHUNK", 300)
     values, shape, grid, sigma, targets = random_problem(seed)
     with torch.device("meta"):  # no tensor may stray to the default device
         passage = first_passage(lambda _: values, grid, sigma, targets, diffusion=lambda _: shape, device="cpu")

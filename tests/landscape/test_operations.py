@@ -1,0 +1,87 @@
+"""What the elimination asks of a GPU: how many operations, transfers and waits."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from rlbias_core.landscape import Grid, _fast, first_passage, solve_landscape, solve_landscapes
+from rlbias_core.landscape.dissection import Plane, dissect
+
+pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
+GRID = Grid([(-1, 1)] * 2, 100)
+CROSSINGS = {"as_tensor", "tensor", "from_numpy", "new_tensor", "to", "cpu", "tolist"}
+WAITS = {"_local_scalar_dense", "is_nonzero", "item", "nonzero", "masked_select", "equal"}
+
+
+class Operations(TorchDispatchMode):
+    """Counts the calls that compute or allocate. A view does neither."""
+
+    def __init__(self, counts):
+        super().__init__()
+        self.counts = counts
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        name = function.overloadpacket.__name__
+        by_mask = name.startswith("index") and isinstance(args[1], list) and any(map(is_mask, args[1]))
+        self.counts["operations"] += not function.is_view
+        self.counts["waits"] += name in WAITS or by_mask
+        return function(*args, **kwargs or {})
+
+
+def is_mask(index):
+    return index is not None and index.dtype == torch.bool
+
+
+class Transfers(TorchFunctionMode):
+    def __init__(self, counts):
+        self.counts = counts
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.counts["transfers"] += function.__name__ in CROSSINGS
+        return function(*args, **kwargs or {})
+
+
+def counted(work):
+    counts = Counter()
+    with Transfers(counts), Operations(counts):
+        work()
+    return counts
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(_fast, "serves", lambda device: False)
+    dissect.cache_clear()
+
+
+@pytest.mark.parametrize(
+    ("work", "operations"),
+    [
+        pytest.param(lambda: solve_landscape(np.negative, GRID, 0.1), 850, id="a landscape"),
+        pytest.param(lambda: solve_landscapes(np.negative, GRID, [0.1, 0.2, 0.3]), 850, id="a batch"),
+        pytest.param(lambda: first_passage(np.negative, GRID, 0.1, GRID.points[..., 0] > 0.5), 1000, id="a passage"),
+        pytest.param(lambda: solve_landscape(np.negative, GRID, 1e-4), 1700, id="in logarithms"),
+    ],
+)
+def test_the_plan_stays_on_the_device_and_nothing_waits(work, operations):
+    first, second = counted(work), counted(work)
+    assert (first["transfers"], second["transfers"]) == (3, 2)
+    assert first["waits"] == 0
+    assert operations / 2 < first["operations"] <= operations
+
+
+@pytest.mark.parametrize("periodic", [(False, False), (True, False), (False, True), (True, True)])
+@pytest.mark.parametrize("cells", [(2, 2), (2, 30), (17, 9), (23, 23)])
+def test_the_order_of_a_scatter_cannot_change_its_sums(cells, periodic):
+    padding = cells[0] * cells[1]
+    for level in dissect(Plane(cells, periodic), torch.device("cpu")):
+        for ring, places in zip(level.ring, level.in_parent, strict=False):
+            used = places[ring[: len(places)] < padding]
+            assert len(used.unique()) == len(used)
+        for rates, places in zip(level.rate, level.entry, strict=True):
+            used = places[rates % (padding + 1) < padding]
+            assert (used.bincount() <= 2).all()  # they go onto zero, and a + b is b + a
