@@ -44,7 +44,14 @@ class Level:
     entry: Tensor  # (B, E) their places in the flattened (S + R) × (S + R) front
 
 
-def numbered_cells(plane: Plane) -> Array:
+def neighbours_in(plane: Plane) -> Array:
+    """Return the cell that lies in each direction from each cell, shape (4, N + 1). Beyond a wall lies cell N."""
+    number = _numbered_cells(plane)
+    shifted = (number[:-2, 1:-1], number[2:, 1:-1], number[1:-1, :-2], number[1:-1, 2:])
+    return np.stack([np.append(cells, cells.size) for cells in shifted])
+
+
+def _numbered_cells(plane: Plane) -> Array:
     """Return cell (x, y)'s number at [x + 1, y + 1], framed by N at a wall and by the far side's numbers on a loop."""
     n = plane.cells[0] * plane.cells[1]
     number = np.pad(np.arange(n).reshape(plane.cells), 1, constant_values=n)
@@ -72,9 +79,8 @@ def dissect(plane: Plane, device: torch.device) -> list[Level]:
 def _levels(plane: Plane) -> list[dict[str, Array]]:
     cells, periodic = plane.cells, plane.periodic
     n = cells[0] * cells[1]
-    number = numbered_cells(plane)
-    shifted = (number[:-2, 1:-1], number[2:, 1:-1], number[1:-1, :-2], number[1:-1, 2:])
-    neighbour = np.stack([np.append(cell, n) for cell in shifted])
+    number = _numbered_cells(plane)
+    neighbour = neighbours_in(plane)
 
     def cells_in(low: Array, high: Array) -> Array:
         x, y = (low[:, [i]] + np.arange((high - low)[:, i].max()) for i in range(2))

@@ -63,7 +63,7 @@ def test_a_wide_product_matches_exact_fractions(step):
     rational = np.vectorize(exactly)
     expected = rational(total) + rational(columns).T @ rational(rows)
     assert expected.size * len(rows) > products.SMALL
-    products.add_product(total, columns, rows, 70, 9)
+    products.add_product(total, columns, 0, rows, 9)
     assert (abs(rational(total) - expected) <= expected / 10**15).all()
 
 

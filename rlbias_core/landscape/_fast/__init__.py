@@ -1,6 +1,6 @@
 """The same elimination, compiled for a CPU.
 
-It takes one box at a time, depth first, so that small boxes stay in the cache and no order is built beforehand.
+It takes one box at a time, depth first, so that small boxes stay in the cache.
 """
 
 from rlbias_core.landscape._fast.solve import log_solutions, serves

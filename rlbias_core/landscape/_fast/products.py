@@ -20,23 +20,25 @@ def add_row(total: Array, i: int, factor: Number, rows: Array, k: int, width: in
 
 
 @kernel
-def add_product(total: Array, columns: Array, rows: Array, height: int, width: int) -> None:
-    """Add ``columns.T @ rows`` to the total, in its top left corner of this height and width."""
+def add_product(total: Array, columns: Array, first: int, rows: Array, width: int) -> None:
+    """Add ``columns[:, first:].T @ rows`` to as many rows as the total has, in the first ``width`` columns."""
+    height = len(total)
     if height * width * len(rows) < SMALL:
         for i in range(height):
             for k in range(len(rows)):
-                add_row(total, i, columns[k, i], rows, k, width)
+                add_row(total, i, columns[k, first + i], rows, k, width)
         return
     left = np.empty((height, len(rows)), total.dtype)
     for i in range(height):
         for k in range(len(rows)):
-            left[i, k] = columns[k, i]
+            left[i, k] = columns[k, first + i]
     _add_by_blas(total, left, rows, width)
 
 
 def _add_floats(total: Array, left: Array, right: Array, width: int) -> None:
+    narrow = right[:, :width].copy()
     for start in range(0, len(left), STRIP):
-        product = np.dot(left[start : start + STRIP], right)
+        product = np.dot(left[start : start + STRIP], narrow)
         for i in range(len(product)):
             for j in range(width):
                 total[start + i, j] += product[i, j]
