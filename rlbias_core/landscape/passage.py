@@ -88,7 +88,7 @@ def first_passage(
     moving = ~masks.any(0)
     haste = np.ones(grid.cells)
     with np.errstate(under="ignore", over="ignore"):
-        chances = np.exp(np.moveaxis(log_chances, 0, -1))
+        chances = np.exp(np.moveaxis(log_chances - log_chances.max(0), 0, -1))
         chances /= chances.sum(-1, keepdims=True)  # so that rounding takes none above 1
         haste[moving] = np.exp(log_unhurried[moving] - log_time[moving])
     peclet = float(process.peclets[moving].max(initial=0))

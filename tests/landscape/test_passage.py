@@ -274,3 +274,10 @@ def test_a_points_cell():
         grid.cell_of([[1, 11], [2.5, 11]])
     with pytest.raises(ValueError, match="axis of length 2"):
         grid.cell_of([1, 2, 3])
+
+
+@coarse
+@pytest.mark.parametrize("seed", range(1, 8))
+def test_chances_add_up_even_where_their_logarithms_have_no_digits_left(seed, route):
+    values, _, grid, _, targets = random_problem(seed)
+    assert_allclose(first_passage(lambda _: values, grid, 1e-70, targets).chances.sum(-1), 1)
