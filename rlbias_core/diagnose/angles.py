@@ -43,11 +43,14 @@ class _Noise:
     def of(cls, samples: Array) -> Self:
         n = len(samples)
         deviations = samples - samples.mean(0)
-        gram = deviations @ deviations.T / (n * (n - 1))  # it has the eigenvalues of the mean's covariance
-        total = np.trace(gram)
+        variances = np.square(deviations).sum(1) / (n * (n - 1))  # each sample's part in the total
+        total = variances.sum()
         if total == 0:
             return cls(0, 0, 0)
-        carriers = 1 / np.sum((np.diag(gram) / total) ** 2)
+        # The products of the rows and those of the columns have the same eigenvalues: the mean's covariance's.
+        shorter = deviations if n <= deviations.shape[1] else deviations.T
+        gram = shorter @ shorter.T / (n * (n - 1))
+        carriers = 1 / np.sum((variances / total) ** 2)
         return cls(total, float(np.linalg.norm(gram)), student.isf(0.025, min(carriers, n - 1)))
 
     @property
