@@ -161,8 +161,11 @@ class QReport(Report):
         }
 
     def _eigenvalues(self) -> str:
-        eigenvalues = self.stability.eigenvalues
+        deferred = self.stability.is_deferred  # then counting the others would take longer than the report did
+        eigenvalues = self.stability.leading if deferred else self.stability.eigenvalues
         names = [f"{value if value.imag else value.real:+.3g}" for value in eigenvalues]
+        if deferred:
+            return f"{', '.join(names)} and more"
         return shortlist(names, eigenvalues.real, LEADING) if names else "none"
 
     def _scope(self) -> str:
@@ -171,7 +174,7 @@ class QReport(Report):
         return self.scope
 
     def _leading_mode(self) -> str:
-        top = self.stability.eigenvalues.real.max(initial=0)
+        top = self.stability.leading.real.max(initial=0)
         if top <= max(self.stability.zero, self.stability.error):
             return "No mode of this point's Jacobian is seen to grow."
         if self.frozen_rate <= 0:

@@ -19,6 +19,7 @@ from rlbias_core.value.stability import (
     FORECAST_ROWS,
     MAX_ROWS,
     Forecast,
+    Scales,
     Section,
     forecast,
     headroom,
@@ -89,14 +90,15 @@ def diagnose_update(
     lagged_forces = None if update.lagged is None else _forces(sample)
 
     def examine(precise: TDUpdate) -> QReport:
-        stability = judge(precise, trained_in=trained_in, rng=np.random.default_rng(seed))
+        scales = Scales.of(precise)
+        stability = judge(precise, scales, trained_in=trained_in, rng=np.random.default_rng(seed))
         semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
         only_rounding = stability.residual <= 1e-13 * rewards_of(precise).abs().max()
         growth = np.zeros(len(rows))
         frozen_rate = 0.0
         if len(stability.modes):
-            growth = row_growth(precise, stability.modes[0])
-            frozen_rate = float(row_growth(precise, stability.modes[0], targets_as_in="semi").sum())
+            growth = row_growth(precise, stability.modes[0], "residual", scales)
+            frozen_rate = float(row_growth(precise, stability.modes[0], "semi", scales).sum())
         basis = given_plane
         if basis is None:
             modes = [part for mode in stability.modes for part in (mode.real, mode.imag)]
@@ -113,7 +115,7 @@ def diagnose_update(
             growth=growth,
             frozen_rate=frozen_rate,
             plane=basis,
-            landscape=_landscape(on_plane, sigma, device),
+            landscape=_landscape(on_plane, sigma, precise.weights.device),
             leak=on_plane.leak,
             scope=_scope(update),
             values=(float(predictions.min()), float(predictions.max())),

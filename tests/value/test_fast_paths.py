@@ -150,6 +150,7 @@ def shared_layer():
 def test_factorised_kernels_are_those_of_each_rows_own_gradient(make, factorises, spy, monkeypatch):
     torch.manual_seed(0)
     update = TDUpdate.q_learning(make(), BATCH, 0.9, double=True)
+    monkeypatch.setattr(stability_fast.kernels, "HEIGHT", 7)  # several blocks
     calls = spy(jacobian, "kernels_of")
     fast = spectrum(update)
     assert bool(calls) != factorises

@@ -13,6 +13,17 @@ def test_finds_the_rightmost_eigenvalues_of_a_random_matrix(seed):
     assert np.allclose(vectors @ matrix.T, values[:, None] * vectors, atol=1e-6)
 
 
+def test_a_wider_basis_finds_the_same_with_fewer_products():
+    rates = np.append([5, 4, 3.8, 3.7], -np.logspace(-2, 3.5, 2000))
+    counts = []
+    for width in (KRYLOV, 160):
+        products = []
+        values, *_ = rightmost(lambda v, seen=products: seen.append(1) or rates * v, np.ones(2004), 4, 200, width)
+        assert np.allclose(values, rates[:4])
+        counts.append(len(products))
+    assert counts[1] < counts[0]
+
+
 def test_a_spent_budget_leaves_estimates_with_their_true_errors():
     rates, products = -np.logspace(-9, 0, 3000), []
     values, vectors, errors, _ = rightmost(lambda v: products.append(1) or rates * v, np.ones(3000), 4, restarts=2)

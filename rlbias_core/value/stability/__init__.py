@@ -7,6 +7,7 @@ from rlbias_core.value.stability.overshoot import headroom
 from rlbias_core.value.stability.precise import precisely, rewards_of
 from rlbias_core.value.stability.ranges import possible_values
 from rlbias_core.value.stability.ranking import largest_first, ranks
+from rlbias_core.value.stability.scales import Scales
 from rlbias_core.value.stability.sections import Section, row_growth, section
 from rlbias_core.value.stability.verdict import Stability, judge, stability
 
@@ -15,6 +16,7 @@ __all__ = [
     "MAX_ROWS",
     "Flow",
     "Forecast",
+    "Scales",
     "Section",
     "Stability",
     "forecast",

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from rlbias_core._torch import flat_gradient, flatten, trainable, two_orders
 from rlbias_core.value._fast import merge_if_it_pays
+from rlbias_core.value.stability import _fast
+from rlbias_core.value.stability.losses import loss_slopes
 from rlbias_core.value.stability.scales import Scales, moved
 from rlbias_core.value.update import Method, TDUpdate
 
@@ -18,23 +20,6 @@ ASIDE = 1e-5  # how far to move from a kink that lies within that step
 TRIES = 10
 OFF_KINKS = 1e-3  # how far to move before a probe, since training may end on kinks
 AGREED = 1e-5
-
-
-def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
-    """Return loss′(δ) for each row. It keeps the graph of δ, if that has one."""
-    if not errors.requires_grad:
-        errors = errors.detach().requires_grad_()
-    return flat_gradient(update.loss(errors).sum(), [errors], create_graph=True)
-
-
-def loss_curvatures(update: TDUpdate) -> Tensor:
-    """Return loss″(δ) for each row."""
-    if update.loss is torch.square:
-        return torch.full_like(update.weights, 2)
-    with torch.no_grad():
-        errors = update.errors()
-    errors.requires_grad_()
-    return flat_gradient(loss_slopes(update, errors).sum(), [errors])
 
 
 class Autograd:
@@ -107,13 +92,16 @@ class Differences:
         raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
 
 
+Jacobian = Autograd | Differences | _fast.ByHand
+
+
 def single_row(update: TDUpdate, row: int) -> TDUpdate:
     """Return the update on one row. It goes twice, since a network that calls squeeze() cannot take one alone."""
     return update.take(np.array([row, row]))
 
 
-def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Autograd | Differences:
-    """Return the Jacobian, by autograd if that agrees with differences on a few rows."""
+def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Jacobian:
+    """Return the Jacobian, by autograd if that agrees with differences on a few rows; or by hand, if that does too."""
     few = _few_rows(update)
     rng = np.random.default_rng(0)
     direction = scales.nudge(1.0, rng) * (scales.gradient > 0)
@@ -123,9 +111,10 @@ def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "resid
             product = scales.parameter * Autograd(few, "residual").times(direction)
         except ValueError:  # torch has no second derivative
             return Differences(update, targets_as_in, scales)
-    if (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
-        return Autograd(update, targets_as_in)
-    return Differences(update, targets_as_in, scales)
+    if not (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
+        return Differences(update, targets_as_in, scales)
+    fast = _fast.jacobian_for(update, targets_as_in, few, lambda v: Autograd(few, targets_as_in).times(v), scales)
+    return Autograd(update, targets_as_in) if fast is None else fast
 
 
 def gradient_is_derivative(update: TDUpdate) -> bool:

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from rlbias_core._checks import Array, count
 from rlbias_core._torch import Device
-from rlbias_core.value.stability.derivatives import loss_slopes
 from rlbias_core.value.stability.features import Features, features_of
 from rlbias_core.value.stability.jacobian import MAX_ROWS
+from rlbias_core.value.stability.losses import loss_slopes
 from rlbias_core.value.stability.precise import precisely
 from rlbias_core.value.stability.ranges import bounds, rewards_and_discounts
 from rlbias_core.value.stability.ranking import TIE, largest_first

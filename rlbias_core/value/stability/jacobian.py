@@ -10,6 +10,7 @@ eigenvalues from products Jv.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -20,8 +21,9 @@ from rlbias_core._torch import Device, flat_gradient, interruptibly, trainable
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import leading_first
 from rlbias_core.value.stability import _fast
-from rlbias_core.value.stability.derivatives import gradient_is_derivative, jacobian_of, loss_curvatures, single_row
+from rlbias_core.value.stability.derivatives import gradient_is_derivative, jacobian_of, single_row
 from rlbias_core.value.stability.krylov import CONVERGED, KRYLOV, rightmost
+from rlbias_core.value.stability.losses import loss_curvatures
 from rlbias_core.value.stability.modes import MODES, Spectrum, every_mode
 from rlbias_core.value.stability.precise import as_update, precisely
 from rlbias_core.value.stability.scales import Scales
@@ -30,6 +32,8 @@ from rlbias_core.value.update import TDUpdate
 MAX_ROWS = 5000
 BLOCK = 2**25  # numbers in one block of gradients
 WORK = 5 * 10**8  # the matrix-free solver's budget: restarts × parameters × rows
+BASIS = 2**20  # numbers in its basis, unless its fewest vectors take more
+WIDEST = 160  # vectors in it
 LEADING = 4
 
 
@@ -81,8 +85,8 @@ def check_size(update: TDUpdate) -> None:
         raise ValueError(f"batch has {len(update):,} rows, past the limit of {MAX_ROWS:,}. Pass a sample.")
 
 
-def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
-    """Solve the N × N problem, on the span of G's rows: the update never leaves it."""
+def row_spectrum(update: TDUpdate, modes: int = MODES, tolerance: float | None = None) -> Spectrum:
+    """Solve the N × N problem. Given a verdict's ``tolerance``, it may defer the eigenvalues that do not decide it."""
     stiffness = update.weights * loss_curvatures(update)
     if (stiffness < 0).any():
         raise ValueError("loss must not curve downwards at any row's δ, for the N × N matrix to give the rates.")
@@ -91,19 +95,36 @@ def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
     own, ahead = kernels_of(update) if fast is None else fast
     # Scale rows and columns by W^½. That is done in place, since at 5000 rows each matrix takes 200 MB.
     matrix = ahead.sub_(own).mul_(2 * root).mul_(root[:, None])
-    rates, basis = interruptibly(torch.linalg.eigh, own.mul_(2 * root).mul_(root[:, None]))
+    own.mul_(2 * root).mul_(root[:, None])
+    leading = None if tolerance is None else _fast.leading_modes(matrix, own, max(tolerance, CONVERGED))
+    if leading is None:
+        eigenvalues, vectors, scale = _solve(matrix, own, modes)
+        complete = len(eigenvalues) == np.count_nonzero(update.data.shares)
+        return Spectrum(eigenvalues, _lift(update, root[:, None] * vectors), scale, complete=complete)
+    lifted = _lift(update, root[:, None] * leading.vectors[:, :modes])
+    solve = partial(_eigenvalues, matrix.cpu(), own.cpu())
+    return Spectrum(leading.eigenvalues, lifted, leading.scale, solve=solve)
+
+
+def _solve(matrix: Tensor, own: Tensor, modes: int) -> tuple[Array, Tensor, float]:
+    """Return the eigenvalues, the first few eigenvectors as columns, and the fastest rate.
+
+    It works on the span of G's rows, which is that of ``own``: the update never leaves it.
+    """
+    rates, basis = interruptibly(torch.linalg.eigh, own)
     basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
-    complete = basis.shape[1] == np.count_nonzero(update.data.shares)
     reduced = interruptibly(torch.matmul, interruptibly(torch.matmul, basis.T, matrix), basis)
     if not modes:
         eigenvalues = interruptibly(torch.linalg.eigvals, reduced).cpu().numpy()
-        return Spectrum(eigenvalues[leading_first(eigenvalues)], np.empty(0), float(rates[-1]), complete=complete)
+        return eigenvalues[leading_first(eigenvalues)], basis[:, :0], float(rates[-1])
     values, vectors = interruptibly(torch.linalg.eig, reduced)
     eigenvalues = values.cpu().numpy()
     order = leading_first(eigenvalues)
-    predictions = update.predictions()
-    lifted = [_lift(update, predictions, root * (basis.to(values.dtype) @ vectors[:, k])) for k in order[:modes]]
-    return Spectrum(eigenvalues[order], np.array(lifted), float(rates[-1]), complete=complete)
+    return eigenvalues[order], basis.to(vectors) @ vectors[:, order[:modes]], float(rates[-1])
+
+
+def _eigenvalues(matrix: Tensor, own: Tensor) -> Array:
+    return _solve(matrix, own, modes=0)[0]
 
 
 def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
@@ -132,12 +153,18 @@ def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     return own, ahead
 
 
-def _lift(update: TDUpdate, predictions: Tensor, coefficients: Tensor) -> Array:
-    """Return Gᵀc, scaled to unit length."""
+def _lift(update: TDUpdate, columns: Tensor) -> Array:
+    """Return Gᵀc for each complex column c, as rows of unit length."""
+    if not columns.shape[1]:
+        return np.empty(0)
     parameters = trainable(update.model)
-    real = flat_gradient(predictions, parameters, coefficients.real).cpu().numpy()
-    imaginary = flat_gradient(predictions, parameters, coefficients.imag).cpu().numpy()
-    return (real + 1j * imaginary) / np.hypot(np.linalg.norm(real), np.linalg.norm(imaginary))
+    predictions = update.predictions()
+    modes = []
+    for column in columns.T:
+        real = flat_gradient(predictions, parameters, column.real).cpu().numpy()
+        imaginary = flat_gradient(predictions, parameters, column.imag).cpu().numpy()
+        modes.append((real + 1j * imaginary) / np.hypot(np.linalg.norm(real), np.linalg.norm(imaginary)))
+    return np.array(modes)
 
 
 def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator) -> Spectrum:
@@ -158,7 +185,9 @@ def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator)
         with torch.no_grad():
             states = len(update.values())
         restarts = int(np.clip(WORK // (size * (states + 2 * KRYLOV)), 3, 100))
-        values, vectors, errors, scale = rightmost(product, rng.standard_normal(size), LEADING, restarts)
+        width = int(np.clip(BASIS // size, KRYLOV, WIDEST))
+        start = rng.standard_normal(size)
+        values, vectors, errors, scale = rightmost(product, start, LEADING, restarts * KRYLOV // width, width)
         error = float(errors[0])
     rounding = 10 * jacobian.accuracy * scale
     return Spectrum(eigenvalues=values, modes=vectors[:MODES], scale=scale, error=max(error, rounding))

@@ -124,7 +124,7 @@ def _path(update: TDUpdate, rule: Rule, stride: int, zero: float) -> Flow:
         with torch.no_grad():
             loss = float(update.objective())
         losses.append(loss)
-        tops.append(row_spectrum(update, modes=0).top if loss < 1e100 else np.inf)
+        tops.append(row_spectrum(update, modes=0, tolerance=0).top if loss < 1e100 else np.inf)
         grown = not loss < GROWN * max(min(losses), floor)
         rising = look >= 2 and loss > max(1.01 * losses[-2], floor)
         left = grown or (rising and min(tops[-2:]) > zero)

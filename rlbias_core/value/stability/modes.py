@@ -1,6 +1,7 @@
 """Every mode of an update's Jacobian, from each row's own gradient. It serves where rounding hides some."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,13 +10,8 @@ from torch import Tensor
 from rlbias_core._checks import Array
 from rlbias_core._torch import flat_gradient, trainable
 from rlbias_core.value.graded import Resolved, resolve
-from rlbias_core.value.stability.derivatives import (
-    gradient_is_derivative,
-    jacobian_of,
-    loss_curvatures,
-    loss_slopes,
-    single_row,
-)
+from rlbias_core.value.stability.derivatives import gradient_is_derivative, jacobian_of, single_row
+from rlbias_core.value.stability.losses import loss_curvatures, loss_slopes
 from rlbias_core.value.stability.scales import Scales
 from rlbias_core.value.update import TDUpdate, altered
 
@@ -34,6 +30,7 @@ class Spectrum:
         scale: The fastest rate.
         error: The length of Jv − λv for the first mode.
         complete: Whether every direction in which the update can move has its eigenvalue here.
+        solve: If these are only the first few, of a point that they show to be stable or a saddle: computes them all.
     """
 
     eigenvalues: Array
@@ -41,11 +38,16 @@ class Spectrum:
     scale: float
     error: float = 0.0
     complete: bool = False
+    solve: Callable[[], Array] | None = None
 
     @property
     def top(self) -> float:
         """The largest real part; −∞ if there is no eigenvalue."""
         return float(self.eigenvalues.real.max(initial=-np.inf))
+
+    def in_full(self) -> "Spectrum":
+        """Return the spectrum with no eigenvalue left to ``solve`` for."""
+        return self if self.solve is None else replace(self, eigenvalues=self.solve(), solve=None)
 
 
 def every_mode(update: TDUpdate, scales: Scales, solved: bool) -> Resolved | None:

@@ -14,8 +14,8 @@ from torch import Tensor, optim
 
 from rlbias_core._checks import Array
 from rlbias_core._torch import Device, flatten, trainable
-from rlbias_core.value.stability.derivatives import loss_curvatures
 from rlbias_core.value.stability.features import Features, features_of
+from rlbias_core.value.stability.losses import loss_curvatures
 from rlbias_core.value.stability.precise import precisely
 from rlbias_core.value.update import TDUpdate
 

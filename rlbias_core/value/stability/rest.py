@@ -7,7 +7,8 @@ from torch import Tensor
 
 from rlbias_core._checks import Array
 from rlbias_core._torch import assign, flat_gradient, flatten, trainable
-from rlbias_core.value.stability.derivatives import jacobian_of, loss_curvatures, loss_slopes
+from rlbias_core.value.stability.derivatives import jacobian_of
+from rlbias_core.value.stability.losses import loss_curvatures, loss_slopes
 from rlbias_core.value.stability.precise import rewards_of, size_or_one
 from rlbias_core.value.stability.scales import Scales
 from rlbias_core.value.update import TDUpdate

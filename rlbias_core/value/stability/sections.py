@@ -1,6 +1,7 @@
 """Look into an update: which rows drive a mode, and the force on a plane through the parameters."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from rlbias_core._checks import Array
 from rlbias_core._torch import assign, flat_gradient, flatten, trainable
 from rlbias_core.value._fast import merge_if_it_pays
+from rlbias_core.value.stability import _fast
 from rlbias_core.value.stability.derivatives import jacobian_of
 from rlbias_core.value.stability.precise import rewards_of
 from rlbias_core.value.stability.scales import Scales, moved
@@ -17,12 +19,14 @@ from rlbias_core.value.update import Method, TDUpdate
 REACH = 0.1  # by default, a plane extends until the values have changed by this share of their size
 
 
-def row_growth(update: TDUpdate, mode: Array, targets_as_in: Method = "residual") -> Array:
+def row_growth(
+    update: TDUpdate, mode: Array, targets_as_in: Method = "residual", scales: Scales | None = None
+) -> Array:
     """Return each row's term of Re v*Jv. For a unit eigenvector v, they sum to the eigenvalue's real part.
 
-    With ``targets_as_in="semi"``, J is that of targets which stay where they are.
+    With ``targets_as_in="semi"``, J is that of targets which stay where they are. Any ``scales`` are reused.
     """
-    jacobian = jacobian_of(update, Scales.of(update), targets_as_in)
+    jacobian = jacobian_of(update, Scales.of(update) if scales is None else scales, targets_as_in)
     parts = [update.weights.new_tensor(part) for part in (mode.real, mode.imag) if part.any()]
     return torch.stack([jacobian.row_terms(part) for part in parts]).sum(0).cpu().numpy()
 
@@ -51,18 +55,28 @@ def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -
         radius = _reach(update, axes)
     offsets = np.linspace(-radius, radius, probes)
     places = np.stack(np.meshgrid(*[offsets] * len(basis), indexing="ij"), -1)
-    update = merge_if_it_pays(update)
+    coordinates = home.new_tensor(places.reshape(-1, len(basis)))
+    plain = partial(_force_at, merge_if_it_pays(update))
+    corners_and_centre = home + coordinates[[0, probes - 1, -probes, -1, len(coordinates) // 2]] @ axes
+    fast = _fast.force_for(update, plain, corners_and_centre, axes)
+    force_at = plain if fast is None else fast
     within = []
     leaving = home.new_zeros(())  # the sum of squares
-    for place in home.new_tensor(places.reshape(-1, len(basis))):
-        assign(parameters, home + place @ axes)
-        force = -flat_gradient(update.objective("semi"), parameters)
+    for place in coordinates:
+        force = force_at(home + place @ axes)
         within.append(axes @ force)
         leaving += (force - within[-1] @ axes).square().sum()
     assign(parameters, home)
     on_plane = torch.stack(within).cpu().numpy().reshape(places.shape)
     total = float(leaving) + (on_plane**2).sum()
     return Section(offsets, on_plane, float(np.sqrt(float(leaving) / total)) if total else 0.0)
+
+
+def _force_at(update: TDUpdate, place: Tensor) -> Tensor:
+    """Move the parameters to a place, and return the force there."""
+    parameters = trainable(update.model)
+    assign(parameters, place)
+    return -flat_gradient(update.objective("semi"), parameters)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from rlbias_core._checks import Array, count, number
 from rlbias_core._torch import Device, precision_of
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import Verdict, classify
+from rlbias_core.value.stability.deferred import Deferred, deferrable
 from rlbias_core.value.stability.derivatives import gradient_is_derivative
 from rlbias_core.value.stability.jacobian import check_size, leading_spectrum, row_spectrum
 from rlbias_core.value.stability.kinks import LOOKS, NUDGE, Flow, count_kinks, follow, gradient_jumps
@@ -27,7 +29,8 @@ FLOW_STEPS = 1000
 MAX_FLOW_STEPS = 10**8
 
 
-@dataclass(frozen=True)
+@deferrable("eigenvalues")
+@dataclass(frozen=True, repr=False)
 class Stability:
     """The semi-gradient's behaviour near a point.
 
@@ -37,7 +40,9 @@ class Stability:
             not be computed) or ``"not a fixed point"``.
         reason: The evidence for the verdict, in a sentence or two.
         eigenvalues: Complex rates of growth, largest real part first. With a small residual, those of
-            the N × N matrix; otherwise those of the true Jacobian, or only the leading ones if it is large.
+            the N × N matrix; otherwise those of the true Jacobian, or only the leading ones if it is large. From 1000
+            rows, they may be computed when they are first read, which can take several times as long as the verdict.
+            Until then the result holds two N × N matrices; all such results together hold 540 MB at most.
         modes: The unit eigenvectors of the first two, as rows over the flat trainable parameters.
         zero: A real part no larger than this counted as zero, for the first mode.
         error: The length of Jv − λv for the first mode. The matrix-free solver may end on an estimate.
@@ -60,6 +65,19 @@ class Stability:
     ties: int
     bends: int
     flow: Flow | None
+
+    @property
+    def is_deferred(self) -> bool:
+        """Whether the verdict was reached without all the ``eigenvalues``."""
+        return isinstance(vars(self)["eigenvalues"], Deferred)
+
+    @property
+    def leading(self) -> Array:
+        """The first three ``eigenvalues``, which cost nothing to read."""
+        return vars(self)["eigenvalues"].leading if self.is_deferred else self.eigenvalues[:3]
+
+    def __repr__(self) -> str:
+        return "Stability({})".format(", ".join(f"{name}={value!r}" for name, value in vars(self).items()))
 
 
 def stability(
@@ -121,11 +139,12 @@ def stability(
         max_residual=number("max_residual", max_residual, 0),
         flow_steps=count("flow_steps", flow_steps, LOOKS, MAX_FLOW_STEPS),
     )
-    return precisely(update, work, device)
+    return precisely(update, lambda precise: work(precise, Scales.of(precise)), device)
 
 
 def judge(
     update: TDUpdate,
+    scales: Scales,
     *,
     trained_in: torch.dtype,
     rng: np.random.Generator,
@@ -135,11 +154,10 @@ def judge(
 ) -> Stability:
     """Do the work of ``stability``, inside ``precisely``."""
     residual = residual_of(update)
-    scales = Scales.of(update)
     with moved(update):
         at_rest = settle(update, scales, trained_in, max_residual)
         solved = is_solved(update, scales, max_residual) and gradient_is_derivative(update)
-        here = row_spectrum(update) if solved else leading_spectrum(update, scales, rng)
+        here = row_spectrum(update, tolerance=tolerance) if solved else leading_spectrum(update, scales, rng)
         zero = tolerance * here.scale
         ties, bends = count_kinks(update, scales)
         on_kink = bool(ties or bends or gradient_jumps(update, scales))
@@ -151,6 +169,7 @@ def judge(
             if torch.finfo(trained_in).bits < 32:
                 reason += f" In {trained_in}, rounding can stall a run this far short of its fixed point."
         elif on_kink:
+            here = here.in_full()  # any mode may limit the steps
             flow = follow(update, here, zero, flow_steps, scales.nudge(NUDGE, rng))
             verdict = _verdict_on_kink(flow, decays=bool((here.eigenvalues.real < -zero).any()) or not solved)
             reason = (
@@ -162,10 +181,14 @@ def judge(
             reason = _spectrum_in_words(here)
             if verdict == "undecided":
                 reason += " But not every mode could be computed, and one of the others may grow."
+    eigenvalues = here.eigenvalues
+    if here.solve is not None:
+        held = 2 * 8 * len(update) ** 2  # the bytes of two N × N matrices
+        eigenvalues = cast(Array, Deferred(here.eigenvalues, here.solve, held))
     return Stability(
         verdict=verdict,
         reason=reason,
-        eigenvalues=here.eigenvalues,
+        eigenvalues=eigenvalues,
         modes=here.modes,
         zero=zero,
         error=here.error,
@@ -185,6 +208,8 @@ def _smooth_verdict(
     Growth needs only one mode to show it. Any other verdict needs them all.
     """
     zero = tolerance * quick.scale
+    if quick.solve is not None:
+        return "saddle" if quick.top > 0 else "stable", quick, zero
     doubt = max(zero, quick.error, CONVERGED * quick.scale)
     verdict = classify(quick.eigenvalues, doubt)
     is_clear = quick.complete and (np.abs(quick.eigenvalues.real) > doubt).all()

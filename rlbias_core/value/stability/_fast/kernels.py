@@ -13,6 +13,8 @@ from torch import Tensor
 from rlbias_core._torch import DenseCall, Trace, flat_gradient, trainable
 from rlbias_core.value.update import TDUpdate
 
+HEIGHT = 256  # rows in a block
+
 
 @dataclass(frozen=True)
 class _Factors:
@@ -52,17 +54,28 @@ def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
 
 @torch.no_grad()
 def _kernel(lefts: list[_Factors], rights: list[_Factors], like: Tensor) -> Tensor:
+    """Fill the matrix a few rows at a time, so that no other is as large. Of a symmetric one, compute only half."""
     total = like.new_zeros(len(like), len(like))
-    for left in lefts:
-        for right in rights:
-            weight, bias = left.call.weight, left.call.bias
-            if weight is not right.call.weight:
-                continue
-            signals = left.signal @ right.signal.T
-            if bias is not None and bias.requires_grad:
-                total += signals
-            if weight.requires_grad and weight.ndim == 2:
-                total.addcmul_(left.call.inputs @ right.call.inputs.T, signals)
-            elif weight.requires_grad:  # a LayerNorm's weight scales each input by itself
-                total.addmm_(left.signal * left.call.inputs, (right.signal * right.call.inputs).T)
+    pairs = [(left, right) for left in lefts for right in rights if left.call.weight is right.call.weight]
+    for start in range(0, len(like), HEIGHT):
+        rows = slice(start, start + HEIGHT)
+        columns = slice(rows.stop if lefts is rights else None)
+        for left, right in pairs:
+            _add_layer(total[rows, columns], left, rows, right, columns)
+        if lefts is rights:
+            total[:start, rows] = total[rows, :start].T
     return total
+
+
+def _add_layer(block: Tensor, left: _Factors, rows: slice, right: _Factors, columns: slice) -> None:
+    """Add the inner products of the gradients in one layer's parameters."""
+    weight, bias = left.call.weight, left.call.bias
+    left_inputs, right_inputs = left.call.inputs[rows], right.call.inputs[columns]
+    left_signal, right_signal = left.signal[rows], right.signal[columns]
+    signals = left_signal @ right_signal.T
+    if bias is not None and bias.requires_grad:
+        block += signals
+    if weight.requires_grad and weight.ndim == 2:
+        block.addcmul_(left_inputs @ right_inputs.T, signals)
+    elif weight.requires_grad:  # a LayerNorm's weight scales each input by itself
+        block.addmm_(left_signal * left_inputs, (right_signal * right_inputs).T)

@@ -1,0 +1,127 @@
+"""Q-learning with a network that is Linear, activation, …, Linear: its passes, written by hand.
+
+A signal has one column for each row of the batch, since matrix products are faster that way round.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._torch import flatten, is_stock, trainable, unflatten
+from rlbias_core.value.data import QData
+from rlbias_core.value.update import TDUpdate
+
+PAYS_FROM = 10**6  # rows × parameters
+DISTINCT = 0.5  # states a row. With fewer, it is faster to evaluate each state once
+
+
+class Activation(NamedTuple):
+    """A function h = σ(z), with its derivatives in terms of h.
+
+    Attributes:
+        apply: σ, in place.
+        times_slope: Given a signal and h, multiplies the signal by σ′, in place.
+        bend: Maps h to σ″ / σ′; None if that is zero.
+    """
+
+    apply: Callable[[Tensor], Tensor]
+    times_slope: Callable[[Tensor, Tensor], Tensor]
+    bend: Callable[[Tensor], Tensor] | None
+
+
+def _through_relu(signal: Tensor, h: Tensor) -> Tensor:
+    return torch.ops.aten.threshold_backward.grad_input(signal, h, 0, grad_input=signal)
+
+
+def _through_tanh(signal: Tensor, h: Tensor) -> Tensor:
+    return torch.ops.aten.tanh_backward.grad_input(signal, h, grad_input=signal)
+
+
+ACTIVATIONS: dict[type, Activation] = {
+    nn.ReLU: Activation(torch.relu_, _through_relu, None),
+    nn.Tanh: Activation(torch.tanh_, _through_tanh, lambda h: -2 * h),
+}
+
+
+class Layer(NamedTuple):
+    """A dense layer's parameters, or a change in them."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return (self.weight @ inputs).add_(self.bias[:, None])
+
+
+@dataclass(frozen=True)
+class Chain:
+    """An update whose network has a dense layer before and after each of these activations."""
+
+    update: TDUpdate
+    parameters: Sequence[Tensor]
+    activations: list[Activation]
+
+    @staticmethod
+    def of(update: TDUpdate) -> "Chain | None":
+        """Return the chain, if an update has one and is large enough to gain from it."""
+        q = update.model
+        if not isinstance(update.data, QData) or update.lagged is not None or type(q) is not nn.Sequential:
+            return None
+        parameters = trainable(q)
+        is_large = len(update) * sum(parameter.numel() for parameter in parameters) >= PAYS_FROM
+        if not is_large or not is_stock(q, nn.Sequential, nn.Linear, *ACTIVATIONS):
+            return None
+        linears = [part for part in list(q)[::2] if type(part) is nn.Linear]
+        activations = [ACTIVATIONS[type(part)] for part in list(q)[1::2] if type(part) in ACTIVATIONS]
+        if len(q) != 2 * len(linears) - 1 or len(q) != 2 * len(activations) + 1:
+            return None
+        if [id(each) for linear in linears for each in (linear.weight, linear.bias)] != list(map(id, parameters)):
+            return None  # some are shared, frozen or absent
+        if update.rows["states"].ndim != 2 or len(update.data.distinct.states) < DISTINCT * len(update):
+            return None
+        return Chain(update, parameters, activations)
+
+    def states(self, dtype: torch.dtype) -> list[Tensor]:
+        """Return s and s′, as columns."""
+        return [self.update.rows[name].T.contiguous().to(dtype) for name in ("states", "next_states")]
+
+    def layers(self, flat: Tensor) -> list[Layer]:
+        """Return views of a flat vector, a layer at a time."""
+        parts = unflatten(flat, self.parameters)
+        return [Layer(weight, bias) for weight, bias in zip(parts[::2], parts[1::2], strict=True)]
+
+    def forward(self, layers: list[Layer], states: Tensor) -> list[Tensor]:
+        """Return each layer's input, and then the action values."""
+        signals = [states]
+        for layer, activation in zip(layers, self.activations, strict=False):
+            signals.append(activation.apply(layer(signals[-1])))
+        return [*signals, layers[-1](signals[-1])]
+
+    def backward(self, layers: list[Layer], signals: list[Tensor], last: Tensor) -> list[Tensor]:
+        """Return a gradient in each layer's outputs, given the ``last`` of them."""
+        backs = [last]
+        for k in reversed(range(len(self.activations))):
+            backs.insert(0, self.activations[k].times_slope(layers[k + 1].weight.T @ backs[0], signals[k + 1]))
+        return backs
+
+    def without_dead_units(self) -> tuple["Chain", Tensor]:
+        """Return the chain of the units that are on at some s or s′, and its parameters' places in the flat vector."""
+        flat = flatten(self.parameters)
+        _, *hidden, _ = self.forward(self.layers(flat), torch.cat(self.states(flat.dtype), dim=1))
+        live: list[Tensor | slice] = [
+            (signal.any(1) | activation.times_slope(torch.ones_like(signal), signal).any(1))
+            for activation, signal in zip(self.activations, hidden, strict=True)
+        ]
+        live = [slice(None), *live, slice(None)]  # every feature and action stays
+        numbered = self.layers(torch.arange(len(flat), device=flat.device))
+        places = []
+        for layer, inputs, outputs in zip(numbered, live[:-1], live[1:], strict=True):
+            places += [layer.weight[outputs][:, inputs], layer.bias[outputs]]
+        return replace(self, parameters=[flat[each] for each in places]), flatten(places)
+
+    def marks(self, actions: Tensor) -> Tensor:
+        """Return a table like that of the action values, which is true at one action a column."""
+        return torch.arange(len(self.parameters[-1]), device=actions.device)[:, None] == actions
