@@ -8,13 +8,14 @@ from unittest.mock import patch
 
 import numpy as np
 from harness import best_times, one_thread, publish
+from released import replay
 from torch import nn
 
 from rlbias_core.diagnose import diagnose_q
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import PolicyNetwork, collect, train_policy, train_policy_ensemble
 from rlbias_core.problems import control, four_states, switching
-from rlbias_core.value import Phase, spectrum, train_q, train_q_ensemble, trajectories
+from rlbias_core.value import Phase, spectrum, stability, train_q, train_q_ensemble, trajectories
 
 GRID = switching.grid_world().batch
 CHOICE = "value.training._fast.choice"
@@ -56,6 +57,7 @@ def declined(*_: object) -> None:
 
 def cases() -> list[Case]:
     cart = Transitions.from_gymnasium("CartPole-v1", 500)
+    long_cart = Transitions.from_gymnasium("CartPole-v1", 2000)
     lake = Transitions.from_gymnasium("FrozenLake-v1", 2000)
     qs = [network(15, 16, 16, 4, seed=seed) for seed in range(32)]
     pair = four_states.batch()
@@ -108,6 +110,24 @@ def cases() -> list[Case]:
             description="`spectrum` on 500 rows",
             work=partial(spectrum, network(4, 64, 64, 2), cart, 0.99),
             off=("value.stability._fast", "kernels_of", declined),
+        ),
+        Case(
+            path="Leading modes only",
+            description="`stability` on 1,500 solved rows",
+            work=partial(stability, *replay(1500, solved=True)),
+            off=("value.stability._fast", "leading_modes", declined),
+        ),
+        Case(
+            path="The Jacobian by hand",
+            description="`stability` on 2,000 rows of CartPole",
+            work=partial(stability, network(4, 64, 64, 2), long_cart, 0.99),
+            off=("value.stability._fast", "jacobian_for", declined),
+        ),
+        Case(
+            path="A plane's forces by hand",
+            description="`diagnose_q` on the same",
+            work=partial(diagnose_q, network(4, 64, 64, 2), long_cart, 0.99),
+            off=("value.stability._fast", "force_for", declined),
         ),
         Case(
             path="Merged states",

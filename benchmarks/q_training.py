@@ -1,17 +1,15 @@
-"""``train_q`` against the loop that one would write first, and the cost of ``stability``."""
+"""``train_q`` against the loop that one would write first."""
 
 import copy
 from dataclasses import replace
-from functools import partial
 
-import numpy as np
 import torch
-from harness import Ratio, best_times, footprint, one_thread, publish
+from harness import Ratio, best_times, one_thread, publish
 from torch import nn
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import switching
-from rlbias_core.value import Phase, stability, train_q
+from rlbias_core.value import Phase, train_q
 
 
 def plain_loop(q: nn.Module, batch: Transitions, gamma: float, phase: Phase) -> None:
@@ -40,18 +38,6 @@ def step_times(problem: switching.Switch, phase: Phase, ours: int, theirs: int) 
     return fast / ours, slow / theirs
 
 
-def judge_replay(rows: int, solved: bool) -> None:
-    """Judge a smooth 8–256–256–4 network on random transitions, with rewards that solve them or not."""
-    rng = np.random.default_rng(0)
-    q = switching.relu_network((8, 256, 256, 4), 0).double()
-    q[1] = q[3] = nn.Tanh()
-    states = rng.normal(size=(2, rows, 8))
-    actions = rng.integers(4, size=rows)
-    now, then = q(torch.tensor(states)).detach().numpy()
-    rewards = now[np.arange(rows), actions] - 0.9 * then.max(1) if solved else rng.normal(size=rows)
-    stability(q, Transitions(states[0], actions, rewards, states[1], np.zeros(rows)), 0.9)
-
-
 def main() -> None:
     one_thread()
     torch.set_flush_denormal(True)  # train_q guards itself against denormals; this spares the baseline too
@@ -64,12 +50,6 @@ def main() -> None:
         fast, slow = step_times(problem, phase, ours, theirs)
         rows.append([name, f"{fast * 1e6:,.4g} µs", f"{slow * 1e6:,.0f} µs", Ratio(fast / slow, target)])
     publish("q_training", ["A step of", "`train_q`", "Plain loop", "Ratio"], rows)
-    rows = []
-    for solved, method in ((True, "N × N matrix"), (False, "Matrix-free")):
-        for n in (300, 3000):
-            seconds, memory = footprint(partial(judge_replay, n, solved))
-            rows.append([method, f"{n:,}", f"{seconds:.2g} s", f"{memory:.2f} GB"])
-    publish("stability", ["Method", "Transitions", "Time", "Peak memory"], rows)
 
 
 if __name__ == "__main__":
