@@ -384,7 +384,7 @@ assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the le
 #
 # The sum is over the cells that remain. Those cells keep their masses, up to a common factor. When only one is left, put the others back in reverse order: each one's mass is its inflow, divided by its rate of leaving.
 #
-# There are only sums, products and quotients of positive numbers here, so every cell keeps nearly all its digits. When the densities span more than float64 can hold, `solve_landscape` repeats the same steps on their logarithms.
+# There are only sums, products and quotients of positive numbers here, so every cell keeps nearly all its digits. When the densities span more than float64 can hold, `solve_landscape` takes the same steps with numbers that cannot underflow, such as their logarithms.
 #
 # ## What held
 #

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlbias_core.landscape import Grid, _fast, first_passage, solve_landscape, solve_landscapes
-from rlbias_core.landscape.dissection import Plane, dissect
+from rlbias_core.landscape.dissection import dissect
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
 GRID = Grid([(-1, 1)] * 2, 100)
@@ -74,14 +74,30 @@ def test_the_plan_stays_on_the_device_and_nothing_waits(work, operations):
     assert operations / 2 < first["operations"] <= operations
 
 
+class ScattersBackwards(TorchFunctionMode):
+    calls = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function is torch.Tensor.scatter_add_:
+            total, dim, index, values = args
+            args = (total, dim, index.flip(dim), values.flip(dim))
+            self.calls += 1
+        return function(*args, **kwargs or {})
+
+
 @pytest.mark.parametrize("periodic", [(False, False), (True, False), (False, True), (True, True)])
 @pytest.mark.parametrize("cells", [(2, 2), (2, 30), (17, 9), (23, 23)])
-def test_the_order_of_a_scatter_cannot_change_its_sums(cells, periodic):
-    padding = cells[0] * cells[1]
-    for level in dissect(Plane(cells, periodic), torch.device("cpu")):
-        for ring, places in zip(level.ring, level.in_parent, strict=False):
-            used = places[ring[: len(places)] < padding]
-            assert len(used.unique()) == len(used)
-        for rates, places in zip(level.rate, level.entry, strict=True):
-            used = places[rates % (padding + 1) < padding]
-            assert (used.bincount() <= 2).all()  # they go onto zero, and a + b is b + a
+@pytest.mark.parametrize("sigma", [0.1, 1e-4])
+def test_the_order_of_a_scatter_changes_no_bit(cells, periodic, sigma):
+    grid = Grid([(0, 1)] * 2, cells, periodic)
+    values = np.random.default_rng(0).normal(size=grid.points.shape)
+    problem = (lambda _: values, grid, sigma)
+    target = values[..., 0] == values[..., 0].max()
+
+    def solutions():
+        return [solve_landscape(*problem).potential, first_passage(*problem, target).log_time]
+
+    with ScattersBackwards() as scatters:
+        backwards = solutions()
+    assert scatters.calls
+    np.testing.assert_array_equal(backwards, solutions())
