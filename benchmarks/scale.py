@@ -38,13 +38,14 @@ def network() -> nn.Module:
     return switching.relu_network((4, 64, 64, 2), 0)
 
 
+@cache
 def dqn_update(rows: int) -> TDUpdate:
     """Return Q-learning as a DQN does it: with a target network, the Huber loss and Adam, which has taken a step."""
     q = network()
     optimizer = torch.optim.Adam(q.parameters(), 1e-3)
     huber = nn.HuberLoss(reduction="none")
     update = TDUpdate.q_learning(q, random_play(rows), 0.99, lagged=network(), loss=huber, optimizer=optimizer)
-    update.objective().backward()
+    update.take(slice(64)).objective().backward()
     optimizer.step()
     return update
 

@@ -58,9 +58,10 @@ def diagnose_update(
         radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
         sigma: The landscape's noise; by default the force's largest size times half a cell's width.
         probes: The force is computed at this many points an axis, at most 500, and interpolated between them.
+            A large dense network computes it in float32, if that agrees with float64 to one part in 10⁴.
         max_rows: A longer update is sampled down to this many rows, at most 5000.
         seed: For that sample, and for ``stability``.
-        device: By default, where the model is.
+        device: By default ``RLBIAS_DEVICE``, or else where the model is. The landscape is solved there too.
 
     Example:
         >>> from rlbias_core.problems import counterexamples
@@ -153,7 +154,7 @@ def diagnose_q(
         probes: The force is computed at this many points an axis.
         max_rows: A longer batch is sampled down to this many rows, at most 5000.
         seed: For that sample, and for ``stability``.
-        device: By default, where q is.
+        device: By default ``RLBIAS_DEVICE``, or else where q is.
 
     Example:
         >>> from rlbias_core.problems import four_states

@@ -125,7 +125,7 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
         update: What to forecast.
         max_rows: The size of that sample, at most 5000. The threshold was fitted at the default.
         seed: For the sample, and the search for directions.
-        device: By default, where the model is.
+        device: By default ``RLBIAS_DEVICE``, or else where the model is.
 
     Example:
         >>> from rlbias_core.problems import counterexamples

@@ -52,7 +52,7 @@ def spectrum(
         q: A ``TDUpdate``, or a network, as in ``stability``.
         batch: The transitions, for a network.
         gamma: The discount, for a network.
-        device: By default, where the network is.
+        device: By default ``RLBIAS_DEVICE``, or else where the network is.
 
     Example:
         >>> from rlbias_core.problems import counterexamples

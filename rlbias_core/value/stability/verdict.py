@@ -100,6 +100,9 @@ def stability(
     that change no prediction are no modes. If rounding hides some modes, and the distinct rows × parameters pass 2²⁴,
     the verdict is "undecided"; so it is for a network of over 2000 parameters that rests with a residual.
 
+    From 1000 solved rows, a verdict may rest on the three rightmost modes, and on a check with random vectors that no
+    other lies to their right. That check errs with a chance below 10⁻⁷. If it fails, every mode is computed.
+
     A run in float32 or half precision stops short of its fixed point. If its steps are small enough to be lost in
     rounding, and Newton's method finds a fixed point whose values are within 2% of its own, that point is judged.
 
@@ -120,7 +123,7 @@ def stability(
             parameters count as those.
         flow_steps: How far to follow each nudge, in steps as long as the fastest rate allows.
         seed: For the nudge, and the start of the matrix-free solver.
-        device: By default, where the network is.
+        device: By default ``RLBIAS_DEVICE``, or else where the network is.
 
     Example:
         >>> from rlbias_core.problems import four_states
