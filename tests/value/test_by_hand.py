@@ -96,6 +96,26 @@ def test_a_section_in_float32(make, seed, options, random_batch, spy, monkeypatc
     assert_allclose(fast.force, plain.force, atol=1e-5 * np.abs(plain.force).max())
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_unit_is_left_out_only_if_it_is_off_all_over_the_square(seed, random_batch):
+    q = network(seed, nn.ReLU, nn.ReLU, width=30)
+    q[2].bias.data -= torch.linspace(0, 4, 30)
+    dense = chain.Chain.of(TDUpdate.q_learning(q, random_batch(seed), 0.9))
+    square = torch.cartesian_prod(*[torch.linspace(-3, 3, 15, dtype=torch.float64)] * 2)
+    places = flatten(dense.parameters) + square @ torch.tensor(random_plane(q, seed))
+    _, live = plane._live_units(dense, places[[0, 14, -15, -1]])
+    states = torch.cat(dense.states(torch.float64), dim=1)
+    ever_on = torch.stack([dense.forward(dense.layers(place), states)[2].any(1) for place in places]).any(0)
+    assert ever_on.any() and live[ever_on].all() and not live.all()
+
+
+def test_a_unit_that_is_on_only_in_the_middle_is_kept():
+    q = switching.relu_network((1, 2, 1, 1), 0).double()
+    dense = chain.Chain.of(TDUpdate.q_learning(q, Transitions([0.0], [0], [0.0], [0.0], [False]), 0.9))
+    ends = [[0, 0, u, -u, -1, -1, 0.5, 1, 0] for u in (-1, 1)]  # its input is ½ − |u|
+    assert plane._live_units(dense, torch.tensor(ends, dtype=torch.float64))[1].all()
+
+
 def solved_by(q, batch):
     now, then = (q(torch.tensor(states)).detach().numpy() for states in (batch.states, batch.next_states))
     rewards = now[range(len(batch)), batch.actions] - 0.9 * ~batch.terminated * then.max(1)

@@ -178,9 +178,12 @@ def test_ctrl_c_can_leave_a_factorisation_and_a_later_reading(monkeypatch):
     monkeypatch.setattr("rlbias_core._torch.threads.SMALL", 0)
     threads = []
     factorise = torch.linalg.lu_factor_ex
-    monkeypatch.setattr(
-        torch.linalg, "lu_factor_ex", lambda matrix: threads.append(threading.current_thread()) or factorise(matrix)
-    )
+
+    def recording(matrix, out):
+        threads.append(threading.current_thread())
+        return factorise(matrix, out=out)
+
+    monkeypatch.setattr(torch.linalg, "lu_factor_ex", recording)
     result = stability(*solved())
     assert threads and threading.current_thread() not in threads
 

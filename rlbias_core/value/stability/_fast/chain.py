@@ -15,6 +15,7 @@ from rlbias_core.value.data import QData
 from rlbias_core.value.update import TDUpdate
 
 PAYS_FROM = 10**6  # rows × parameters
+EVERY = slice(None)
 DISTINCT = 0.5  # states a row. With fewer, it is faster to evaluate each state once
 
 
@@ -40,8 +41,9 @@ def _through_tanh(signal: Tensor, h: Tensor) -> Tensor:
     return torch.ops.aten.tanh_backward.grad_input(signal, h, grad_input=signal)
 
 
+RELU = Activation(torch.relu_, _through_relu, None)
 ACTIVATIONS: dict[type, Activation] = {
-    nn.ReLU: Activation(torch.relu_, _through_relu, None),
+    nn.ReLU: RELU,
     nn.Tanh: Activation(torch.tanh_, _through_tanh, lambda h: -2 * h),
 }
 
@@ -107,19 +109,14 @@ class Chain:
             backs.insert(0, self.activations[k].times_slope(layers[k + 1].weight.T @ backs[0], signals[k + 1]))
         return backs
 
-    def without_dead_units(self) -> tuple["Chain", Tensor]:
-        """Return the chain of the units that are on at some s or s′, and its parameters' places in the flat vector."""
+    def keeping(self, live: Sequence[Tensor | slice]) -> tuple["Chain", Tensor]:
+        """Return the chain of some units of each hidden layer, and its parameters' places in the flat vector."""
         flat = flatten(self.parameters)
-        _, *hidden, _ = self.forward(self.layers(flat), torch.cat(self.states(flat.dtype), dim=1))
-        live: list[Tensor | slice] = [
-            (signal.any(1) | activation.times_slope(torch.ones_like(signal), signal).any(1))
-            for activation, signal in zip(self.activations, hidden, strict=True)
-        ]
-        live = [slice(None), *live, slice(None)]  # every feature and action stays
         numbered = self.layers(torch.arange(len(flat), device=flat.device))
+        units = [EVERY, *live, EVERY]
         places = []
-        for layer, inputs, outputs in zip(numbered, live[:-1], live[1:], strict=True):
-            places += [layer.weight[outputs][:, inputs], layer.bias[outputs]]
+        for k, layer in enumerate(numbered):
+            places += [layer.weight[units[k + 1]][:, units[k]], layer.bias[units[k + 1]]]
         return replace(self, parameters=[flat[each] for each in places]), flatten(places)
 
     def marks(self, actions: Tensor) -> Tensor:

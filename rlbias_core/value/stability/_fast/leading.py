@@ -101,9 +101,11 @@ class _Pole:
 
     def __init__(self, matrix: Tensor, shift: float, dtype: torch.dtype) -> None:
         self.shift = shift
-        shifted = matrix.to(dtype, copy=True)
-        shifted.diagonal().sub_(shift)
-        self.factors, self.pivots, singular = interruptibly(torch.linalg.lu_factor_ex, shifted.T)  # LAPACK's layout
+        self.factors = matrix.to(dtype, copy=True).T  # in LAPACK's layout, so that it can be factorised in place
+        self.factors.diagonal().sub_(shift)
+        self.pivots = matrix.new_empty(len(matrix), dtype=torch.int32)
+        singular = self.pivots.new_empty(())
+        interruptibly(torch.linalg.lu_factor_ex, self.factors, out=(self.factors, self.pivots, singular))
         if singular:
             raise np.linalg.LinAlgError("The pole is an eigenvalue.")
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from rlbias_core._torch import close, flatten
-from rlbias_core.value.stability._fast.chain import Chain, Layer
+from rlbias_core.value.stability._fast.chain import EVERY, RELU, Chain, Layer
 from rlbias_core.value.stability.losses import loss_curvatures, loss_slopes
 from rlbias_core.value.stability.scales import Scales
 from rlbias_core.value.update import Method, TDUpdate
@@ -31,6 +31,15 @@ def jacobian_for(
     return ByHand(chain, targets_as_in) if agrees else None
 
 
+def _live_units(chain: Chain) -> list[Tensor | slice]:
+    """Return each hidden layer's units, but for the ReLUs that are off at every s and s′. They have no part in J."""
+    flat = flatten(chain.parameters)
+    _, *hidden, _ = chain.forward(chain.layers(flat), torch.cat(chain.states(flat.dtype), dim=1))
+    return [
+        signal.amax(1) > 0 if kind is RELU else EVERY for kind, signal in zip(chain.activations, hidden, strict=True)
+    ]
+
+
 class ByHand:
     """The Jacobian of a chain's force, as ``Autograd`` gives it."""
 
@@ -39,7 +48,7 @@ class ByHand:
     def __init__(self, chain: Chain, targets_as_in: Method) -> None:
         update = chain.update
         rows = update.rows
-        chain, self.live = chain.without_dead_units()  # the others have no part in J
+        chain, self.live = chain.keeping(_live_units(chain))
         self.chain = chain
         self.layers = chain.layers(flatten(chain.parameters))
         states, next_states = chain.states(update.weights.dtype)
@@ -64,7 +73,7 @@ class ByHand:
         """Return Jv."""
         product = vector.new_empty(len(self.live))
         parts = self.chain.layers(product)
-        for k, input_change, back_change in self._changes(self.chain.layers(vector[self.live])):
+        for k, input_change, back_change in self._changes(self.chain.layers(vector.index_select(0, self.live))):
             parts[k].bias.copy_(back_change.sum(1))
             parts[k].weight.copy_(back_change @ self.inputs[k].T)
             if input_change is not None:
@@ -73,7 +82,7 @@ class ByHand:
 
     def row_terms(self, vector: Tensor) -> Tensor:
         """Return each row's term of vᵀJv."""
-        moves = self.chain.layers(vector[self.live])
+        moves = self.chain.layers(vector.index_select(0, self.live))
         terms = torch.zeros_like(self.stiffness)
         for k, input_change, back_change in self._changes(moves):
             terms += (back_change * moves[k](self.inputs[k])).sum(0)
