@@ -6,6 +6,8 @@ CHAPTERS := $(wildcard book/*.py)
 CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( \
 	'requirements.txt needs Python 3.11 to 3.14, not %d.%d. Name one: make install PYTHON=python3.13' % sys.version_info[:2])
 PYTEST := $(BIN)/pytest -rs --numprocesses auto
+# A process takes a whole chapter. In the book's order the longest starts early, and the cores finish together.
+IN_ORDER := --dist loadfile --no-loadscope-reorder
 # These open the built book.
 PAGE_TESTS := tests/browser/test_pages.py tests/browser/test_downloads.py
 book test test-pages lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -22,7 +24,7 @@ install: $(READY)
 
 test: $(READY)
 	$(PYTEST) --dist worksteal tests $(addprefix --ignore ,$(PAGE_TESTS))
-	PYTHONPATH=scripts $(PYTEST) -p keep_outputs --dist loadfile --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
+	PYTHONPATH=scripts $(PYTEST) -p keep_outputs $(IN_ORDER) --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
 
 test-pages: book
 	$(PYTEST) $(PAGE_TESTS)

@@ -60,12 +60,12 @@ class Ratio:
         return f"{self.measured:.2g}×"
 
 
-def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+def publish(name: str, header: Sequence[str], rows: Sequence[Sequence[object]], threads: str = "one thread") -> None:
     """Print a Markdown table and how it stands against its targets, and store it for the performance page."""
     info = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines() if sys.platform == "linux" else []
     cpu = next((line.split(": ")[1] for line in info if line.startswith("model name")), platform.machine())
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
-    text = "\n".join(lines) + f"\n\n{cpu} ({os.cpu_count()} cores), one thread, torch {torch.__version__}.\n"
+    text = "\n".join(lines) + f"\n\n{cpu} ({os.cpu_count()} cores), {threads}, torch {torch.__version__}.\n"
     print(for_console(text))
     for row in rows:
         for cell in row:

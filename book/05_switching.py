@@ -249,31 +249,25 @@ assert single.watched[-1] < 0 < single.watched[10]
 # The paper offers this network as evidence from a high dimension. But its hidden units all start with the same weights, so they get the same gradients and stay equal for ever.
 # It is one unit copied a hundred times, and has 6 distinct parameters, not 402: the unit's weight and bias, its two outgoing weights, and the two outputs' biases.
 #
-# What does a network with a hundred *different* units do? We repeat the experiment from 20 of torch's default random starts, with a shorter second phase. We take the top eigenvalue at the switch and at the end, and keep the larger.
+# What does a network with a hundred *different* units do? We repeat the experiment from 20 of torch's default random starts, with a shorter second phase. `train_q_ensemble` trains them as one batch. We take the top eigenvalue at the switch and at the end, and keep the larger.
 
 # %%
-from rlbias_core.value import spectrum
+from rlbias_core.value import spectrum, train_q_ensemble
+
+qs = [switching.relu_network((1, 100, 2), seed).double() for seed in range(20)]
+first_phases = train_q_ensemble(qs, batch, gamma, [residual_phase])
+tops_at_switch = [spectrum(q, batch, gamma)[0].real for q in qs]
 
 short_phase = Phase("semi", steps=2000, lr=semi_phase.lr)
-tops = []
-second_phases = []
-losses_at_switch = []
-for seed in range(20):
-    q = switching.relu_network((1, 100, 2), seed).double()
-    first = train_q(q, batch, gamma, [residual_phase])
-    top_at_switch = spectrum(q, batch, gamma)[0].real
-    second = train_q(q, batch, gamma, [short_phase])
-    top_at_end = spectrum(q, batch, gamma)[0].real
+second_phases = train_q_ensemble(qs, batch, gamma, [short_phase])
+tops_at_end = [spectrum(q, batch, gamma)[0].real for q in qs]
 
-    tops.append(max(top_at_switch, top_at_end))
-    losses_at_switch.append(first.loss[-1])
-    second_phases.append(second)
+tops = np.maximum(tops_at_switch, tops_at_end)
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
 
-tops = np.array(tops)
-at_switch = np.array(losses_at_switch)
+at_switch = np.array([first.loss[-1] for first in first_phases])
 highest = np.array([second.loss.max() for second in second_phases])
 last = np.array([second.loss[-1] for second in second_phases])
 print(f"Saddles: {np.sum(tops > 0)} of 20, or {proportion(tops > 0):.0%}.")
