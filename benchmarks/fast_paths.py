@@ -12,10 +12,11 @@ from released import replay
 from torch import nn
 
 from rlbias_core.diagnose import diagnose_q
+from rlbias_core.landscape import solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import PolicyNetwork, collect, train_policy, train_policy_ensemble
 from rlbias_core.problems import control, four_states, switching
-from rlbias_core.value import Phase, spectrum, stability, train_q, train_q_ensemble, trajectories
+from rlbias_core.value import Phase, linear_force, spectrum, stability, train_q, train_q_ensemble, trajectories
 
 GRID = switching.grid_world().batch
 CHOICE = "value.training._fast.choice"
@@ -69,6 +70,14 @@ def cases() -> list[Case]:
         train_policy_ensemble("CartPole-v1", config, range(8), policy=partial(nn.Linear, 4, 2), **quiet)
 
     return [
+        Case(
+            path="Compiled elimination",
+            description="A landscape at 316²",
+            work=partial(
+                solve_landscape, linear_force(pair, 0.9), four_states.box(pair, cells=316), 2**-8, device="cpu"
+            ),
+            off=("landscape._fast", "serves", declined),
+        ),
         Case(
             path="One table of values",
             description="A 15–32–32–4 tanh network, 300 steps",

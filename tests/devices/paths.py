@@ -162,16 +162,31 @@ def on_a_kink(device):
     return stability(linear_q(PAIR, [0, 0]), batch, 0.9, flow_steps=20, device=device).flow.top
 
 
-def at_a_solution(device, rows=1100):
-    """The rewards leave no residual."""
+def replay(rows, solved):
+    """Return a network and a batch that are large enough for the analyses' fast paths, with a residual or none."""
     rng = np.random.default_rng(0)
     states, next_states = rng.standard_normal((2, rows, 15))
     actions = rng.integers(4, size=rows)
-    q = switching.relu_network((15, 40, 20, 4), 0).double()
+    q = switching.relu_network((15, 80, 60, 4), 0).double()
+    if solved:  # among so many rows, some ReLU would be on its kink
+        q[1] = q[3] = torch.nn.Tanh()
     values, next_values = (q(torch.from_numpy(each)).detach().numpy() for each in (states, next_states))
-    rewards = values[np.arange(rows), actions] - 0.9 * next_values.max(1)
-    batch = Transitions(states, actions, rewards, next_states, np.zeros(rows))
-    return np.sort(stability(q, batch, 0.9, device=device).eigenvalues.real)[[0, -1]]
+    rewards = values[np.arange(rows), actions] - 0.9 * next_values.max(1) if solved else rng.standard_normal(rows)
+    return q, Transitions(states, actions, rewards, next_states, np.zeros(rows))
+
+
+def at_a_solution(device, rows=1000):
+    report = stability(*replay(rows, solved=True), 0.9, device=device)
+    assert report.is_deferred
+    return report.leading.real
+
+
+def by_hand(device):
+    """The section is in float32, and is scaled so that the tolerance allows for that."""
+    q, batch = replay(200, solved=False)
+    plane = np.eye(2, sum(each.numel() for each in q.parameters()))
+    force = precisely(TDUpdate.q_learning(q, batch, 0.9), lambda update: section(update, plane, 0.1, 3).force, device)
+    return np.append(stability(q, batch, 0.9, device=device).leading[0].real, 1e-5 * force / np.abs(force).max())
 
 
 def reports(device):
@@ -251,6 +266,7 @@ PATHS = {
     "stability, on a kink": on_a_kink,
     "stability, at a solution of many rows": at_a_solution,
     "sections": sections,
+    "Jacobians and sections by hand": by_hand,
     "forecasts": forecasts,
     "train_policy": policy_training,
     "train_policy, automatic": partial(policy_training, engine="auto"),

@@ -81,7 +81,7 @@ class Devices(TorchFunctionMode):
         if name in ("lstm", "gru", "rnn_tanh", "rnn_relu") and learns and torch.backends.cudnn.enabled:
             raise RuntimeError("cudnn RNN backward can only be called in training mode, and only once.")
         scatters = name in SCATTERS or (name in SCATTER_BACKWARDS and learns)
-        if name == "put_" or (scatters and not torch.are_deterministic_algorithms_enabled()):
+        if name in ("put_", "cumsum") or (scatters and not torch.are_deterministic_algorithms_enabled()):
             raise AssertionError(f"{name} would not be deterministic.")
 
     def move(self, name, tensor, *args, copy=False, **kwargs):

@@ -1,6 +1,7 @@
 """Where work goes, and that it runs there, on simulated devices."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import on_gpu
@@ -71,6 +72,12 @@ def test_by_default_only_large_or_batched_work_goes_to_cuda(devices):
     for small in (paths.q_training, paths.policy_training, paths.forecasts, paths.slow_spectrum):
         small(None)
     assert devices.allocations == before
+
+
+def test_landscapes_go_to_cuda_by_their_cells_in_all(devices, monkeypatch):
+    monkeypatch.setattr("rlbias_core.landscape.chains.GPU_CELLS", 1000)
+    works = [partial(paths.landscapes, sigmas=1), paths.passages, partial(paths.landscapes, sigmas=[1, 2])]
+    assert [on_gpu.where_it_runs(work, None)[1] for work in works] == ["cpu", "cpu", "cuda"]
 
 
 def test_the_setting_cpu_never_so_much_as_asks_for_cuda(monkeypatch, tmp_path):
@@ -162,6 +169,17 @@ def test_a_module_on_mps_is_trained_there_and_analysed_on_the_cpu(devices):
     assert_allclose(diagnose_q(q, BATCH, 0.9, probes=3).semi, diagnose_q(twin, BATCH, 0.9, probes=3).semi)
     with pytest.raises(ValueError, match="analysed on the CPU"):
         spectrum(q, BATCH, 0.9, device="mps")
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam, torch.optim.RMSprop])
+def test_so_is_its_optimiser(devices, kind):
+    def headroom(device):
+        q = paths.network(smooth=True).float().to(device)
+        update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=kind(q.parameters(), 1e-3))
+        train_update(update, [Phase("semi", 2)])
+        return diagnose_update(update, probes=3).headroom
+
+    assert headroom("mps") == headroom("cpu") < np.inf
 
 
 def test_so_is_a_policy(devices):

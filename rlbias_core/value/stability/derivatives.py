@@ -121,7 +121,7 @@ def gradient_is_derivative(update: TDUpdate) -> bool:
     """Whether a backward pass tells how a few predictions change, as each parameter moves by a share of its size."""
     few = _few_rows(update)
     parameters = trainable(update.model)
-    mixture = few.weights.cumsum(0)
+    mixture = few.weights.cpu().cumsum(0).to(few.weights)  # CUDA has no repeatable cumsum
 
     def total() -> Tensor:
         return mixture @ few.predictions()

@@ -54,18 +54,19 @@ def _is_scaled(optimizer: optim.Optimizer) -> bool:
 
 
 def _rates(parameter: Tensor, group: dict[str, Any] | None, optimizer: optim.Optimizer) -> Tensor:
-    """Return how far each number in a parameter now moves for a unit of its gradient."""
+    """Return how far each number in a parameter now moves for a unit of its gradient, on the CPU."""
     state = optimizer.state.get(parameter)
     if group is not None and isinstance(optimizer, optim.SGD):
-        return torch.full_like(parameter, float(group["lr"]), dtype=torch.float64)
+        return torch.full_like(parameter, float(group["lr"]), dtype=torch.float64, device="cpu")
     if group is None or not state:
-        return torch.zeros_like(parameter, dtype=torch.float64)
+        return torch.zeros_like(parameter, dtype=torch.float64, device="cpu")
     if isinstance(optimizer, optim.Adam):
         square = state.get("max_exp_avg_sq", state["exp_avg_sq"]) / (1 - group["betas"][1] ** state["step"])
     else:
         square = (state["square_avg"] - state.get("grad_avg", 0) ** 2).clamp(min=0)
+    square = square.cpu().double()
     # A parameter that has had no gradient yet has no scale: its first one will set it.
-    return (square > 0) * float(group["lr"]) / (square.double().sqrt() + group["eps"])
+    return (square > 0) * float(group["lr"]) / (square.sqrt() + group["eps"])
 
 
 def _multipliers(decays: Array, group: dict[str, Any]) -> Array:
