@@ -17,12 +17,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("name", choices=PROTOCOLS)
     command.add_argument("--out", default="results", metavar="DIR", help="the folder to write (default: results)")
     command.add_argument("--jobs", type=int, default=-1, metavar="N", help="runs at once (default: one a core)")
-    command.add_argument("--device", metavar="D", help="cpu, cuda or cuda:N (default: RLBIAS_DEVICE, if set)")
+    command.add_argument(
+        "--device", metavar="D", type=str.lower, help="cpu, cuda or cuda:N (default: RLBIAS_DEVICE, if set)"
+    )
     options = parser.parse_args(arguments)
     if options.command == "list":
-        print(f"{'protocol':13}{'on one core':13}what it makes")
+        width = max(map(len, PROTOCOLS)) + 2
+        print(f"{'protocol':{width}}{'on one core':13}what it makes")
         for name, protocol in PROTOCOLS.items():
-            print(for_console(f"{name:13}{protocol.cost:13}{protocol.summary}"))
+            print(for_console(f"{name:{width}}{protocol.cost:13}{protocol.summary}"))
         return 0
     try:
         reproduce(options.name, options.out, jobs=options.jobs, device=options.device, progress=True)

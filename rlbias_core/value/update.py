@@ -76,7 +76,7 @@ class TDUpdate:
         self.predict = predict
         self.target = target
         self.data = (rows if isinstance(rows, QData) else Data.of(rows)).weighted(weights)
-        if not isinstance(rows, QData):  # the functions are the user's own
+        if not (isinstance(rows, QData) and _are_q_learnings(predict, target)):
             self.predict = _on_copied_rows(predict)
             self.target = undetached(_on_copied_rows(target))
             with torch.no_grad():
@@ -253,6 +253,16 @@ def _best_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
 def _chosen_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
     greedy = q(rows["next_states"].clone()).argmax(1, keepdim=True)
     return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"].clone()).gather(1, greedy)[:, 0]
+
+
+def _are_q_learnings(predict: Callable[..., Tensor], target: Callable[..., Tensor]) -> bool:
+    return predict is _value_taken and target in (_best_next, _chosen_next)
+
+
+def is_q_learning(update: TDUpdate) -> bool:
+    """Whether δ is still as ``TDUpdate.q_learning`` made it. No probe could tell, since a change may touch few rows."""
+    is_plain = type(update) is TDUpdate and isinstance(update.data, QData)
+    return is_plain and _are_q_learnings(update.predict, update.target)
 
 
 def check_update(update: TDUpdate) -> None:

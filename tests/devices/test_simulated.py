@@ -205,7 +205,7 @@ def test_models_of_stable_baselines3(devices, device):
 
 @pytest.mark.parametrize(
     ("setting", "flags", "used"),
-    [("", [], "cpu"), ("cuda", [], "cuda"), ("cuda", ["--device", "cpu"], "cpu"), ("?", ["--device", "cuda"], "cuda")],
+    [("", [], "cpu"), ("cuda", [], "cuda"), ("cuda", ["--device", "CPU"], "cpu"), ("?", ["--device", "cuda"], "cuda")],
 )
 def test_the_command_obeys_the_setting_and_records_the_device(devices, monkeypatch, tmp_path, setting, flags, used):
     toy = Protocol(name="toy", run=lambda *_: {"loss": paths.q_training(None)}, arms={"a": {}})

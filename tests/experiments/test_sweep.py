@@ -78,7 +78,7 @@ def test_a_killed_command_resumes_to_the_same_result(tmp_path):
 def test_the_command_lists_costs_and_reports_faults(tmp_path, capsys):
     assert main(["list"]) == 0
     listed = capsys.readouterr().out
-    assert all(name in listed and protocol.cost in listed for name, protocol in PROTOCOLS.items())
+    assert all(f"{name}  " in listed and f"{protocol.cost} " in listed for name, protocol in PROTOCOLS.items())
     (tmp_path / "saddles.npz").write_bytes(b"PK")
     for extra, message in (
         ([], "truncated"),

@@ -14,10 +14,11 @@ from rlbias_core._torch import flatten, trainable
 from rlbias_core.diagnose import diagnose_q, values
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import switching
-from rlbias_core.value import TDUpdate, stability
+from rlbias_core.value import Phase, TDUpdate, stability, train_update
 from rlbias_core.value.stability import Scales, _fast, precisely, section
 from rlbias_core.value.stability._fast import chain, leading, plane
 from rlbias_core.value.stability.derivatives import Autograd, jacobian_of
+from rlbias_core.value.update import altered
 
 simulated = runpy.run_path(str(Path(__file__).parent.parent / "devices" / "simulated.py"))["simulated"]
 
@@ -206,3 +207,51 @@ def test_no_tensor_strays_to_the_default_device(random_batch, monkeypatch):
         report = diagnose_q(q, batch, 0.9, probes=3, device="cpu")
         assert report.stability.is_deferred
         assert_allclose(report.stability.eigenvalues, stability(q, batch, 0.9, device="cpu").eigenvalues)
+
+
+def clipped(q, lagged, rows):
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).amax(1).clamp(-1, 1)
+
+
+class Clipped(TDUpdate):
+    def targets(self):
+        return clipped(self.model, self.model, self.rows)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda update: TDUpdate(update.model, update.data, update.predict, clipped),
+        lambda update: altered(update, target=clipped),
+        lambda update: Clipped(update.model, update.data, update.predict, update.target),
+    ],
+)
+def test_a_target_that_differs_on_a_few_rows_is_not_taken_for_q_learnings(changed):
+    rng = np.random.default_rng(0)
+    states, next_states = rng.normal(size=(2, 60, 3))
+    next_states[7:10] *= 100
+    batch = Transitions(states, rng.integers(3, size=60), rng.normal(size=60), next_states, np.zeros(60))
+
+    def outcomes(change):
+        update = change(TDUpdate.q_learning(network(0, nn.ReLU), batch, 0.9))
+        top = stability(update).eigenvalues[0].real
+        return [top, train_update(update, [Phase("semi", 3, 0.01)]).loss[-1]]
+
+    expected = outcomes(lambda update: TDUpdate(update.model, update.rows, update.predict, clipped))
+    assert_allclose(outcomes(changed), expected, rtol=1e-6)
+    assert not np.isclose(outcomes(lambda update: update), expected, rtol=0.01).any()
+
+
+@pytest.mark.parametrize("scale", [1e17, 1e19, 1e20])
+def test_forces_near_the_top_of_float32_are_taken_in_float64(scale):
+    rng = np.random.default_rng(0)
+    states, next_states = scale * rng.normal(size=(2, 60, 3))
+    batch = Transitions(states, rng.integers(3, size=60), np.ones(60), next_states, np.zeros(60))
+    update = TDUpdate.q_learning(network(0, nn.ReLU, nn.ReLU), batch, 0.9)
+    home = flatten(trainable(update.model))
+    axes = torch.eye(2, len(home), dtype=home.dtype)
+
+    def plain(_):
+        return torch.tensor(update.force())
+
+    assert plane.force_for(update, plain, home[None], axes).states.dtype == torch.float64

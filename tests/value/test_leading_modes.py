@@ -194,3 +194,26 @@ def test_ctrl_c_can_leave_a_factorisation_and_a_later_reading(monkeypatch):
         patch.setattr(jacobian, "interruptibly", interrupted)
         result.eigenvalues.max()
     assert_allclose(result.eigenvalues[:3], result.leading, rtol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e-19, 1e21, 1e25])
+def test_the_features_units_only_rescale_the_modes(unit):
+    def judged(unit):
+        rng = np.random.default_rng(0)
+        states = unit * np.diag(10 ** rng.uniform(-1, 1, ROWS))
+        q = nn.Linear(ROWS, 1, bias=False).double()
+        nn.init.zeros_(q.weight)
+        zeros = np.zeros(ROWS, int)
+        return stability(q, Transitions(states, zeros, zeros, rng.permutation(states), zeros), 0.9)
+
+    scaled, usual = judged(unit), judged(1)
+    assert scaled.is_deferred and scaled.verdict == usual.verdict
+    assert_allclose(scaled.leading / unit**2, usual.leading, rtol=1e-6)
+
+
+def test_a_results_attributes_can_be_saved_as_arrays(tmp_path):
+    result = stability(*solved())
+    assert result.is_deferred
+    np.savez(tmp_path / "result.npz", **vars(result))
+    assert_array_equal(np.load(tmp_path / "result.npz")["eigenvalues"], result.eigenvalues)
+    assert vars(result)["eigenvalues"][-1] == result.eigenvalues[-1]

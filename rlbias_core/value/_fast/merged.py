@@ -12,7 +12,7 @@ from torch import Tensor
 from rlbias_core._checks import Array
 from rlbias_core._torch import has_hooks, is_pure, rehearse, rows_are_independent, trainable
 from rlbias_core.value.data import QData
-from rlbias_core.value.update import Method, TDUpdate, altered
+from rlbias_core.value.update import Method, TDUpdate, altered, is_q_learning
 
 # Forward and backward over M states costs about 3M. Row by row it is 3N, and N more for the targets.
 PAYS_BELOW = 4 / 3
@@ -21,7 +21,7 @@ PAYS_BELOW = 4 / 3
 def can_merge(update: TDUpdate) -> bool:
     """Whether this is Q-learning with one network, whose values, in its present mode, depend on the state alone."""
     data = update.data
-    if not isinstance(data, QData) or update.lagged is not None or has_hooks(update.model):
+    if not (isinstance(data, QData) and is_q_learning(update)) or update.lagged is not None or has_hooks(update.model):
         return False
     states = data.distinct.states
 

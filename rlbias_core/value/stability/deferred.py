@@ -13,7 +13,7 @@ MAX_HELD = 2**29  # bytes, for all the results that wait
 
 
 class Deferred:
-    """Holds what is needed to compute every eigenvalue, and lets that go when it has. It pickles as the array.
+    """Holds what is needed to compute every eigenvalue, and lets that go when it has. It stands in for the array.
 
     Args:
         leading: The first few eigenvalues.
@@ -36,6 +36,12 @@ class Deferred:
         self._source = eigenvalues
         self.held = 0
         return eigenvalues
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.get(), dtype, copy=copy)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.get()[index]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.array, (self.get(),)

@@ -15,7 +15,7 @@ from rlbias_core.value.stability.modes import Spectrum
 from rlbias_core.value.stability.precise import rewards_of, root_mean_square, size_or_one
 from rlbias_core.value.stability.scales import Scales, moved
 from rlbias_core.value.training import fastest_stepper, longest_chunk
-from rlbias_core.value.update import TDUpdate
+from rlbias_core.value.update import TDUpdate, is_q_learning
 
 KINK = 1e-5  # a gap or a ReLU input below this share of its typical size counts as zero
 NUDGE = 1e-7
@@ -56,7 +56,7 @@ def gradient_jumps(update: TDUpdate, scales: Scales) -> bool:
 
 def count_kinks(update: TDUpdate, scales: Scales) -> tuple[int, int]:
     """Return the number of choices whose two best options tie, and of ReLU inputs at zero."""
-    if isinstance(update.data, QData):
+    if isinstance(update.data, QData) and is_q_learning(update):
         # Each distinct state counts once, and a tie counts only where some target uses it.
         with Trace() as trace:
             values = update.values().detach()

@@ -9,8 +9,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from rlbias_core._checks import Array
-from rlbias_core.value.data import QData
-from rlbias_core.value.update import TDUpdate, read
+from rlbias_core.value.update import TDUpdate, is_q_learning, read
 
 PROBED_ROWS = 2000
 LARGE = 1024.0  # a value beside which a reward's rounding does not hide the discount
@@ -37,7 +36,7 @@ def rewards_and_discounts(update: TDUpdate) -> tuple[Array, Array] | None:
     If the networks give the value c everywhere, such a target is r + γc. Two values of c find r and γ, and a third
     checks them.
     """
-    if isinstance(update.data, QData):
+    if is_q_learning(update):
         return update.data.columns["rewards"], update.data.columns["discounts"]
     sample = update.take(update.data.sample(PROBED_ROWS, np.random.default_rng(0)))
     try:

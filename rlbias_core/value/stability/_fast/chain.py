@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rlbias_core._torch import flatten, is_stock, trainable, unflatten
 from rlbias_core.value.data import QData
-from rlbias_core.value.update import TDUpdate
+from rlbias_core.value.update import TDUpdate, is_q_learning
 
 PAYS_FROM = 10**6  # rows × parameters
 EVERY = slice(None)
@@ -70,8 +70,9 @@ class Chain:
     def of(update: TDUpdate) -> "Chain | None":
         """Return the chain, if an update has one and is large enough to gain from it."""
         q = update.model
-        if not isinstance(update.data, QData) or update.lagged is not None or type(q) is not nn.Sequential:
+        if not is_q_learning(update) or update.lagged is not None or type(q) is not nn.Sequential:
             return None
+        assert isinstance(update.data, QData)
         parameters = trainable(q)
         is_large = len(update) * sum(parameter.numel() for parameter in parameters) >= PAYS_FROM
         if not is_large or not is_stock(q, nn.Sequential, nn.Linear, *ACTIVATIONS):

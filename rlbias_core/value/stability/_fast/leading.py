@@ -65,7 +65,7 @@ def leading_modes(matrix: Tensor, own: Tensor, tolerance: float) -> Leading | No
 
     try:
         eigenvalues, vectors = _search_and_check(matrix, shift, scale, zero, rng)
-    except np.linalg.LinAlgError:
+    except (np.linalg.LinAlgError, torch.linalg.LinAlgError):
         return None
     products = torch.complex(matrix @ vectors.real.contiguous(), matrix @ vectors.imag.contiguous())
     errors = (products - vectors * vectors.new_tensor(eigenvalues)).norm(dim=0).cpu().numpy()
@@ -101,8 +101,9 @@ class _Pole:
 
     def __init__(self, matrix: Tensor, shift: float, dtype: torch.dtype) -> None:
         self.shift = shift
-        self.factors = matrix.to(dtype, copy=True).T  # in LAPACK's layout, so that it can be factorised in place
-        self.factors.diagonal().sub_(shift)
+        scaled = torch.div(matrix, shift, out=torch.empty_like(matrix, dtype=dtype))  # so float32 has the range for it
+        self.factors = scaled.T  # in LAPACK's layout, so that it can be factorised in place
+        self.factors.diagonal().sub_(1)
         self.pivots = matrix.new_empty(len(matrix), dtype=torch.int32)
         singular = self.pivots.new_empty(())
         interruptibly(torch.linalg.lu_factor_ex, self.factors, out=(self.factors, self.pivots, singular))
@@ -110,7 +111,8 @@ class _Pole:
             raise np.linalg.LinAlgError("The pole is an eigenvalue.")
 
     def __call__(self, columns: Tensor) -> Tensor:
-        return torch.linalg.lu_solve(self.factors, self.pivots, columns.to(self.factors), adjoint=True).to(columns)
+        solved = torch.linalg.lu_solve(self.factors, self.pivots, columns.to(self.factors), adjoint=True)
+        return solved.to(columns) / self.shift
 
 
 def _coarser_poles(matrix: Tensor, shift: float, scale: float) -> list[_Pole]:

@@ -12,6 +12,7 @@ from rlbias_core.value.update import TDUpdate
 
 Force = Callable[[Tensor], Tensor]  # from the flat parameters
 AGREED = 1e-4  # the error allowed, as a share of the largest force that the probe saw
+HEADROOM = 1e8  # for larger forces between the places that it saw
 
 
 def force_for(update: TDUpdate, plain: Force, places: Tensor, axes: Tensor) -> Force | None:
@@ -25,6 +26,8 @@ def force_for(update: TDUpdate, plain: Force, places: Tensor, axes: Tensor) -> F
     expected = torch.stack([plain(place) for place in places])
     live = _live_units(chain, places)
     for dtype in (torch.float32, torch.float64):  # near a fixed point, δ may be lost in float32's rounding
+        if expected.abs().max() > torch.finfo(dtype).max / HEADROOM:
+            continue
         force = ChainForce(chain, live, dtype)
         forces = torch.stack([force(place) for place in places])
         if _agree(forces, expected) and _agree(forces @ axes.T, expected @ axes.T):

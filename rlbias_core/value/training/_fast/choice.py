@@ -8,14 +8,13 @@ from torch import Tensor, nn
 from rlbias_core._checks import Array
 from rlbias_core._torch import agree, is_stock, rehearse, trainable
 from rlbias_core.value._fast import can_merge
-from rlbias_core.value.data import QData
 from rlbias_core.value.linear import COMPILED_UP_TO
 from rlbias_core.value.training._fast.compiled import CompiledStepper
 from rlbias_core.value.training._fast.dense import DenseStepper
 from rlbias_core.value.training._fast.live import SORT_FROM, LiveUnitStepper
 from rlbias_core.value.training._fast.table import TableStepper
 from rlbias_core.value.training.stepper import Stepper
-from rlbias_core.value.update import TDUpdate
+from rlbias_core.value.update import TDUpdate, is_q_learning
 
 
 def stepper_for(update: TDUpdate) -> Stepper | None:
@@ -36,7 +35,7 @@ def _dense_layers(update: TDUpdate) -> Sequence[nn.Linear]:
     """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
     q = update.model
     usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
-    if not (usual and isinstance(update.data, QData)) or not is_stock(q, nn.Sequential, nn.Linear, nn.ReLU):
+    if not (usual and is_q_learning(update)) or not is_stock(q, nn.Sequential, nn.Linear, nn.ReLU):
         return []
     parts = list(q) if type(q) is nn.Sequential else [q]
     layers = [part for part in parts[::2] if type(part) is nn.Linear]
