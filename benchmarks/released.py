@@ -27,7 +27,7 @@ from rlbias_core.value import stability
 
 RELEASED = "742a186"
 PRESENT = Path(__file__).resolve().parent.parent
-TURNS = 2
+TURNS = 4
 Problem = tuple[nn.Module, Transitions, float]
 
 

@@ -111,11 +111,20 @@ def test_modes_far_from_the_first_search_are_found(extras, seed, monkeypatch):
     assert_allclose(leading.leading_modes(matrix, own, 1e-9).eigenvalues.real, truth[:3], rtol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("options", [{"gamma": 0.99}, {"features": 6, "gamma": 0.3}], ids=["left", "far right"])
+def test_one_check_is_enough_wherever_the_first_pole_lies(options, seed, monkeypatch):
+    monkeypatch.setattr(leading, "CHECKS", 1)
+    fast = stability(*solved(seed, **options))
+    assert fast.is_deferred
+    assert_allclose(fast.leading, plainly(monkeypatch, *solved(seed, **options)).leading, rtol=1e-6)
+
+
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("extra", [2.5e-6 + 0.5j, 1e-4 + 0.03j, 1.6e-6 + 1e-3j])
 def test_a_mode_that_barely_grows_and_turns_fast_is_never_passed_over(extra, seed, monkeypatch):
     monkeypatch.setattr(leading, "WIDTH", 50)
-    monkeypatch.setattr(leading, "SEARCHES", 1)
+    monkeypatch.setattr(leading, "CHECKS", 1)
     assert leading.leading_modes(*planted(seed, []), 1e-9) is not None
     assert leading.leading_modes(*planted(seed, [extra]), 1e-9) is None
 

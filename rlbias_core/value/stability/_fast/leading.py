@@ -23,7 +23,7 @@ from rlbias_core.value.stability.krylov import CONVERGED, Arnoldi, rightmost
 
 PAYS_FROM = 1000  # rows
 WANTED = 3  # eigenvalues, which a report shows
-SEARCHES = 3
+CHECKS = 3
 WIDTH = 160  # products in a search
 NEIGHBOURS = 10  # modes that it tries to find. Any others that lie near the line slow the check
 FOUND = 1e-4  # the relative error of an eigenvalue of (M − s)⁻¹ that counts as found
@@ -33,6 +33,8 @@ VECTORS = 16
 ROUNDS = 60  # of the check
 HOPELESS = 1e6  # the vectors' size at which it gives up
 POLE_RATIO = 400  # at most, between neighbouring poles. Each damps the modes of about its own size
+# The slowest modes crowd around zero. To damp them, the finest pole must lie this many times |c| right of the line c:
+NEAREST, BEST, FURTHEST = 0.25, 3, 6
 COARSE = 1e-4  # a pole of this share of the fastest rate, or more, needs only float32
 
 
@@ -77,23 +79,32 @@ def _search_and_check(
     matrix: Tensor, shift: float, scale: float, zero: float, rng: np.random.Generator
 ) -> tuple[Array, Tensor]:
     """Return the leading eigenvalues, and their vectors as columns. The first search is near ``shift``."""
-    poles = [_Pole(matrix, shift, torch.float64)]
-    found = matrix.new_zeros(len(matrix), 0)
-    for search in range(SEARCHES):
-        found = _search(poles[-1], found, rng)
+    pole = _Pole(matrix, shift, torch.float64)
+    nothing = matrix.new_zeros(len(matrix), 0)
+    found = _search(pole, nothing, rng)
+    line = _line(_modes_within(matrix, found)[0], zero)
+    if not NEAREST < (shift - line) / abs(line) < FURTHEST:
+        pole = _Pole(matrix, line + BEST * abs(line), torch.float64)
+        found = _search(pole, nothing, rng)  # afresh, since the first search may have found them only roughly
+    poles = [*_coarser_poles(matrix, pole.shift, scale), pole]
+    for check in range(CHECKS):
         eigenvalues, vectors = _modes_within(matrix, found)
-        if len(eigenvalues) < WANTED or (np.abs(eigenvalues[:WANTED].real) <= zero).any():
-            raise np.linalg.LinAlgError("Too few modes stand clear of zero.")
-        if search == 0:
-            poles = _coarser_poles(matrix, shift, scale) + poles
-        line = float(eigenvalues[WANTED - 1].real)
+        line = _line(eigenvalues, zero)
         survivors = _survivors(poles, line, found, rng)
         if survivors is None:
             return eigenvalues[:WANTED], vectors[:, :WANTED]
-        if search < SEARCHES - 1:
+        if check < CHECKS - 1:
             missed = _modes_within(matrix, survivors)[0][0]
             poles.append(_Pole(matrix, float(max(missed.real, line) + abs(missed - line)), torch.float64))
+            found = _search(poles[-1], found, rng)
     raise np.linalg.LinAlgError("A mode may have been missed.")
+
+
+def _line(eigenvalues: Array, zero: float) -> float:
+    """Return the real part of the last eigenvalue that is wanted."""
+    if len(eigenvalues) < WANTED or (np.abs(eigenvalues[:WANTED].real) <= zero).any():
+        raise np.linalg.LinAlgError("Too few modes stand clear of zero.")
+    return float(eigenvalues[WANTED - 1].real)
 
 
 class _Pole:
