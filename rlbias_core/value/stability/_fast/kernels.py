@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from rlbias_core._torch import DenseCall, Trace, flat_gradient, trainable
+from rlbias_core.value.stability._fast.memory import square_zeros
 from rlbias_core.value.update import TDUpdate
 
 HEIGHT = 256  # rows in a block
@@ -55,7 +56,7 @@ def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
 @torch.no_grad()
 def _kernel(lefts: list[_Factors], rights: list[_Factors], like: Tensor) -> Tensor:
     """Fill the matrix a few rows at a time, so that no other is as large. Of a symmetric one, compute only half."""
-    total = like.new_zeros(len(like), len(like))
+    total = square_zeros(like, like.dtype)
     pairs = [(left, right) for left in lefts for right in rights if left.call.weight is right.call.weight]
     for start in range(0, len(like), HEIGHT):
         rows = slice(start, start + HEIGHT)

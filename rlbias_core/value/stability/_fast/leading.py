@@ -19,6 +19,7 @@ from torch import Tensor
 from rlbias_core._checks import Array
 from rlbias_core._torch import interruptibly
 from rlbias_core.value.eigenvalues import leading_first
+from rlbias_core.value.stability._fast.memory import square_zeros
 from rlbias_core.value.stability.krylov import CONVERGED, Arnoldi, rightmost
 
 PAYS_FROM = 1000  # rows
@@ -36,6 +37,7 @@ POLE_RATIO = 400  # at most, between neighbouring poles. Each damps the modes of
 # The slowest modes crowd around zero. To damp them, the finest pole must lie this many times |c| right of the line c:
 NEAREST, BEST, FURTHEST = 0.25, 3, 6
 COARSE = 1e-4  # a pole of this share of the fastest rate, or more, needs only float32
+BLOCKS = 32  # in which M is converted, since torch first makes a whole copy in float64
 
 
 class Leading(NamedTuple):
@@ -112,7 +114,9 @@ class _Pole:
 
     def __init__(self, matrix: Tensor, shift: float, dtype: torch.dtype) -> None:
         self.shift = shift
-        scaled = torch.div(matrix, shift, out=torch.empty_like(matrix, dtype=dtype))  # so float32 has the range for it
+        scaled = square_zeros(matrix, dtype)
+        for rows, scaled_rows in zip(matrix.chunk(BLOCKS), scaled.chunk(BLOCKS), strict=True):
+            torch.div(rows, shift, out=scaled_rows)  # so that float32 has the range for it
         self.factors = scaled.T  # in LAPACK's layout, so that it can be factorised in place
         self.factors.diagonal().sub_(1)
         self.pivots = matrix.new_empty(len(matrix), dtype=torch.int32)
