@@ -88,7 +88,7 @@ def cases() -> list[Case]:
             path="Backpropagation by hand",
             description="The same with ReLU",
             work=training(32, 32, steps=300),
-            off=(CHOICE, "_dense_layers", declined),
+            off=(CHOICE, "_layers_by_hand", declined),
         ),
         Case(
             path="Live units only",

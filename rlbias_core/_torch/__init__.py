@@ -7,6 +7,7 @@ precision are needed, it holds them for the length of a call. Every shortcut is 
 from rlbias_core._torch.calling import (
     call_with,
     copies_of,
+    dense_layers,
     evaluating,
     has_hooks,
     is_stock,
@@ -57,6 +58,7 @@ __all__ = [
     "copies_of",
     "cuda_allocations",
     "cuda_flags",
+    "dense_layers",
     "device_for",
     "device_for_large_work",
     "device_of",

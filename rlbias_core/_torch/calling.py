@@ -118,3 +118,13 @@ def is_stock(module: nn.Module, *kinds: type) -> bool:
     parts = list(module.modules())
     replaced = any(isfunction(getattr(type(part), name, None)) for part in parts for name in vars(part))
     return all(type(part) in kinds for part in parts) and not replaced and not has_hooks(module)
+
+
+def dense_layers(module: nn.Module, *activations: type) -> list[nn.Linear]:
+    """Return a stock module's dense layers, if it is exactly Linear, activation, …, Linear, and otherwise none."""
+    if not is_stock(module, nn.Sequential, nn.Linear, *activations):
+        return []
+    parts = list(module) if type(module) is nn.Sequential else [module]
+    layers = [part for part in parts[::2] if type(part) is nn.Linear]
+    alternates = len(parts) == 2 * len(layers) - 1 and all(type(part) in activations for part in parts[1::2])
+    return layers if alternates else []

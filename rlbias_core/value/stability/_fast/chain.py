@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlbias_core._torch import flatten, is_stock, trainable, unflatten
+from rlbias_core._torch import dense_layers, flatten, trainable, unflatten
 from rlbias_core.value.data import QData
 from rlbias_core.value.update import TDUpdate, is_q_learning
 
@@ -75,17 +75,14 @@ class Chain:
         assert isinstance(update.data, QData)
         parameters = trainable(q)
         is_large = len(update) * sum(parameter.numel() for parameter in parameters) >= PAYS_FROM
-        if not is_large or not is_stock(q, nn.Sequential, nn.Linear, *ACTIVATIONS):
-            return None
-        linears = [part for part in list(q)[::2] if type(part) is nn.Linear]
-        activations = [ACTIVATIONS[type(part)] for part in list(q)[1::2] if type(part) in ACTIVATIONS]
-        if len(q) != 2 * len(linears) - 1 or len(q) != 2 * len(activations) + 1:
+        linears = dense_layers(q, *ACTIVATIONS)
+        if not (is_large and linears):
             return None
         if [id(each) for linear in linears for each in (linear.weight, linear.bias)] != list(map(id, parameters)):
             return None  # some are shared, frozen or absent
         if update.rows["states"].ndim != 2 or len(update.data.distinct.states) < DISTINCT * len(update):
             return None
-        return Chain(update, parameters, activations)
+        return Chain(update, parameters, [ACTIVATIONS[type(part)] for part in list(q)[1::2]])
 
     def states(self, dtype: torch.dtype) -> list[Tensor]:
         """Return s and s′, as columns."""

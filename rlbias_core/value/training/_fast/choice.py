@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import agree, is_stock, rehearse, trainable
+from rlbias_core._torch import agree, dense_layers, rehearse, trainable
 from rlbias_core.value._fast import can_merge
 from rlbias_core.value.linear import COMPILED_UP_TO
 from rlbias_core.value.training._fast.compiled import CompiledStepper
@@ -19,7 +19,7 @@ from rlbias_core.value.update import TDUpdate, is_q_learning
 
 def stepper_for(update: TDUpdate) -> Stepper | None:
     """Return the fastest stepper that gives an update's own steps, if any does."""
-    layers = _dense_layers(update)
+    layers = _layers_by_hand(update)
     if not layers:
         return TableStepper(update) if can_merge(update) else None
     size = sum(parameter.numel() for parameter in trainable(update.model))
@@ -31,15 +31,12 @@ def stepper_for(update: TDUpdate) -> Stepper | None:
     return DenseStepper(update, layers)
 
 
-def _dense_layers(update: TDUpdate) -> Sequence[nn.Linear]:
+def _layers_by_hand(update: TDUpdate) -> Sequence[nn.Linear]:
     """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
     q = update.model
     usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
-    if not (usual and is_q_learning(update)) or not is_stock(q, nn.Sequential, nn.Linear, nn.ReLU):
-        return []
-    parts = list(q) if type(q) is nn.Sequential else [q]
-    layers = [part for part in parts[::2] if type(part) is nn.Linear]
-    if len(parts) != 2 * len(layers) - 1 or any(type(part) is not nn.ReLU for part in parts[1::2]):
+    layers = dense_layers(q, nn.ReLU)
+    if not (usual and is_q_learning(update) and layers):
         return []
     parameters = trainable(q)
     if [id(each) for layer in layers for each in layer.parameters()] != list(map(id, parameters)):
