@@ -20,7 +20,7 @@ from rlbias_core._torch.devices import Device, as_setting, asked_for, device_of,
 from rlbias_core._torch.inputs import Form, as_floats, as_tensor, input_form
 from rlbias_core._torch.modes import Float64, scripts_in_float64, undetached, with_gradients
 from rlbias_core._torch.moving import device_for, device_for_large_work, on_device
-from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
+from rlbias_core._torch.parameters import assign, count_trainable, flat_gradient, flatten, trainable, unflatten
 from rlbias_core._torch.precision import check_copies, in_float64, precision_of
 from rlbias_core._torch.probe import (
     FEW,
@@ -56,6 +56,7 @@ __all__ = [
     "check_stackable",
     "close",
     "copies_of",
+    "count_trainable",
     "cuda_allocations",
     "cuda_flags",
     "dense_layers",

@@ -20,6 +20,11 @@ def trainable(module: nn.Module, name: str = "model") -> list[nn.Parameter]:
     return parameters
 
 
+def count_trainable(module: nn.Module) -> int:
+    """Return how many numbers training moves."""
+    return sum(parameter.numel() for parameter in trainable(module))
+
+
 def flatten(tensors: Sequence[Tensor]) -> Tensor:
     """Return tensors, one after another, as a new vector with no graph."""
     return torch.cat([tensor.detach().flatten() for tensor in tensors])

@@ -9,7 +9,7 @@ from scipy.interpolate import RegularGridInterpolator
 from torch import nn
 
 from rlbias_core._checks import Array, as_array, count, number, positive
-from rlbias_core._torch import Device, precision_of, trainable
+from rlbias_core._torch import Device, count_trainable, precision_of
 from rlbias_core.diagnose.angles import angle_between
 from rlbias_core.diagnose.q_report import PLAIN_SCOPE, QReport
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
@@ -73,7 +73,7 @@ def diagnose_update(
     if not isinstance(update, TDUpdate):
         raise ValueError(f"update must be a TDUpdate(...), but is a {type(update).__name__}.")
     trained_in = precision_of(update.model)
-    size = sum(parameter.numel() for parameter in trainable(update.model))
+    size = count_trainable(update.model)
     given_plane = None if plane is None else _checked_plane(plane, size)
     radius = None if radius is None else positive("radius", radius)
     sigma = None if sigma is None else positive("sigma", sigma)

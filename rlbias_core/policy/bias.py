@@ -10,6 +10,7 @@ from torch import nn
 from rlbias_core._checks import Array, check_fits, column, count, number, one_of
 from rlbias_core._torch import (
     as_floats,
+    count_trainable,
     device_for,
     evaluating,
     flat_gradient,
@@ -62,7 +63,7 @@ def sampled_gradients(
     weights = estimator.state_weights(episodes)
     starts = episodes.starts
     n_groups = len(starts) if groups is None else min(count("groups", groups), len(starts))
-    size = sum(parameter.numel() for parameter in trainable(policy))
+    size = count_trainable(policy)
     check_fits(f"{n_groups:,} gradients", 8 * n_groups * size, "Pass a smaller number of groups.")
     grouped_starts = np.array_split(starts, n_groups)
     ends = [*(group[0] for group in grouped_starts[1:]), len(episodes)]

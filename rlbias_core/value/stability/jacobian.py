@@ -17,7 +17,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, flat_gradient, interruptibly, trainable
+from rlbias_core._torch import Device, count_trainable, flat_gradient, interruptibly, trainable
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.eigenvalues import leading_first
 from rlbias_core.value.stability import _fast
@@ -72,7 +72,7 @@ def _rates(update: TDUpdate) -> Array:
             "Look for a detach() or a backward hook inside it, or use stability."
         )
     quick = row_spectrum(update, modes=0)
-    is_wide = sum(parameter.numel() for parameter in trainable(update.model)) > len(update)
+    is_wide = count_trainable(update.model) > len(update)
     if quick.complete or (is_wide and quick.top > CONVERGED * quick.scale):
         return quick.eigenvalues
     thorough = every_mode(update, Scales.of(update), solved=True)
@@ -130,7 +130,7 @@ def _eigenvalues(matrix: Tensor, own: Tensor) -> Array:
 def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
     """Return GGᵀ and G′Gᵀ, from each row's own gradients, with no more than two blocks of those in memory."""
     parameters = trainable(update.model)
-    size = sum(parameter.numel() for parameter in parameters)
+    size = count_trainable(update.model)
     n = len(update)
     height = max(BLOCK // size, 1)
     blocks = [slice(start, start + height) for start in range(0, n, height)]

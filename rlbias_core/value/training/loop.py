@@ -8,7 +8,15 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import count
 from rlbias_core._progress import progress_bar
-from rlbias_core._torch import Device, device_for, device_for_large_work, device_of, on_device, seeded, trainable
+from rlbias_core._torch import (
+    Device,
+    count_trainable,
+    device_for,
+    device_for_large_work,
+    device_of,
+    on_device,
+    seeded,
+)
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.training import _fast
 from rlbias_core.value.training.history import History, Log
@@ -105,7 +113,7 @@ def train_update(
 
 def training_device(update: TDUpdate, device: Device) -> torch.device:
     """Return where to train. No trial can clear an optimiser for a move, so by default it keeps the model at home."""
-    size = len(update) * sum(parameter.numel() for parameter in trainable(update.model))
+    size = len(update) * count_trainable(update.model)
     if size < LARGE or update.optimizer is not None:
         return device_for(update.model, device)
 

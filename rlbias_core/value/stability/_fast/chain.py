@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rlbias_core._torch import dense_layers, flatten, trainable, unflatten
+from rlbias_core._torch import count_trainable, dense_layers, flatten, trainable, unflatten
 from rlbias_core.value.data import QData
 from rlbias_core.value.update import TDUpdate, is_q_learning
 
@@ -74,7 +74,7 @@ class Chain:
             return None
         assert isinstance(update.data, QData)
         parameters = trainable(q)
-        is_large = len(update) * sum(parameter.numel() for parameter in parameters) >= PAYS_FROM
+        is_large = len(update) * count_trainable(q) >= PAYS_FROM
         linears = dense_layers(q, *ACTIVATIONS)
         if not (is_large and linears):
             return None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import agree, dense_layers, rehearse, trainable
+from rlbias_core._torch import agree, count_trainable, dense_layers, rehearse, trainable
 from rlbias_core.value._fast import can_merge
 from rlbias_core.value.linear import COMPILED_UP_TO
 from rlbias_core.value.training._fast.compiled import CompiledStepper
@@ -22,7 +22,7 @@ def stepper_for(update: TDUpdate) -> Stepper | None:
     layers = _layers_by_hand(update)
     if not layers:
         return TableStepper(update) if can_merge(update) else None
-    size = sum(parameter.numel() for parameter in trainable(update.model))
+    size = count_trainable(update.model)
     on_cpu = update.weights.is_cpu
     if on_cpu and len(layers) == 1 and len(update) * size <= COMPILED_UP_TO:
         return CompiledStepper(update, layers[0])
