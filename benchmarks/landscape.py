@@ -3,11 +3,10 @@
 import warnings
 from functools import partial
 
-import numpy as np
 from harness import Ratio, best_times, footprint, one_thread, publish
 from scipy.sparse.linalg import splu
 
-from rlbias_core.landscape import Landscape, LandscapeWarning, first_passage, generator, solve_landscape
+from rlbias_core.landscape import LandscapeWarning, first_passage, generator, solve_landscape
 from rlbias_core.problems import four_states
 from rlbias_core.value import linear_force
 
@@ -17,9 +16,9 @@ GRIDS = {cells: four_states.box(BATCH, cells=cells) for cells in (100, 316, 1000
 COLD = 2.0**-14  # U then spans about 4,000
 
 
-def ours(cells: int, sigma: float = four_states.SIGMA) -> Landscape:
+def ours(cells: int, sigma: float = four_states.SIGMA) -> None:
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
-        return solve_landscape(FORCE, GRIDS[cells], sigma, device="cpu")
+        solve_landscape(FORCE, GRIDS[cells], sigma, device="cpu")
 
 
 def passage(cells: int, sigma: float = four_states.SIGMA) -> None:
@@ -28,9 +27,9 @@ def passage(cells: int, sigma: float = four_states.SIGMA) -> None:
         first_passage(FORCE, GRIDS[cells], sigma, [height < -5.5, height > 3.5], device="cpu")
 
 
-def sparse_lu(cells: int) -> np.ndarray:
+def sparse_lu(cells: int) -> None:
     matrix = generator(FORCE, GRIDS[cells], four_states.SIGMA)
-    return splu(matrix[1:, 1:], permc_spec="MMD_AT_PLUS_A").solve(-matrix[1:, [0]].toarray())
+    splu(matrix[1:, 1:], permc_spec="MMD_AT_PLUS_A").solve(-matrix[1:, [0]].toarray())
 
 
 def memory(work: partial) -> str:

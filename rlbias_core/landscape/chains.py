@@ -23,7 +23,7 @@ SAFE_SPAN = 600.0
 GPU_CELLS = 2**18  # from so many, a CPU takes longer than we expect a GPU to need to start. That is not measured
 
 
-def device_for(cells: int, device: Device) -> torch.device:
+def device_for_cells(cells: int, device: Device) -> torch.device:
     """Return where to solve chains with so many cells in all."""
     return pick_device(device, gains=cells >= GPU_CELLS)
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array, as_array, check_fits
 from rlbias_core._torch import Device
-from rlbias_core.landscape.chains import device_for, log_passage
+from rlbias_core.landscape.chains import device_for_cells, log_passage
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 from rlbias_core.landscape.solve import LandscapeWarning, coarse_grid_advice
@@ -81,7 +81,7 @@ def first_passage(
     """
     process = JumpProcess.of(force, grid, sigma, diffusion)
     masks = target_masks(targets, grid)
-    where = device_for(masks[0].size, device)
+    where = device_for_cells(masks[0].size, device)
     # One clock keeps true time. The other allows for the jumps' haste, so that the two show what it costs.
     log_clocks = np.stack([np.zeros(grid.cells), process.log_haste()])
     log_chances, (log_time, log_unhurried) = log_passage(process, masks, log_clocks, where)

@@ -9,7 +9,7 @@ import numpy as np
 
 from rlbias_core._checks import Array, aligned
 from rlbias_core._torch import Device
-from rlbias_core.landscape.chains import device_for, log_stationary
+from rlbias_core.landscape.chains import device_for_cells, log_stationary
 from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 
@@ -121,7 +121,7 @@ def _solve(processes: list[JumpProcess], device: Device) -> list[Landscape]:
     if len({(process.grid.cells, process.grid.periodic) for process in processes}) > 1:
         raise ValueError("grids must all have the same cells and periodic axes. Solve the others apart.")
     cells = math.prod(processes[0].grid.cells)
-    where = device_for(len(processes) * cells, device)
+    where = device_for_cells(len(processes) * cells, device)
     at_once = MAX_CELLS // cells
     lands = []
     for start in range(0, len(processes), at_once):
