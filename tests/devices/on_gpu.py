@@ -1,9 +1,11 @@
-"""``make test-gpu``: check each CUDA path against the CPU, then time some on both, and write down the times."""
+"""``make test-gpu``: check each CUDA path against the CPU, then time some on both, and write down each result."""
 
 import os
 import re
 import sys
 import time
+import traceback
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -40,16 +42,14 @@ TIMED = {
 }
 
 
-def check(device, names=paths.PATHS):
-    """Each path must use the device, agree with the CPU, and give the very same numbers a second time."""
-    for name in names:
-        path = paths.PATHS[name]
-        expected, cpu_took = where_it_runs(path, "cpu")
-        result, device_took = where_it_runs(path, device)
-        assert (cpu_took, device_took) == ("cpu", device), f"{name} ran on another device"
-        np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-8, err_msg=name)
-        np.testing.assert_array_equal(path(device), result, err_msg=f"{name}, a second time")
-        print(f"agrees: {name}")
+def check(device, name):
+    """A path must use the device, agree with the CPU, and give the very same numbers a second time."""
+    path = paths.PATHS[name]
+    expected, cpu_took = where_it_runs(path, "cpu")
+    result, device_took = where_it_runs(path, device)
+    assert (cpu_took, device_took) == ("cpu", device), f"{name} ran on another device"
+    np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-8, err_msg=name)
+    np.testing.assert_array_equal(path(device), result, err_msg=f"{name}, a second time")
 
 
 def where_it_runs(work, device):
@@ -66,12 +66,38 @@ def seconds(work, device):
     return time.perf_counter() - start
 
 
-def table(timed):
-    lines = [f"| Work | CUDA | CPU, threads: {torch.get_num_threads()} | The default takes |", "|---|---|---|---|"]
+def timing(work):
+    default = "CUDA" if where_it_runs(work, None)[1] == "cuda" else "CPU"
+    return f"{seconds(work, 'cuda'):.3g} s | {seconds(work, 'cpu'):.3g} s | {default}"
+
+
+def run(device, file, card, timed):
+    """Check and time everything, and rewrite the card's table after each result. Return the names of what failed."""
+    agreed = []
+    failed = []
+    rows = [f"| Work | CUDA | CPU, threads: {torch.get_num_threads()} | The default takes |", "|---|---|---|---|"]
+
+    @contextmanager
+    def recorded(name):
+        try:
+            yield
+            print(f"done: {name}", flush=True)
+        except Exception:  # one broken path must not hide the others
+            traceback.print_exc()
+            failed.append(name)
+        summary = f"{len(agreed)} of {len(paths.PATHS)} paths agreed with the CPU, on torch {torch.__version__}."
+        if failed:
+            summary += f" These failed: {'; '.join(failed)}."
+        write(file, card, "\n".join([summary, "", *rows]))
+
+    for name in paths.PATHS:
+        with recorded(name):
+            check(device, name)
+            agreed.append(name)
     for label, work in timed.items():
-        default = "CUDA" if where_it_runs(work, None)[1] == "cuda" else "CPU"
-        lines.append(f"| {label} | {seconds(work, 'cuda'):.3g} s | {seconds(work, 'cpu'):.3g} s | {default} |")
-    return "\n".join(lines)
+        with recorded(label):
+            rows.append(f"| {label} | {timing(work)} |")
+    return failed
 
 
 def write(file, card, text):
@@ -85,7 +111,6 @@ if __name__ == "__main__":
     if not torch.cuda.is_available():
         sys.exit("torch sees no CUDA device, so nothing was checked.")
     os.environ.pop("RLBIAS_DEVICE", None)  # the table shows the defaults
-    check("cuda")
-    report = f"{len(paths.PATHS)} paths agreed with the CPU, on torch {torch.__version__}.\n\n{table(TIMED)}"
-    print(f"\n{report}")
-    write(TABLES, torch.cuda.get_device_name(), report)
+    failures = run("cuda", TABLES, torch.cuda.get_device_name(), TIMED)
+    print(TABLES.read_text(encoding="utf-8"))
+    sys.exit(bool(failures))

@@ -113,6 +113,7 @@ def simulated():
         for name, answer in answers.items():
             undo.enter_context(patch.object(torch.cuda, name, lambda answer=answer: answer))
         replacements = {
+            "torch.accelerator.current_accelerator": lambda **_: None,  # or an optimiser's step asks the real driver
             "torch.cuda.memory_stats": lambda _: {"allocation.all.allocated": devices.allocations},
             "torch.cuda.default_generators": (torch.Generator(),),
             "torch.mps._get_default_mps_generator": torch.Generator,

@@ -56,10 +56,9 @@ class Closure(nn.Module):
 
 
 @pytest.mark.parametrize("name", paths.PATHS)
-def test_each_path_passes_the_gpu_check_and_restores_the_flags(devices, monkeypatch, capsys, name):
+def test_each_path_passes_the_gpu_check_and_restores_the_flags(devices, monkeypatch, name):
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
-    on_gpu.check("cuda", [name])
-    assert name in capsys.readouterr().out
+    on_gpu.check("cuda", name)
     assert torch.backends.cudnn.enabled and torch.backends.cudnn.benchmark
     assert torch.get_deterministic_debug_mode() == 0
 
@@ -233,11 +232,23 @@ def test_a_worker_that_is_used_again_gets_the_present_setting(monkeypatch, tmp_p
     assert run_sweep(protocol, tmp_path / "second", jobs=1)["a"]["picked"].tolist() == ["cpu", "cpu"]
 
 
-def test_a_table_replaces_the_notice_and_keeps_other_cards(devices, tmp_path):
+def test_a_table_replaces_the_notice_and_keeps_other_cards(tmp_path):
     file = tmp_path / "gpu.md"
     file.write_text("**The CUDA paths have not been run**\n", encoding="utf-8")
-    table = on_gpu.table({"one": paths.q_training, "many": paths.q_ensemble})
-    assert [row.split("|")[-2] for row in table.splitlines()[2:]] == [" CPU ", " CUDA "]
-    for card, text in [("Card (A)", "old"), ("Card B", table), ("Card (A)", "new")]:
+    for card, text in [("Card (A)", "old"), ("Card B", "other"), ("Card (A)", "new")]:
         on_gpu.write(file, card, text)
-    assert file.read_text(encoding="utf-8") == f"### Card (A)\n\nnew\n\n### Card B\n\n{table}\n"
+    assert file.read_text(encoding="utf-8") == "### Card (A)\n\nnew\n\n### Card B\n\nother\n"
+
+
+def test_a_failure_or_an_interrupt_loses_no_earlier_result(devices, monkeypatch, tmp_path):
+    def interrupted(device):
+        raise KeyboardInterrupt
+
+    file = tmp_path / "gpu.md"
+    file.touch()
+    monkeypatch.setattr(paths, "PATHS", {"broken": lambda device: 1 / 0, "sound": paths.q_training})
+    with pytest.raises(KeyboardInterrupt):
+        on_gpu.run("cuda", file, "Card", {"one": paths.q_training, "many": paths.q_ensemble, "last": interrupted})
+    text = file.read_text(encoding="utf-8")
+    assert "1 of 2 paths agreed" in text and "These failed: broken." in text
+    assert [row.split("|")[-2] for row in text.splitlines()[-2:]] == [" CPU ", " CUDA "]
