@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 from threadpoolctl import threadpool_limits
 
-from rlbias_core._console import for_console
+from rlbias_core._drawing.notebook import for_console
 
 TABLES = Path(__file__).parent.parent / "book" / "results" / "benchmarks"
 

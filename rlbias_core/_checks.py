@@ -8,20 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-__all__ = [
-    "Array",
-    "NotFinite",
-    "aligned",
-    "as_array",
-    "check_fits",
-    "column",
-    "count",
-    "number",
-    "one_of",
-    "positive",
-    "require",
-]
-
 Array = NDArray[Any]
 MEMORY = 8e9  # the most bytes that we set out to fill
 

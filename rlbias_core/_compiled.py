@@ -6,7 +6,7 @@ one array at most: if Ctrl-C comes while numba hands over a tuple of them, it tu
 
 import hashlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache, partial
@@ -17,10 +17,6 @@ import numpy as np
 from numba import njit, types
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.extending import overload
-
-__all__ = ["WORK_AT_ONCE", "by_type", "compiled", "slices"]
-
-WORK_AT_ONCE = 2**25  # operations, which take a fraction of a second
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -49,13 +45,6 @@ def by_type(if_real: Callable[..., Any], if_complex: Callable[..., Any]) -> Call
         return if_complex if isinstance(getattr(first, "dtype", first), types.Complex) else if_real
 
     return joined
-
-
-def slices(total: int, cost: int) -> Iterator[slice]:
-    """Cut ``total`` items, of ``cost`` operations each, into slices that each take a moment."""
-    length = 2 ** (WORK_AT_ONCE // cost).bit_length()  # a power of two, so that matrix products round as if uncut
-    for start in range(0, total, length):
-        yield slice(start, min(start + length, total))
 
 
 def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> Any:

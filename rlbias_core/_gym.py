@@ -8,8 +8,6 @@ import numpy as np
 
 from rlbias_core._checks import Array
 
-__all__ = ["encode", "is_instance", "opened"]
-
 
 def is_instance(env: Any) -> bool:
     """Whether ``env`` is an environment itself, rather than an id or a factory."""

@@ -11,8 +11,6 @@ import torch
 
 from rlbias_core._checks import Array
 
-__all__ = ["as_json", "as_measures", "stacked"]
-
 MAX_DEPTH = 100  # of lists and dictionaries in each other
 MAX_NAME = 10_000  # characters; a zip file has room for 65,535 bytes
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 from rlbias_core import views
-from rlbias_core._console import for_console
+from rlbias_core._drawing.notebook import for_console
 from rlbias_core.diagnose import diagnose_q
 from rlbias_core.experiments.cli import main
-from rlbias_core.policy.envs._fast import BatchSimulator
+from rlbias_core.policy._mujoco import BatchSimulator
 from rlbias_core.problems import four_states
 from rlbias_core.value import linear_q
 
@@ -31,13 +31,13 @@ def printed(encoding, work):
 @pytest.mark.parametrize(
     ("encoding", "expected"),
     [
-        ("utf-8", "γᵗ δ −10⁻¹² N² Σ θₜ 5° Péclet ½ ⊗"),
-        ("cp1252", "gamma^t delta -10^-12 N² Sigma theta_t 5° Péclet ½ [circled times]"),
-        ("ascii", "gamma^t delta -10^-12 N^2 Sigma theta_t 5 deg Peclet 1/2 [circled times]"),
+        ("utf-8", "γ 5°"),
+        ("cp1252", r"\N{GREEK SMALL LETTER GAMMA} 5°"),
+        ("ascii", r"\N{GREEK SMALL LETTER GAMMA} 5\N{DEGREE SIGN}"),
     ],
 )
 def test_only_what_the_console_lacks_is_spelled_out(encoding, expected):
-    assert printed(encoding, lambda: print(for_console("γᵗ δ −10⁻¹² N² Σ θₜ 5° Péclet ½ ⊗"), end="")) == expected
+    assert printed(encoding, lambda: print(for_console("γ 5°"), end="")) == expected
 
 
 def test_any_character_prints():
@@ -47,13 +47,14 @@ def test_any_character_prints():
 
 def test_a_tables_columns_stay_in_line():
     table = views.table(["γ", "loss"], [["δ", 1], ["x", 2]])
-    assert printed("cp1252", lambda: print(table)) == "gamma  loss\ndelta  1\nx      2\n"
+    lines = printed("cp1252", lambda: print(table)).splitlines()
+    assert lines[0].index("loss") == lines[1].index("1") == lines[2].index("2")
 
 
 def test_a_report_and_the_command_print():
     batch = four_states.batch()
     report = diagnose_q(linear_q(batch, [-2, 1]), batch, 0.9)
-    assert "delta" in printed("ascii", lambda: print(report, report.stability))
+    assert "DELTA" in printed("ascii", lambda: print(report, report.stability))
     assert "δ" in printed("utf-8", lambda: print(report))
     assert "saddles" in printed("ascii", lambda: main(["list"]))
 

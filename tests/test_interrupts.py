@@ -10,19 +10,19 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from rlbias_core import _compiled
+from rlbias_core import _waiting
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import PolicyConfig, train_policy
 from rlbias_core.problems import four_states
+from rlbias_core.value import linear as model
 from rlbias_core.value import linear_force, trajectories
-from rlbias_core.value.linear import model
 
 CALLS = ["long_path", "many_paths", "long_epoch"] + ["simulation"] * 20
 WORKER = """
 import signal, sys
 import numpy as np
-from rlbias_core.policy._fast import kernel
-from rlbias_core.policy.envs._fast import BatchSimulator
+from rlbias_core.policy import _kernel as kernel
+from rlbias_core.policy._mujoco import BatchSimulator
 from rlbias_core.problems import four_states
 from rlbias_core.value import trajectories
 
@@ -36,7 +36,7 @@ def long_epoch(scale):
     theta = np.zeros(16 * 5001 + 16 * 17 + 2 * 17)
     samples = (np.ones((1, 5000)), np.zeros((1, 1)), np.zeros(1), np.ones(1), np.ones(1))
     settings = kernel.Settings(kernel.ADAM, 1e-9, 0.0, 0.0, 0.0, 0)
-    kernel.epoch(theta, np.zeros((2, len(theta))), samples, np.zeros(scale, int), 2, settings)
+    kernel.take_epoch(theta, np.zeros((2, len(theta))), samples, np.zeros(scale, int), 2, settings)
 
 def simulation(scale, world=BatchSimulator("Reacher-v5", 256)):
     for _ in range(scale):
@@ -85,7 +85,7 @@ def forces():
 @pytest.mark.parametrize("work", [paths, parameters, forces])
 def test_slices_change_no_bit(work, monkeypatch):
     whole = work()
-    monkeypatch.setattr(_compiled, "WORK_AT_ONCE", 1000)
+    monkeypatch.setattr(_waiting, "WORK_AT_ONCE", 1000)
     monkeypatch.setattr(model, "WORK_AT_ONCE", 1000)
     assert_array_equal(work(), whole)
 

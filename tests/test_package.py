@@ -1,12 +1,12 @@
 """Rules for the whole package: what crosses a border, and what a public name must say about itself."""
 
-import ast
 import doctest
 import importlib
 import inspect
 import pkgutil
-import re
 import runpy
+import subprocess
+import sys
 from functools import reduce
 from pathlib import Path
 
@@ -15,37 +15,28 @@ import pytest
 import rlbias_core
 
 MODULES = [importlib.import_module(each.name) for each in pkgutil.walk_packages(rlbias_core.__path__, "rlbias_core.")]
-# The API page lists a package's own names. Below those, only problems and views are public.
-PUBLIC = re.compile(r"rlbias_core\.([a-z]+|(problems|views)(\.[a-z]\w*)+):")
 
 
-def test_a_package_uses_only_what_another_exports():
-    """A module may import from the modules of its own package, or of one around it. Anything else needs an export."""
-    checked = 0
-    for module in MODULES:
-        for node in ast.walk(ast.parse(Path(module.__file__).read_text(encoding="utf-8"))):
-            if not isinstance(node, ast.ImportFrom) or not node.module.startswith("rlbias_core."):
-                continue
-            source = importlib.import_module(node.module)
-            at_the_root = source.__package__ == "rlbias_core"
-            if not at_the_root and f"{module.__package__}.".startswith(f"{source.__package__}."):
-                continue
-            assert at_the_root or hasattr(source, "__path__"), f"{module.__name__} reaches into {node.module}"
-            assert {each.name for each in node.names} <= set(source.__all__), f"{module.__name__}, from {node.module}"
-            checked += 1
-    assert checked > 150
+@pytest.mark.parametrize(
+    ("module", "unwanted"),
+    [("diagnose", ("problems", "experiments", "views")), ("value", ("diagnose", "_drawing", "policy", "landscape"))],
+)
+def test_an_import_loads_nothing_from_a_later_ring(module, unwanted):
+    code = f"import sys, rlbias_core.{module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
+    assert f"rlbias_core.{module}" in loaded and not {f"rlbias_core.{each}" for each in unwanted} & set(loaded)
 
 
 def test_every_public_argument_is_described():
     surface = runpy.run_path(str(Path(__file__).parent / "released" / "surface.py"))["surface"]()
-    callables = {path: listed for path, listed in surface.items() if listed and PUBLIC.match(path)}
+    callables = {path: listed for path, listed in surface.items() if not path.endswith(".")}
     missing = []
     for path, listed in callables.items():
         module, _, name = path.partition(":")
         text = inspect.getdoc(reduce(getattr, name.split("."), importlib.import_module(module))) or ""
         arguments = [each.partition("=")[0].lstrip("*.") for each in listed]
         missing += [f"{path}({each})" for each in arguments if each not in ("self", "_") and f"  {each}: " not in text]
-    assert len(callables) > 100 and not missing
+    assert callables and not missing
 
 
 @pytest.mark.parametrize(

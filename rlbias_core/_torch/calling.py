@@ -1,22 +1,35 @@
-"""Call a user's own module with other tensors, or in another mode, and leave it as it was."""
+"""Call a user's own module with other tensors, in another mode or on another device, and leave it as it was."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from inspect import isfunction
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.optim import Optimizer
 
-from rlbias_core._torch.cuda import cuda_flags
-from rlbias_core._torch.devices import Device, converted, device_of
-from rlbias_core._torch.seeds import seeded
+from rlbias_core._checks import Array
+from rlbias_core._torch.devices import (
+    Device,
+    asked_for,
+    converted,
+    cuda_flags,
+    device_for,
+    device_of,
+    pick_device,
+    seeded,
+)
+from rlbias_core._torch.modes import SHORT, Trace, with_gradients
+from rlbias_core._torch.parameters import as_floats, as_tensor, flat_gradient, trainable
 
 Result = TypeVar("Result")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 GRADIENT_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
+Form = Callable[[nn.Module, Array], Tensor]
 
 
 class _Host(nn.Module):
@@ -128,3 +141,127 @@ def dense_layers(module: nn.Module, *activations: type) -> list[nn.Linear]:
     layers = [part for part in parts[::2] if type(part) is nn.Linear]
     alternates = len(parts) == 2 * len(layers) - 1 and all(type(part) in activations for part in parts[1::2])
     return layers if alternates else []
+
+
+@with_gradients
+def device_for_large_work(module: nn.Module, device: Device, trial: Callable[[], Tensor]) -> torch.device:
+    """Do the same, but by default send a module on the CPU to CUDA, if a trial pass and its gradient run there.
+
+    Nobody asked for that move, so it must break nothing. The module may use CPU tensors or NumPy, and so may a hook,
+    on some inputs only.
+    """
+    home = device_of(module)
+    if asked_for(device) is not None or home.type != "cpu" or has_hooks(module):
+        return device_for(module, device)
+    best = pick_device(None, gains=True)
+    if best == home:
+        return home
+    try:
+        on_copies(module, lambda: flat_gradient(trial().sum(), trainable(module)), device=best)
+    except Exception:  # if the fault is not the device's, it will show again on the CPU
+        return home
+    return best
+
+
+@contextmanager
+def on_device(module: nn.Module, device: torch.device, optimizer: Optimizer | None = None) -> Iterator[None]:
+    """Move a module and its optimiser's state to a device. Afterwards its new values are in its old memory.
+
+    So views of its tensors stay valid, and the block may hold another, which takes the module home for a while.
+    """
+    home = device_of(module)
+    if device == home:
+        with cuda_flags(device, module):
+            yield
+        return
+    memory = {tensor: tensor.data for tensor in (*module.parameters(), *module.buffers()) if _can_be_filled(tensor)}
+    try:
+        with cuda_flags(device, module):
+            _move(module, optimizer, device, {})
+            yield
+    finally:
+        _move(module, optimizer, home, memory)
+
+
+def _can_be_filled(tensor: Tensor) -> bool:
+    """An expanded tensor keeps many entries in one place."""
+    return tensor.layout == torch.strided and 0 not in tensor.stride()
+
+
+@with_gradients
+def _move(module: nn.Module, optimizer: Optimizer | None, device: torch.device, memory: dict[Tensor, Tensor]) -> None:
+    """Move each tensor, into the memory given for it, if any."""
+    for tensor in (*module.parameters(), *module.buffers()):
+        fits = tensor in memory and memory[tensor].shape == tensor.shape
+        tensor.data = memory[tensor].copy_(tensor.data) if fits else tensor.data.to(device)
+    module.to(device)  # for its gradients
+    if optimizer is not None:
+        optimizer.load_state_dict(optimizer.state_dict())  # this puts each parameter's state beside it
+
+
+def _as_indices(module: nn.Module, states: Array) -> Tensor:
+    return as_tensor(module, states).long()
+
+
+def _as_features(module: nn.Module, states: Array) -> Tensor:
+    return as_floats(module, states[:, None] if states.ndim == 1 else states)
+
+
+def input_form(module: nn.Module, states: Array, name: str) -> tuple[Form, object]:
+    """Return the first way to pass some states that a module accepts, and what it then returns.
+
+    Arrays of whole numbers go as they are if they can, since a network may scale bytes itself. Failing that, or if its
+    arithmetic on them would wrap around, they go as indices, and then as floats. A state that is one whole number goes
+    as an index if it can, and any other single number as a row of one feature.
+    """
+    forms: list[Form] = [_as_features]
+    if states.dtype.kind in "iu":
+        forms = [as_tensor, _as_indices, *forms] if states.ndim > 1 else [_as_indices, *forms]
+    failures = []
+
+    def first_that_runs() -> tuple[Form, object]:
+        for form in forms:
+            inputs = form(module, states)
+            try:
+                with Trace() as trace:
+                    outputs = module(inputs)
+            except (RuntimeError, IndexError, TypeError, ValueError, AssertionError) as error:
+                failures.append(error)
+                continue
+            if not (trace.wraps and inputs.dtype in SHORT):
+                return form, outputs
+        causes = " Or: ".join(dict.fromkeys(map(str, failures)))
+        raise ValueError(f"{name} cannot take states of shape {tuple(inputs.shape[1:])}: {causes}") from failures[-1]
+
+    with torch.no_grad(), evaluating(module):
+        return rehearse(module, first_that_runs)
+
+
+class Snapshot(nn.Module):
+    """Calls a module, in evaluation mode, with the parameters and buffers that it once had."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        vars(self)["module"] = module  # and so it is no child of this one
+        copies = copies_of(module)
+        self.kept = nn.ParameterList(copies[parameter] for parameter in module.parameters())
+        for number, buffer in enumerate(module.buffers()):
+            self.register_buffer(f"buffer{number}", copies[buffer])
+
+    def forward(self, *inputs: Any) -> Any:
+        module = vars(self)["module"]
+        present = [*module.parameters(), *module.buffers()]
+        substitutes = dict(zip(present, [*self.parameters(), *self.buffers()], strict=True))
+        with evaluating(module):
+            return call_with(module, substitutes, lambda: module(*inputs))
+
+
+@with_gradients
+def snapshot(module: nn.Module, outputs_of: Callable[[nn.Module], Tensor]) -> nn.Module:
+    """Return a deep copy, unless none can be made, or a closure in it still leads to the module's own parameters."""
+    with suppress(RuntimeError, TypeError):
+        twin = copy.deepcopy(module)
+        both = nn.ModuleList([module, twin])
+        if not rehearse(both, lambda: flat_gradient(outputs_of(twin).sum(), trainable(module))).any():
+            return twin
+    return Snapshot(module)

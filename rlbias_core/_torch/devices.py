@@ -1,13 +1,17 @@
-"""Which device a call gets: the one that it names, or else the one in ``RLBIAS_DEVICE``, or else a default."""
+"""Which device a call gets, and what makes work there repeatable: seeds, and CUDA's flags."""
 
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.backends import cudnn
+
+from rlbias_core._checks import count
 
 Device = str | torch.device | None
 SETTING = "RLBIAS_DEVICE"
@@ -80,3 +84,83 @@ def converted(tensor: Tensor, device: Device, dtype: torch.dtype | None, copy: b
     if tensor.is_mps:
         return tensor.to(device=device).to(dtype=dtype, copy=copy)
     return tensor.to(dtype=dtype, copy=copy).to(device=device)
+
+
+def device_for(module: nn.Module, device: Device = None) -> torch.device:
+    """Return the device that is asked for, or else the one that a module is on."""
+    asked = asked_for(device)
+    return device_of(module) if asked is None else asked
+
+
+@contextmanager
+def cuda_flags(device: torch.device, module: nn.Module | None = None) -> Iterator[None]:
+    """Make work on CUDA repeatable, and a module differentiable. Afterwards torch's flags are as they were.
+
+    Left alone, CUDA adds up scattered terms in any order, as in the gradient of ``gather``, and cuDNN may choose its
+    convolutions by timing them. If a layer has no deterministic form, torch warns of it.
+
+    cuDNN's recurrent layers have no backward pass in evaluation mode, and no second derivative. So a module with such
+    a layer does without cuDNN.
+    """
+    with ExitStack() as undo:
+        if device.type == "cuda":
+            if not torch.are_deterministic_algorithms_enabled():
+                undo.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
+                torch.set_deterministic_debug_mode("warn")
+            if cudnn.benchmark:
+                undo.callback(setattr, cudnn, "benchmark", True)
+                cudnn.benchmark = False
+            if cudnn.enabled and module is not None and _is_recurrent(module):
+                undo.callback(setattr, cudnn, "enabled", True)
+                cudnn.enabled = False
+        yield
+
+
+def _is_recurrent(module: nn.Module) -> bool:
+    """A scripted or exported layer has lost its class, but keeps the names of its weights."""
+    return any("weight_hh_l" in name for name, _ in module.named_parameters())
+
+
+def cuda_allocations() -> int:
+    """Return how many times this process has taken memory on CUDA. Asking does not start CUDA."""
+    if not torch.cuda.is_initialized():
+        return 0
+    cards = range(torch.cuda.device_count())
+    return sum(torch.cuda.memory_stats(card).get("allocation.all.allocated", 0) for card in cards)
+
+
+def generators_of(device: torch.device | str) -> list[torch.Generator]:
+    """Return the generators that a module on this device may draw from: the CPU's, and the device's own."""
+    device = torch.device(device)
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        current = torch.cuda.current_device()  # this also creates the generators
+        generators.append(torch.cuda.default_generators[current if device.index is None else device.index])
+    if device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    return generators
+
+
+@contextmanager
+def seeded(seed: int | None, device: torch.device | str = "cpu") -> Iterator[None]:
+    """Seed a device's generators, unless ``seed`` is None, and put them back as they were afterwards."""
+    before = {generator: generator.get_state() for generator in generators_of(device)}
+    if seed is not None:
+        for generator in before:
+            generator.manual_seed(count("seed", seed, 0))
+    try:
+        yield
+    finally:
+        for generator, state in before.items():
+            generator.set_state(state)
+
+
+@contextmanager
+def numpy_seeded(seed: int) -> Iterator[None]:
+    """Do the same for NumPy's global generator."""
+    before = np.random.get_state(legacy=False)  # noqa: NPY002
+    np.random.seed(seed)  # noqa: NPY002
+    try:
+        yield
+    finally:
+        np.random.set_state(before)  # noqa: NPY002

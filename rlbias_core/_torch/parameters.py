@@ -1,10 +1,12 @@
-"""A module's trainable parameters, and gradients in them, as flat vectors."""
+"""A module's trainable parameters and gradients as flat vectors, and data in their precision."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from rlbias_core._checks import Array
+from rlbias_core._torch.devices import converted
 from rlbias_core._torch.modes import with_gradients
 
 
@@ -59,3 +61,22 @@ def flat_gradient(
     except RuntimeError as error:
         raise ValueError(f"torch cannot take the network's gradient: {error}") from error
     return torch.cat([part.to_dense().flatten() for part in parts])
+
+
+def _first_trainable(module: nn.Module) -> Tensor:
+    for parameter in module.parameters():
+        if parameter.requires_grad and parameter.is_floating_point():
+            return parameter
+    raise ValueError("The network needs a real parameter that learns, whose precision its inputs take.")
+
+
+def as_tensor(module: nn.Module, values: Array | Tensor) -> Tensor:
+    """Return values on a module's device. Floats take its precision; whole numbers and flags keep their type."""
+    like = _first_trainable(module)
+    tensor = values if isinstance(values, Tensor) else torch.tensor(values, device="cpu")
+    return converted(tensor, like.device, like.dtype if tensor.is_floating_point() else tensor.dtype)
+
+
+def as_floats(module: nn.Module, values: Array) -> Tensor:
+    """Return values of any type on a module's device, in its precision."""
+    return _first_trainable(module).new_tensor(values)

@@ -7,15 +7,13 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from rlbias_core._checks import Array, count, number
-from rlbias_core._torch import with_gradients
+from rlbias_core._torch.modes import with_gradients
 from rlbias_core.diagnose.angles import angle_between, compare, stands_out, unknown
 from rlbias_core.diagnose.policy_report import Obstacle, PolicyReport
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy import (
-    WEIGHTINGS,
     ActorCritic,
     Episodes,
-    TablePolicy,
     as_table,
     ascend,
     collect,
@@ -23,6 +21,8 @@ from rlbias_core.policy import (
     fitted_advantages,
     sampled_gradients,
 )
+from rlbias_core.policy.estimator import WEIGHTINGS
+from rlbias_core.policy.exact import TablePolicy
 from rlbias_core.statistics import Interval
 
 GROUPS = 200  # more episodes than this are averaged in groups, to bound the memory

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
+from rlbias_core._drawing.notebook import Table, table
+from rlbias_core.diagnose.figures import policy_figure
 from rlbias_core.diagnose.report import Report
 from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
-from rlbias_core.views import Table, policy_figure, table
 
 RESOLUTION = 1e-6  # two ends whose returns differ by a smaller share cannot be told apart
 Obstacle = Literal["", "stalled", "unexplored", "even"]

@@ -1,17 +1,18 @@
 """The report on a temporal-difference update: its figures, and what they mean."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
-from rlbias_core.diagnose.advice import on_forecast, on_rate, on_values, rows_in_words, shortlist
-from rlbias_core.diagnose.report import Report
+from rlbias_core._drawing.notebook import Table, table
+from rlbias_core.diagnose.figures import forecast_figure, q_figure
+from rlbias_core.diagnose.forecasting import Forecast
+from rlbias_core.diagnose.report import Report, largest_first, ranks
 from rlbias_core.landscape import Landscape
 from rlbias_core.value import Stability
-from rlbias_core.value.stability import Forecast, largest_first
-from rlbias_core.views import Table, forecast_figure, q_figure, table
 
 LEAKY = 0.9  # a landscape that loses more of the motion is not drawn
 LEADING = 3  # eigenvalues in the table
@@ -26,6 +27,7 @@ PLAIN_SCOPE = (
     "This is for plain Q-learning on the squared error. If you train with a target network, the Huber loss or Adam, "
     "give them to TDUpdate.q_learning, and pass that to diagnose_update."
 )
+NAMED = 8  # rows
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,12 +66,12 @@ class QReport(Report):
     plane: Array
     landscape: Landscape
     leak: float
-    scope: str = PLAIN_SCOPE
-    values: tuple[float, float] = (0.0, 0.0)
-    possible: tuple[float, float] = (-np.inf, np.inf)
-    forecast: Forecast | None = None
-    headroom: float = np.nan
-    others: list[dict[str, float]] = field(default_factory=list)
+    scope: str
+    values: tuple[float, float]
+    possible: tuple[float, float]
+    forecast: Forecast
+    headroom: float
+    others: list[dict[str, float]]
 
     @property
     def drivers(self) -> Array:
@@ -104,10 +106,9 @@ class QReport(Report):
         rows: list[tuple[str, object]] = [
             ("values", "{:.3g} to {:.3g}".format(*self.values)),
             ("possible values", "{:.3g} to {:.3g}".format(*self.possible) if self._bounded else "not known"),
+            ("alarm", "on" if self.forecast.alarm else "off"),
+            ("score", with_spread("score", self.forecast.score, "{:.2g}")),
         ]
-        if self.forecast is not None:
-            rows.append(("alarm", "on" if self.forecast.alarm else "off"))
-            rows.append(("score", with_spread("score", self.forecast.score, "{:.2g}")))
         if np.isfinite(self.headroom):
             rows.append(("rate at which steps overshoot", with_spread("headroom", self.headroom, "{:.3g}×")))
         if self._updates_differ:
@@ -120,17 +121,15 @@ class QReport(Report):
 
     def figure(self) -> Figure:
         """Draw the scores and the rows, or the landscape if it keeps a tenth of the motion or more."""
-        if self.forecast is None or (self._at_rest and self.leak <= LEAKY):
+        if self._at_rest and self.leak <= LEAKY:
             return q_figure(self.landscape, self.rows, self.growth)
         return forecast_figure(self.forecast, self.landscape if self.leak <= LEAKY else None)
 
     @property
     def reading(self) -> list[str]:
         """What it means, in a few short paragraphs, with what matters most first."""
-        paragraphs = [on_values(self.values, self.possible)]
-        if self.forecast is not None:
-            paragraphs[0] += f" {self.forecast.reason}"
-            paragraphs += on_forecast(self.forecast, self.spread.get("score"))
+        paragraphs = [f"{on_values(self.values, self.possible)} {self.forecast.reason}"]
+        paragraphs += on_forecast(self.forecast, self.spread.get("score"))
         paragraphs += on_rate(self.headroom)
         if self._at_rest:
             paragraphs += [f"{VERDICTS[self.stability.verdict]} {self.stability.reason}", self._leading_mode()]
@@ -150,8 +149,9 @@ class QReport(Report):
         return bool(np.isfinite(self.possible).any())
 
     def _figures(self) -> dict[str, float]:
-        figures = {} if self.forecast is None else self.forecast.as_dict() | self.forecast.remedies
-        return figures | {
+        return {
+            **self.forecast.as_dict(),
+            **self.forecast.remedies,
             "least_value": self.values[0],
             "greatest_value": self.values[1],
             "headroom": self.headroom,
@@ -161,11 +161,8 @@ class QReport(Report):
         }
 
     def _eigenvalues(self) -> str:
-        deferred = self.stability.is_deferred  # then counting the others would take longer than the report did
-        eigenvalues = self.stability.leading if deferred else self.stability.eigenvalues
+        eigenvalues = self.stability.eigenvalues
         names = [f"{value if value.imag else value.real:+.3g}" for value in eigenvalues]
-        if deferred:
-            return f"{', '.join(names)} and more"
         return shortlist(names, eigenvalues.real, LEADING) if names else "none"
 
     def _scope(self) -> str:
@@ -203,3 +200,85 @@ class QReport(Report):
         if self.landscape.held_by_a_wall:
             text += " Its lowest ground is at an edge: the update leads out of the picture."
         return text
+
+
+def on_values(values: tuple[float, float], possible: tuple[float, float]) -> str:
+    """Say whether the values are possible. A network may stray by the range's own width and be well."""
+    low, high = possible
+    start = f"The values run from {values[0]:.3g} to {values[1]:.3g}"
+    if not np.isfinite(possible).any():
+        return f"{start}. We know no bound on them, as γ is 1 or the target is not a reward plus γ times a value."
+    allowed = f"{low:.4g} to {high:.4g}"
+    excess = max(low - values[0], values[1] - high)
+    width = high - low if high > low else 1.0
+    if excess <= 0:
+        return f"{start}, inside the range that the rewards allow, {allowed}."
+    if excess <= 0.01 * width < np.inf:
+        return f"{start}, all but inside the range that the rewards allow, {allowed}."
+    if excess <= width:
+        return f"{start}, somewhat outside the range that the rewards allow, {allowed}."
+    return (
+        f"{start}, but these rewards allow only {allowed}. Unless larger rewards lie outside these rows, the network "
+        "has diverged, or started far off."
+    )
+
+
+def on_forecast(risk: Forecast, spread: tuple[float, float] | None) -> list[str]:
+    """Say how firm the alarm is and, if the score set it off, which rows are responsible and what would help."""
+    paragraphs = []
+    if spread is not None and spread[0] <= risk.threshold < spread[1]:
+        paragraphs.append(
+            f"That is a close call: on five samples of {len(risk.rows):,} rows, the score falls on both sides of the "
+            "threshold. Ask again a little later."
+        )
+    if risk.score <= risk.threshold or not risk.remedies:
+        return paragraphs
+
+    def outcome(remedy: str) -> str:
+        score = risk.remedies[remedy]
+        if score > risk.threshold:
+            return f"{score:.2g}, still above the threshold"
+        return f"{score:.2g}, below the threshold" if score > 0 else "0 or less"
+
+    return [
+        *paragraphs,
+        f"Of the {len(risk.rows):,} rows that were scored, half of the push or more comes from "
+        f"{rows_in_words(risk.drivers, risk.pushes)}. Their targets move further than their own predictions.",
+        f"We scored three changes. With γ nine tenths as large, the score is {outcome('smaller_gamma')}. "
+        f"Without those rows it is {outcome('without_drivers')}; others like them may lie outside a sample. "
+        f"With the target held still it is {outcome('target_held_still')}, as for any regression. That lasts only "
+        "until the next refresh: a slower target network buys time. Rerun to see whether a change is enough.",
+    ]
+
+
+def on_rate(headroom: float) -> list[str]:
+    """Say whether the optimiser's steps overshoot, if we know."""
+    if not np.isfinite(headroom):
+        return []
+    if headroom >= 1:
+        return [
+            f"Steps do not overshoot here: a damped mode would do so at {headroom:.3g} times this learning rate. That "
+            "is no advice to raise it, since noise and the network's curvature set lower limits."
+        ]
+    return [
+        f"The learning rate is too large. A mode that small steps would damp overshoots at {headroom:.2g} times this "
+        "rate. Plain steps then diverge; Adam and RMSprop shorten theirs after a spike in the loss."
+    ]
+
+
+def rows_in_words(drivers: Array, pushes: Array) -> str:
+    """Name the rows that push most, given strongest first. ``pushes`` has every row's push, in any order."""
+    strongest = np.sort(pushes)[::-1][: len(drivers)]
+    named = shortlist([str(row) for row in drivers], strongest, NAMED)
+    return f"rows {named}" if len(drivers) > 1 else f"row {named}"
+
+
+def shortlist(names: Sequence[str], values: Array, limit: int) -> str:
+    """List the first few names, count the rest, and say how many of those tie with the last that is listed."""
+    listed = ", ".join(names[:limit])
+    if len(names) <= limit:
+        return listed
+    places = ranks(values)
+    tied = np.count_nonzero(places[limit:] == places[limit - 1])
+    text = f"{listed} and {len(names) - limit:,} more"
+    return f"{text} ({tied:,} tied with the last named)" if tied else text

@@ -1,13 +1,14 @@
-"""How a report displays."""
+"""How a report displays, and the order in which it lists things."""
 
 from abc import ABC, abstractmethod
 from html import escape
 from pathlib import Path
 
+import numpy as np
 from matplotlib.figure import Figure
 
-from rlbias_core._console import for_console
-from rlbias_core.views import Table, show
+from rlbias_core._checks import Array
+from rlbias_core._drawing.notebook import Table, for_console, show
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>rlbias report</title>
@@ -20,6 +21,7 @@ td, th {{ padding: 0.2em 0.8em; border-bottom: 1px solid #ccc; }}
 {report}
 </html>
 """
+TIE = 1e-4  # two numbers tie if they differ by less than this share
 
 
 class Report(ABC):
@@ -57,3 +59,18 @@ class Report(ABC):
 
     def __repr__(self) -> str:
         return "\n\n".join([repr(self.table()), *map(for_console, self.reading)])
+
+
+def ranks(values: Array) -> Array:
+    """Return 0 for the largest value, 1 for the next, and so on. Values that tie share a rank."""
+    order = np.argsort(-values)
+    descending = values[order]
+    falls = ~np.isclose(descending[1:], descending[:-1], rtol=TIE, atol=0)
+    places = np.zeros(len(values), dtype=int)
+    places[order[1:]] = falls.cumsum()
+    return places
+
+
+def largest_first(values: Array) -> Array:
+    """Return the order that puts the largest first. Values that tie keep their own order."""
+    return np.argsort(ranks(values), kind="stable")

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from rlbias_core._checks import one_of
-from rlbias_core._torch import Device, as_setting, asked_for
+from rlbias_core._torch.devices import Device, as_setting, asked_for
 from rlbias_core.experiments.policy_studies import CORRECTIONS, FEATURES, OFF_POLICY, TASKS
 from rlbias_core.experiments.ppo_studies import PPO_DIAL, PPO_TASKS
-from rlbias_core.experiments.survey_studies import SURVEY, SURVEY_NETWORKS
 from rlbias_core.experiments.sweep import run_sweep
-from rlbias_core.experiments.value_studies import ESCAPES, SADDLES, STRETCHED
+from rlbias_core.experiments.value_studies import ESCAPES, SADDLES, STRETCHED, SURVEY, SURVEY_NETWORKS
 from rlbias_core.experiments.zoo_study import ZOO
 from rlbias_core.results import Study
 

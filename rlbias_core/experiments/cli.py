@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from rlbias_core._console import for_console
+from rlbias_core._drawing.notebook import for_console
 from rlbias_core.experiments.catalogue import PROTOCOLS, reproduce
 
 

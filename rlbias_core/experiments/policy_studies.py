@@ -11,9 +11,11 @@ from torch import nn
 
 from rlbias_core import views
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, flatten, trainable
+from rlbias_core._torch.devices import Device
+from rlbias_core._torch.parameters import flatten, trainable
 from rlbias_core.experiments.protocol import Protocol, Settings, settings_of
-from rlbias_core.policy import WEIGHTINGS, Episodes, PolicyConfig, bias_spread, train_policy
+from rlbias_core.policy import Episodes, PolicyConfig, bias_spread, train_policy
+from rlbias_core.policy.estimator import WEIGHTINGS
 from rlbias_core.problems import control
 from rlbias_core.results import Study
 

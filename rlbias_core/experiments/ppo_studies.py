@@ -10,7 +10,7 @@ import numpy as np
 
 from rlbias_core import views
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, pick_device
+from rlbias_core._torch.devices import Device, pick_device
 from rlbias_core.diagnose import diagnose_policy
 from rlbias_core.experiments.protocol import Protocol, Settings
 from rlbias_core.policy import collect

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import count
 from rlbias_core._storable import as_json
-from rlbias_core._torch import Device
+from rlbias_core._torch.devices import Device
 from rlbias_core.results import Study
 
 Settings = dict[str, Any]

@@ -1,10 +1,13 @@
 """Run every arm at every seed, in parallel, saving each run as it ends."""
 
+import random
 import sys
+import threading
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Collection, Generator
-from contextlib import closing, suppress
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
@@ -12,19 +15,31 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import torch
 from joblib import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
 from rlbias_core import __version__
 from rlbias_core._checks import Array, count
-from rlbias_core._progress import progress_bar
 from rlbias_core._storable import as_json, as_measures, stacked
-from rlbias_core._torch import Device, as_setting, asked_for, cuda_allocations
-from rlbias_core.experiments.isolation import IN_A_RUN, isolated
+from rlbias_core._torch.devices import (
+    Device,
+    as_setting,
+    asked_for,
+    cuda_allocations,
+    numpy_seeded,
+    pick_device,
+    seeded,
+)
+from rlbias_core._waiting import progress_bar
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
 from rlbias_core.experiments.store import Run, Store, single_runs
 from rlbias_core.results import Study
 
 PACKAGES = ("numpy", "scipy", "torch", "numba", "mujoco", "gymnasium", "stable_baselines3")
+_TURN = threading.RLock()
+IN_A_RUN = ContextVar("in_a_run", default=False)  # whether this thread has the turn
+DASK_DRAWS = ("dask.sizeof", "distributed.comm.core", "distributed.scheduler", "distributed.utils_comm")  # modules
 
 
 def run_sweep(
@@ -192,3 +207,32 @@ def _all_versions(runs: Collection[Study]) -> dict[str, str]:
         for package, listed in run.versions.items():
             versions[package].update(listed.split(", "))
     return {package: ", ".join(sorted(versions[package])) for package in sorted(versions)}
+
+
+@contextmanager
+def isolated(seed: int, device: Device) -> Iterator[None]:
+    """Wait for the process's turn, take one thread and seed the global generators. Afterwards put all of it back."""
+    short_seed = seed % 2**32  # all that NumPy's global generator takes
+    _give_dask_its_own_generator()
+    with _TURN, ExitStack() as undo:
+        undo.callback(IN_A_RUN.reset, IN_A_RUN.set(True))
+        undo.callback(torch.set_default_dtype, torch.get_default_dtype())
+        undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(random.setstate, random.getstate())
+        torch.set_num_threads(1)
+        random.seed(seed)
+        with (
+            threadpool_limits(1),
+            numpy_seeded(short_seed),
+            seeded(short_seed, pick_device(device, gains=True)),
+        ):
+            yield
+
+
+def _give_dask_its_own_generator() -> None:
+    """A Dask worker's messages, heartbeats included, draw from Python's global generator while a run is under way."""
+    for name in DASK_DRAWS:
+        module = sys.modules.get(name)
+        if getattr(module, "random", None) is random:
+            vars(module)["random"] = random.Random()

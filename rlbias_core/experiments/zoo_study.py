@@ -8,7 +8,8 @@ import torch
 from matplotlib.figure import Figure
 
 from rlbias_core import views
-from rlbias_core._torch import Device, flatten, trainable
+from rlbias_core._torch.devices import Device
+from rlbias_core._torch.parameters import flatten, trainable
 from rlbias_core.diagnose import forecast
 from rlbias_core.experiments.protocol import Protocol, Settings
 from rlbias_core.problems import zoo

@@ -1,12 +1,11 @@
 """From any force field to its stationary density, potential and flux, and its passage times."""
 
 from rlbias_core.landscape.grid import Grid
-from rlbias_core.landscape.passage import Passage, first_passage, target_masks
-from rlbias_core.landscape.process import Force, generator
+from rlbias_core.landscape.passage import Passage, first_passage
+from rlbias_core.landscape.process import generator
 from rlbias_core.landscape.solve import Landscape, LandscapeWarning, solve_landscape, solve_landscapes
 
 __all__ = [
-    "Force",
     "Grid",
     "Landscape",
     "LandscapeWarning",
@@ -15,5 +14,4 @@ __all__ = [
     "generator",
     "solve_landscape",
     "solve_landscapes",
-    "target_masks",
 ]

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from rlbias_core._checks import Array
-from rlbias_core._torch import Device, pick_device
-from rlbias_core.landscape import _fast
-from rlbias_core.landscape.arithmetic import Logarithmic, Plain
+from rlbias_core._torch.devices import Device, pick_device
+from rlbias_core.landscape import _compiled_elimination as compiled
 from rlbias_core.landscape.dissection import Level, Plane, dissect
-from rlbias_core.landscape.elimination import DIRECTIONS, Chains, eliminate
+from rlbias_core.landscape.elimination import DIRECTIONS, Chains, Logarithmic, Plain, eliminate
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import JumpProcess
 
@@ -73,7 +72,7 @@ def _log_jumps(process: JumpProcess) -> tuple[Array, float]:
 
 def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: torch.device, hopeless: Array) -> Array:
     """Solve in plain arithmetic unless that is hopeless, and in logarithms any chain that may have lost digits."""
-    solve = _fast.log_solutions if _fast.serves(device) else partial(log_solutions, device=device)
+    solve = compiled.log_solutions if compiled.serves(device) else partial(log_solutions, device=device)
     problems, rows, cells = log_rates.shape
     result = np.full((problems, max(rows - DIRECTIONS, 1), cells), np.nan)
     if not hopeless.all():

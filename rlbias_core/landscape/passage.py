@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array, as_array, check_fits
-from rlbias_core._torch import Device
+from rlbias_core._torch.devices import Device
 from rlbias_core.landscape.chains import device_for_cells, log_passage
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import Force, JumpProcess

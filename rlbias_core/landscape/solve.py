@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rlbias_core._checks import Array, aligned
-from rlbias_core._torch import Device
+from rlbias_core._torch.devices import Device
 from rlbias_core.landscape.chains import device_for_cells, log_stationary
 from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess

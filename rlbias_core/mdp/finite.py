@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import dijkstra
 
 from rlbias_core._checks import Array, as_array, check_fits, number
 from rlbias_core._gym import opened
-from rlbias_core._torch import interruptibly
+from rlbias_core._waiting import interruptibly
 from rlbias_core.mdp.environments import tables
 
 SLACK = 1e-6  # probabilities that sum to within this of 1 are scaled to sum to 1

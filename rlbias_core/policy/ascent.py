@@ -14,8 +14,7 @@ from scipy.optimize import brentq
 from rlbias_core._checks import Array, as_array, count, positive
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy.estimator import Visits
-from rlbias_core.policy.exact import TablePolicy, exact_gradient
-from rlbias_core.policy.field import Field, Point
+from rlbias_core.policy.exact import Field, Point, TablePolicy, exact_gradient
 
 Obstacle = Literal["kink", "plateau"]
 

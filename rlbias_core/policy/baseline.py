@@ -11,10 +11,9 @@ import torch
 from torch import nn
 
 from rlbias_core._checks import Array, column, number
-from rlbias_core._torch import evaluating, rehearse
-from rlbias_core.policy.actor_critic import ActorCritic
+from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import observation_form
+from rlbias_core.policy.network import ActorCritic, observation_form
 
 FEATURES = 512  # random ReLU features, at most
 STEPS_A_FEATURE = 40

@@ -8,27 +8,17 @@ from numpy.typing import ArrayLike
 from torch import nn
 
 from rlbias_core._checks import Array, check_fits, column, count, number, one_of
-from rlbias_core._torch import (
-    as_floats,
-    count_trainable,
-    device_for,
-    evaluating,
-    flat_gradient,
-    has_hooks,
-    on_copies,
-    on_device,
-    rehearse,
-    trainable,
-    with_gradients,
-)
-from rlbias_core.policy._fast import is_compiled
+from rlbias_core._torch.calling import evaluating, has_hooks, on_copies, on_device, rehearse
+from rlbias_core._torch.devices import device_for
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import as_floats, count_trainable, flat_gradient, trainable
+from rlbias_core.policy._kernel import is_compiled
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.estimator import Estimator, Visits
-from rlbias_core.policy.network import log_probability, observation_form, unchecked
+from rlbias_core.policy.learner import learner_for, ratio_deviation
+from rlbias_core.policy.network import learning_part, log_probability, observation_form, unchecked
 from rlbias_core.policy.probe import check_episodes, precisely
-from rlbias_core.policy.squashing import learning_part
-from rlbias_core.policy.training import learner_for, ratio_deviation
 
 
 @with_gradients

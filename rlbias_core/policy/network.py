@@ -1,4 +1,10 @@
-"""The paper's policy network, and what we ask of any other policy."""
+"""The paper's policy network, and what we ask of any other policy.
+
+Policies that pass a draw through transforms, such as tanh.
+
+Rounding makes tanh(u) exactly 1 from u = 9, and then the action no longer tells what was drawn. So the draw is kept.
+A transform that does not learn adds nothing to ∇ ln π, which can then be taken before it.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,15 +15,12 @@ from typing import Any
 import torch
 from numpy.typing import DTypeLike
 from torch import Tensor, nn
-from torch.distributions import Categorical, Distribution, Normal
+from torch.distributions import Categorical, Distribution, Independent, Normal, Transform, TransformedDistribution
 
-from rlbias_core._checks import Array, NotFinite, check_fits, count
-from rlbias_core._torch import (
-    Form,
-    as_floats,
-    input_form,
-    seeded,
-)
+from rlbias_core._checks import Array, NotFinite, check_fits, count, number
+from rlbias_core._torch.calling import Form, input_form
+from rlbias_core._torch.devices import seeded
+from rlbias_core._torch.parameters import as_floats
 
 HIDDEN = 16
 
@@ -122,3 +125,81 @@ def unchecked() -> Iterator[None]:
         raise
     finally:
         Distribution.set_default_validate_args(before)
+
+
+class ActorCritic(nn.Module):
+    """A policy with its critic. It is called as the actor is, and ``diagnose_policy`` makes use of the rest.
+
+    Args:
+        actor: A policy, as in ``train_policy``.
+        critic: Maps the same N observations to their N values, in the units of the environment's rewards.
+        gamma: The discount that the critic was trained for.
+        wrapper: Wraps each copy of a Gymnasium environment, if the agent sees it otherwise than it comes.
+
+    Example:
+        >>> agent = ActorCritic(nn.Linear(4, 2), nn.Linear(4, 1), gamma=0.99)
+    """
+
+    def __init__(
+        self,
+        actor: nn.Module,
+        critic: Callable[[Tensor], Tensor],
+        gamma: float,
+        *,
+        wrapper: Callable[[Any], Any] | None = None,
+    ) -> None:
+        super().__init__()
+        if not isinstance(actor, nn.Module) or not callable(critic):
+            raise ValueError(
+                f"actor must be a torch module and critic a function or a module, but they are a "
+                f"{type(actor).__name__} and a {type(critic).__name__}."
+            )
+        self.actor = actor
+        self.critic = critic
+        self.gamma = number("gamma", gamma, 0, 1)
+        self.wrapper = wrapper
+
+    def forward(self, observations: Tensor) -> Any:
+        """Return what the actor does.
+
+        Args:
+            observations: Shape ``(N, ...)``.
+        """
+        return self.actor(observations)
+
+
+def unwrapped(given: Distribution) -> tuple[Distribution, list[Transform]]:
+    """Return the distribution that is really drawn from, and the transforms that then make the action."""
+    kind = type(given)
+    if kind is Independent:
+        return unwrapped(given.base_dist)  # type: ignore[attr-defined]
+    if isinstance(given, TransformedDistribution) and (kind.sample, kind.log_prob) == (
+        TransformedDistribution.sample,
+        TransformedDistribution.log_prob,
+    ):
+        base, transforms = unwrapped(given.base_dist)
+        return base, [*transforms, *given.transforms]
+    return given, []
+
+
+def draw(given: Distribution) -> tuple[Tensor, Tensor]:
+    """Return actions, and the draws that they were made from."""
+    base, transforms = unwrapped(given)
+    actions = draws = base.sample()
+    for transform in transforms:
+        actions = transform(actions)
+    return actions, draws
+
+
+def learning_part(given: Distribution, draws: Tensor) -> Tensor:
+    """Return ln π of the actions that these draws make, shape (N,), less the terms that no parameter changes."""
+    base, transforms = unwrapped(given)
+    values = [draws.reshape(*base.batch_shape, *base.event_shape)]
+    learning = 0  # how many transforms there are, up to the last that learns
+    for place, transform in enumerate(transforms, start=1):
+        value = transform(values[-1])
+        if value.requires_grad:
+            learning = place
+        values.append(value.detach().clone())  # a new tensor, or a transform's cache would know its inverse
+    log_pi = TransformedDistribution(base, transforms[:learning]).log_prob(values[learning])
+    return log_pi.reshape(len(draws), -1).sum(1)

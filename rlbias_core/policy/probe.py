@@ -10,18 +10,10 @@ from torch import Tensor, nn
 from torch.distributions import Categorical, Distribution
 
 from rlbias_core._checks import Array, require
-from rlbias_core._torch import (
-    FEW,
-    Device,
-    as_floats,
-    evaluating,
-    in_float64,
-    is_repeatable,
-    rehearse,
-    rows_are_independent,
-    trainable,
-    two_orders,
-)
+from rlbias_core._torch.calling import evaluating, rehearse
+from rlbias_core._torch.devices import Device
+from rlbias_core._torch.parameters import as_floats, trainable
+from rlbias_core._torch.probe import FEW, in_float64, is_repeatable, rows_are_independent, two_orders
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.network import Spaces, as_observations, distribution, log_probability, unchecked
 

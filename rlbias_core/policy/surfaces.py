@@ -10,7 +10,9 @@ from torch import Tensor, nn
 from torch.distributions import kl_divergence
 
 from rlbias_core._checks import Array, as_array, count, number
-from rlbias_core._torch import on_copies, seeded, with_gradients
+from rlbias_core._torch.calling import on_copies
+from rlbias_core._torch.devices import seeded
+from rlbias_core._torch.modes import with_gradients
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.network import PolicyNetwork
 from rlbias_core.policy.probe import check_episodes

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rlbias_core._checks import Array, count, number
 from rlbias_core.mdp import FiniteMDP
-from rlbias_core.policy import TablePolicy
+from rlbias_core.policy.exact import TablePolicy
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from scipy.stats import norm
 from torch import nn
 
 from rlbias_core._checks import Array, number
-from rlbias_core._torch import as_floats, evaluating
+from rlbias_core._torch.calling import evaluating
+from rlbias_core._torch.parameters import as_floats
 
 MORNING = 5  # steps
 DAY = 20

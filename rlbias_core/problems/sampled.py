@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rlbias_core._checks import Array, as_array, count, number, positive
-from rlbias_core._compiled import WORK_AT_ONCE, compiled
-from rlbias_core.landscape import Grid, target_masks
+from rlbias_core._compiled import compiled
+from rlbias_core._waiting import WORK_AT_ONCE
+from rlbias_core.landscape import Grid
+from rlbias_core.landscape.passage import target_masks
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.linear import LinearProblem
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from rlbias_core._checks import count, positive
-from rlbias_core._torch import seeded
+from rlbias_core._torch.devices import seeded
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import Phase, linear_q

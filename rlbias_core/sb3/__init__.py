@@ -8,7 +8,7 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("rlbias_core.sb3 needs Stable-Baselines3: pip install stable-baselines3") from error
 
-from rlbias_core._torch import pick_device
+from rlbias_core._torch.devices import pick_device
 from rlbias_core.sb3.buffer import DiscountedRolloutBuffer
 from rlbias_core.sb3.policies import policy_of
 from rlbias_core.sb3.updates import update_of

@@ -9,7 +9,8 @@ from stable_baselines3 import DQN, SAC, TD3
 from torch import Tensor, nn
 
 from rlbias_core._checks import count
-from rlbias_core._torch import evaluating, numpy_seeded, rehearse, seeded
+from rlbias_core._torch.calling import evaluating, rehearse
+from rlbias_core._torch.devices import numpy_seeded, seeded
 from rlbias_core.value import TDUpdate
 
 Rows = dict[str, Tensor]

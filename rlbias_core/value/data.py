@@ -12,16 +12,9 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, as_array, column, number
-from rlbias_core._torch import (
-    Form,
-    as_tensor,
-    close,
-    evaluating,
-    input_form,
-    rehearse,
-    trainable,
-    two_orders,
-)
+from rlbias_core._torch.calling import Form, evaluating, input_form, rehearse
+from rlbias_core._torch.parameters import as_tensor, trainable
+from rlbias_core._torch.probe import close, two_orders
 from rlbias_core.mdp import Transitions
 
 Rows = dict[str, Tensor]

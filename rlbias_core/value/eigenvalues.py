@@ -1,12 +1,36 @@
-"""What the eigenvalues of a force's Jacobian say about a smooth fixed point."""
+"""What the eigenvalues of a force's Jacobian say about a smooth fixed point.
 
+Every eigenvalue of J = −AᵀB, each to its own relative accuracy.
+
+A feature of size 10⁻⁸ has a mode 10¹⁶ times slower than the rest, which rounding erases from a product such as GGᵀ. So
+we keep the factors. We count independent rows with every row and column scaled to one size, and take a basis of their
+span that runs from the strongest direction to the weakest. In that basis the entries of J fall steadily, and the QR
+algorithm finds its small eigenvalues as well as its large ones.
+
+The rightmost eigenvalues of a matrix that is known only by its products, at a bounded cost.
+
+This is Arnoldi's method with Stewart's Krylov–Schur restarts. A wide network's eigenvalues crowd around zero, where
+ARPACK may take thousands of products and then return nothing. Here the budget ends with estimates and their errors.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+from scipy.linalg import qr, schur
 
 from rlbias_core._checks import Array
+from rlbias_core._waiting import interruptibly
 
 Verdict = Literal["stable", "saddle", "unstable", "marginal", "undecided", "not a fixed point"]
+ROUNDING = 1e-14
+DEPENDENT = 10  # a row is in the others' span if it misses that by so many times its rounding
+INDEPENDENT = 10_000  # and is not if it misses by this many. Between the two, we cannot tell
+RESOLVED = 1e-3  # the share of a mode's own rate that its error may reach
+KRYLOV = 40  # the fewest vectors held
+STRIDE = 10  # products between two looks at the eigenvalues
+CONVERGED = 1e-9  # as a share of the largest eigenvalue's size
 
 
 def classify(eigenvalues: Array, tolerance: float | Array) -> Verdict:
@@ -21,3 +45,171 @@ def classify(eigenvalues: Array, tolerance: float | Array) -> Verdict:
 def leading_first(eigenvalues: Array) -> Array:
     """Return the order that puts the largest real part first."""
     return np.lexsort((-eigenvalues.imag, -eigenvalues.real))
+
+
+@dataclass(frozen=True)
+class Resolved:
+    """The modes of J along which the update can move, the largest real part first.
+
+    Attributes:
+        eigenvalues: One for each such direction.
+        modes: The unit eigenvectors, as rows.
+        own_rates: How fast each mode would decay with the targets held still, or else its eigenvalue's size.
+        errors: A bound on each eigenvalue's error.
+    """
+
+    eigenvalues: Array
+    modes: Array
+    own_rates: Array
+    errors: Array
+
+    def zeros(self, tolerance: float) -> Array:
+        """Return, for each eigenvalue, the real part that counts as zero."""
+        return tolerance * self.own_rates + self.errors
+
+
+def resolve(
+    gradients: Array, stiffness: Array, right: Array, left: Array | None = None, accuracy: float = ROUNDING
+) -> Resolved | None:
+    """Return the modes of J = −leftᵀ · right, or None if rounding leaves any of them in doubt.
+
+    Args:
+        gradients: G, whose rows are the gradients of the predictions.
+        stiffness: Each row's w · loss″(δ).
+        right: B.
+        left: A, if it is not G.
+        accuracy: That of the factors' entries.
+    """
+    rows = gradients if left is None else np.vstack([gradients, left])
+    for basis in _graded_bases(rows, accuracy):
+        resolved = _modes_in(basis, gradients, stiffness, gradients if left is None else left, right, accuracy)
+        if (resolved.errors < RESOLVED * resolved.own_rates).all():
+            return resolved
+    return None
+
+
+def _modes_in(basis: Array, gradients: Array, stiffness: Array, left: Array, right: Array, accuracy: float) -> Resolved:
+    reduced = -_product(_product(left, basis).T, _product(right, basis))
+    eigenvalues, vectors = interruptibly(np.linalg.eig, reduced)
+    order = leading_first(eigenvalues)
+    eigenvalues = eigenvalues[order].astype(complex)
+    modes = _product(basis, vectors[:, order]).astype(complex)
+
+    # Check each eigenvalue against v*Jv, and bound the rounding in that.
+    left_moves = _product(left, modes)
+    right_moves = _product(right, modes)
+    mismatch = np.abs(eigenvalues + (left_moves.conj() * right_moves).sum(0))
+    terms = _product(abs(left), abs(modes)) * abs(right_moves) + abs(left_moves) * _product(abs(right), abs(modes))
+    errors = mismatch + accuracy * terms.sum(0)
+    own_rates = np.maximum(np.abs(stiffness) @ np.abs(_product(gradients, modes)) ** 2, np.abs(eigenvalues))
+    return Resolved(eigenvalues=eigenvalues, modes=modes.T, own_rates=own_rates, errors=errors)
+
+
+def _product(left: Array, right: Array) -> Array:
+    return interruptibly(np.matmul, left, right)
+
+
+def _graded_bases(rows: Array, accuracy: float) -> Iterator[Array]:
+    """Yield sets of orthonormal columns that span some rows, the strongest first; none if their rank is in doubt."""
+    balanced = _unit_columns(_unit_columns(rows).T)
+    triangle, pivots = interruptibly(qr, balanced, mode="r", pivoting=True)
+    distances = np.abs(triangle.diagonal()) / accuracy
+    if ((distances > DEPENDENT) & (distances < INDEPENDENT)).any():
+        return
+    independent = rows[pivots[: (distances >= INDEPENDENT).sum()]]
+    largest_first = np.argsort(-np.linalg.norm(rows, axis=0))  # which keeps each parameter's own accuracy
+    basis, triangle, _ = interruptibly(qr, independent.T[largest_first], mode="economic", pivoting=True)
+    basis = basis[np.argsort(largest_first)]
+    yield basis
+    # A zero in J can make the QR algorithm mix scales. So next, turn each direction a little towards each weaker one.
+    mixtures = np.abs(triangle.diagonal())[:, None] * np.random.default_rng(0).standard_normal(triangle.shape)
+    yield _product(basis, interruptibly(qr, mixtures)[0])
+
+
+def _unit_columns(matrix: Array) -> Array:
+    lengths = np.linalg.norm(matrix, axis=0)
+    return matrix / np.where(lengths > 0, lengths, 1)
+
+
+def rightmost(
+    product: Callable[[Array], Array], start: Array, wanted: int, restarts: int, width: int = KRYLOV
+) -> tuple[Array, Array, Array, float]:
+    """Return eigenvalues λ, unit vectors v as rows, each |Jv − λv|, and the size of the largest eigenvalue seen.
+
+    It holds up to ``width`` vectors. A restart forgets half of them, so a wider basis needs fewer products.
+    """
+    arnoldi = Arnoldi(product, start, width)
+    scale = 0.0
+    while True:
+        arnoldi.extend()
+        values, vectors, errors = arnoldi.estimates()
+        order = leading_first(values)
+        leading = order[:wanted]
+        scale = max(scale, float(np.abs(values).max()))
+        if errors[leading].max() <= CONVERGED * scale or (arnoldi.size == width and not restarts):
+            return values[leading], arnoldi.lift(vectors[:, leading]), errors[leading], scale
+        if arnoldi.size == width:
+            arnoldi.keep_rightmost(values[order])
+            restarts -= 1
+
+
+class Arnoldi:
+    """An orthonormal basis of v, Jv, J²v, …, and J in that basis.
+
+    Attributes:
+        basis: The vectors, as rows: ``size`` of them, and the next.
+        projected: J in that basis. Row ``size`` holds the part of each product that lies along the next vector.
+        size: How many products it holds.
+        exhausted: Whether the vectors span all that the matrix can reach.
+    """
+
+    def __init__(self, product: Callable[[Array], Array], start: Array, width: int) -> None:
+        self.product = product
+        self.width = width
+        self.basis = np.zeros((width + 1, len(start)))
+        self.basis[0] = start / np.linalg.norm(start)
+        self.projected = np.zeros((width + 1, width))
+        self.size = 0
+        self.exhausted = False
+
+    def extend(self) -> None:
+        """Take Arnoldi's steps, until it is time to look at the eigenvalues again."""
+        goal = min(max(self.size + STRIDE, KRYLOV), self.width)
+        for size in range(self.size + 1, goal + 1):
+            new = self.product(self.basis[size - 1])
+            for _ in range(2):  # the second pass removes what rounding left
+                overlap = self.basis[:size] @ new
+                new = new - overlap @ self.basis[:size]
+                self.projected[:size, size - 1] += overlap
+            length = np.linalg.norm(new)
+            self.projected[size, size - 1] = length
+            self.size = size
+            self.exhausted = bool(length <= 1e-13 * np.abs(self.projected).max())
+            if self.exhausted:
+                break
+            self.basis[size] = new / length
+
+    def estimates(self) -> tuple[Array, Array, Array]:
+        """Return the eigenvalues of J in this basis, its eigenvectors as columns, and each |Jv − λv|."""
+        values, vectors = np.linalg.eig(self.projected[: self.size, : self.size])
+        return values.astype(complex), vectors, np.abs(self.projected[self.size, : self.size] @ vectors)
+
+    def lift(self, vectors: Array) -> Array:
+        """Return, as rows, the complex vectors that have these columns as their coordinates."""
+        basis = self.basis[: len(vectors)]
+        return vectors.real.T @ basis + 1j * (vectors.imag.T @ basis)
+
+    def keep_rightmost(self, values: Array) -> None:
+        """Shrink a full basis to about its rightmost half. ``values`` are its eigenvalues, rightmost first."""
+        width = self.width
+        # Divide the eigenvalues at the widest gap near the middle, so that no pair is split.
+        middle = values.real[width // 2 - 4 : width // 2 + 4]
+        threshold = middle[np.diff(middle).argmin() :][:2].mean()
+        form, rotation, kept = schur(self.projected[:width], sort=lambda real, _: real > threshold)
+        self.basis[:kept] = rotation[:, :kept].T @ self.basis[:width]
+        self.basis[kept] = self.basis[width]
+        last_row = self.projected[width] @ rotation[:, :kept]
+        self.projected[:] = 0
+        self.projected[:kept, :kept] = form[:kept, :kept]
+        self.projected[kept, :kept] = last_row
+        self.size = kept

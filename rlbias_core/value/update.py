@@ -1,4 +1,10 @@
-"""The one place that says what δ is, and what is held still."""
+"""The one place that says what δ is, and what is held still.
+
+Q-learning from one table of action values, at the distinct states.
+
+δ is not written again here. The update's own functions run, with states replaced by their numbers and the network by a
+look-up in the table.
+"""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -10,10 +16,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, one_of
-from rlbias_core._torch import as_floats, evaluating, flat_gradient, rehearse, trainable, undetached, with_gradients
+from rlbias_core._torch.calling import evaluating, rehearse
+from rlbias_core._torch.modes import undetached, with_gradients
+from rlbias_core._torch.parameters import as_floats, flat_gradient, trainable
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import Data, QData, Rows
-from rlbias_core.value.options import check_optimizer, loss_of_error
 
 Method = Literal["semi", "residual"]
 METHODS: tuple[Method, Method] = ("semi", "residual")
@@ -313,3 +320,58 @@ def bellman_force(q: nn.Module, batch: Transitions, gamma: float, method: Method
         method: ``"semi"`` gives −2 Σ w δ ∇Q(s, a), and ``"residual"`` gives −2 Σ w δ ∇δ = −∇L.
     """
     return TDUpdate.q_learning(q, batch, gamma).force(method)
+
+
+def loss_of_error(loss: Callable[..., Tensor] | None, model: nn.Module) -> Callable[[Tensor], Tensor]:
+    """Return a loss as a function of δ. Torch's own take a prediction and a target, and use their difference."""
+    if loss is None:
+        return torch.square
+    if not callable(loss):
+        raise ValueError(f"loss must be a function of δ, but is {loss!r}.")
+    errors = trainable(model)[0].new_tensor([-2.0, 0.5, 3.0])
+
+    def against_zero(errors: Tensor) -> Tensor:
+        return loss(errors, torch.zeros_like(errors))
+
+    try:
+        losses = loss(errors)
+        of_error = loss
+    except TypeError:
+        losses = loss(errors + 1, torch.ones_like(errors))
+        of_error = against_zero
+    if not isinstance(losses, Tensor) or losses.shape != errors.shape:
+        raise ValueError("loss must return one number for each δ. Give torch's own losses reduction='none'.")
+    if not torch.allclose(losses, of_error(errors)):
+        raise ValueError("loss must depend on δ = prediction − target alone.")
+    return of_error
+
+
+def check_optimizer(optimizer: torch.optim.Optimizer | None, model: nn.Module) -> None:
+    """Refuse an optimiser that would not move the model."""
+    if optimizer is None:
+        return
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise ValueError(f"optimizer must be a torch optimiser or None, but is a {type(optimizer).__name__}.")
+    held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
+    if held.isdisjoint(trainable(model)):
+        raise ValueError("optimizer holds none of the model's parameters. Make it from model.parameters().")
+
+
+def numbered(update: TDUpdate) -> TDUpdate:
+    """Return a Q-learning update whose rows hold the numbers of their states, for ``on_table``."""
+    assert isinstance(update.data, QData)
+    device = update.weights.device
+    numbers = {
+        "states": torch.tensor(update.data.distinct.of_state, device=device),
+        "next_states": torch.tensor(update.data.distinct.of_next_state, device=device),
+    }
+    return altered(update, rows=update.rows | numbers)
+
+
+def on_table(numbered_update: TDUpdate, values: Tensor, next_values: Tensor) -> TDUpdate:
+    """Return the update that reads Q(s, ·) from one table, and Q(s′, ·) from another."""
+
+    def look_up(table: Tensor) -> Callable[[Tensor], Tensor]:
+        return lambda numbers: table.index_select(0, numbers)
+
+    return altered(numbered_update, model=look_up(values), lagged=look_up(next_values))

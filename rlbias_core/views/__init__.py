@@ -1,12 +1,12 @@
 """Figures and tables. They call the core and hold no science."""
 
-from rlbias_core.views.diagrams import alias_diagram, four_state_diagram, grid_world_diagram
-from rlbias_core.views.film import strips
+from rlbias_core._drawing import style
+from rlbias_core._drawing.notebook import Picture, Table, show, table
+from rlbias_core._drawing.style import curves, draw_arrows, draw_field, panels
+from rlbias_core.views.diagrams import alias_diagram, four_state_diagram, grid_world_diagram, strips
 from rlbias_core.views.forecasts import watched_runs, zoo_figure
 from rlbias_core.views.landscapes import (
-    draw_arrows,
     draw_chances,
-    draw_field,
     draw_loss,
     draw_paths,
     draw_potential,
@@ -15,12 +15,19 @@ from rlbias_core.views.landscapes import (
     loss_and_landscape,
     two_updates,
 )
-from rlbias_core.views.learning import controls, corrections, draw_runs, five_tasks, off_policy
-from rlbias_core.views.notebook import Picture, Table, show, table
-from rlbias_core.views.policies import draw_estimates, draw_intervals, feature_maps
-from rlbias_core.views.ppo import ppo_corridor, ppo_dial, ppo_tasks
-from rlbias_core.views.reports import forecast_figure, policy_figure, q_figure
-from rlbias_core.views.style import curves, panels
+from rlbias_core.views.learning import (
+    controls,
+    corrections,
+    draw_estimates,
+    draw_intervals,
+    draw_runs,
+    feature_maps,
+    five_tasks,
+    off_policy,
+    ppo_corridor,
+    ppo_dial,
+    ppo_tasks,
+)
 from rlbias_core.views.switches import draw_greedy, draw_history_loss, escape_study, switch_run
 
 __all__ = [
@@ -46,19 +53,17 @@ __all__ = [
     "escape_study",
     "feature_maps",
     "five_tasks",
-    "forecast_figure",
     "four_state_diagram",
     "grid_world_diagram",
     "loss_and_landscape",
     "off_policy",
     "panels",
-    "policy_figure",
     "ppo_corridor",
     "ppo_dial",
     "ppo_tasks",
-    "q_figure",
     "show",
     "strips",
+    "style",
     "switch_run",
     "table",
     "two_updates",

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
+from rlbias_core._drawing.style import GREY, PURPLE, SERIES, curves, finish, panels
+from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.problems.zoo import Fates
-from rlbias_core.value.stability import Forecast
-from rlbias_core.views.style import GREY, PURPLE, SERIES, curves, finish, panels
 
 
 def zoo_figure(fates: Fates, threshold: float) -> Figure:

@@ -4,36 +4,34 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
-from rlbias_core.landscape import Grid, Landscape, solve_landscape
-from rlbias_core.mdp import Transitions
-from rlbias_core.problems import four_states
-from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
-from rlbias_core.value.linear import LinearProblem
-from rlbias_core.views.style import (
+from rlbias_core._drawing.style import (
     GREEN,
     GREY,
     INK,
     ORANGE,
     PURPLE,
+    SHADES,
     SKY,
     SOLUTION,
+    THETA,
     UPDATE,
     UPDATE_NAME,
+    draw_field,
     finish,
     legend,
+    literal,
     panels,
 )
-from rlbias_core.views.text import literal
-
-THETA = ("θ(a₁)", "θ(a₂)")
-SHADES = ListedColormap(colormaps["bone"](np.linspace(0.55, 1.0, 256)))
-ARROWS = {"force": INK, "gradient": GREEN, "flux": PURPLE}
+from rlbias_core.landscape import Grid, Landscape, solve_landscape
+from rlbias_core.mdp import Transitions
+from rlbias_core.problems import four_states
+from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
+from rlbias_core.value.linear import LinearProblem
 
 
 def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
@@ -60,30 +58,6 @@ def plane_rate(problem: LinearProblem) -> float:
     """
     size = problem.batch.weights @ (np.abs(problem.features) + np.abs(problem.successor))[:, 0] ** 2
     return 0.1 / max(1.0, 10 * float(size))
-
-
-def draw_field(
-    ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA, high: float | None = None
-) -> None:
-    """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum.
-
-    Args:
-        ax: The axes to draw on.
-        grid: The cells.
-        values: One for each cell.
-        title: Shown above the axes.
-        labels: The names of the two axes.
-        high: The top of the scale, so that several fields can share one; by default, this field's maximum.
-    """
-    low = values.min()
-    high = values.max() if high is None else high
-    span = high - low if high > low else 1.0
-    inner = np.unique([float(f"{level:.2g}") for level in low + span * np.linspace(0, 1, 15)[1:-1] ** 2.5])
-    levels = [low, *inner[(inner > low) & (inner < low + span)], low + span]
-    ax.contourf(*grid.axes, values.T, levels, colors=SHADES(np.linspace(0, 1, len(levels) - 1)))
-    lines = ax.contour(*grid.axes, values.T, levels[1:-1], colors="#555555", linewidths=0.5)
-    ax.clabel(lines, levels[1:-1:2], fontsize=8, fmt="%g")
-    finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=labels[0], ylabel=labels[1], box_aspect=1)
 
 
 def draw_chances(ax: Axes, grid: Grid, chances: Array, title: str = "") -> None:
@@ -148,28 +122,6 @@ def draw_potential(
     """
     draw_field(ax, land.grid, land.potential, title)
     draw_solutions(ax, batch, gamma)
-
-
-def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int = 9) -> None:
-    """Draw vector fields as arrows, all to one scale.
-
-    Args:
-        ax: The axes to draw on.
-        grid: The cells.
-        fields: Any of ``"force"``, ``"gradient"`` and ``"flux"``, each of shape ``(*cells, 2)``.
-        across: About how many arrows to draw along an axis.
-    """
-    strides = [max(n // across, 1) for n in grid.cells]
-    pick = tuple(slice(stride // 2, None, stride) for stride in strides)
-    longest = max(np.linalg.norm(field[pick], axis=-1).max() for field in fields.values())
-    if not longest:
-        longest = 1.0
-    scale = longest * across / (1.5 * np.ptp(grid.bounds[0]))
-    for name, field in fields.items():
-        arrows = (*grid.points[pick].T, *field[pick].T)
-        ax.quiver(*arrows, color=ARROWS[name], angles="xy", scale_units="xy", scale=scale, width=0.005, zorder=3)
-        ax.plot([], [], color=ARROWS[name], label=name)
-    legend(ax, loc="lower right")
 
 
 def draw_paths(ax: Axes, paths: Array, method: str) -> None:

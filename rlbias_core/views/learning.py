@@ -1,22 +1,27 @@
-"""Learning curves of stored policy studies. A band is a 95% interval for the mean over seeds."""
+"""Figures of the policy studies. A bar or a band is a 95% interval for the mean over seeds."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from scipy.ndimage import uniform_filter1d
 
 from rlbias_core._checks import Array
+from rlbias_core._drawing.style import GREEN, GREY, INK, RESERVED, SERIES, colour_of, finish, legend, literal, panels
 from rlbias_core.policy import filled, relative_spread
+from rlbias_core.problems import forager
 from rlbias_core.results import Study
-from rlbias_core.statistics import bootstrap
-from rlbias_core.views.style import GREY, SERIES, colour_of, finish, panels
-from rlbias_core.views.text import literal
+from rlbias_core.statistics import Interval, bootstrap
 
 SMOOTH = 5  # epochs
+ARMS = {"plain": RESERVED["biased"], "γᵗ-weighted": RESERVED["unbiased"], "step-matched": GREEN}
+COUNTING = {"biased": 1.0, "unbiased": forager.GAMMA}  # the discount by which each update weights a step
+RETURNS = {"discounted": forager.GAMMA, "undiscounted": 1.0}
+BLURS = np.arange(21) / 20
 
 
 def draw_runs(ax: Axes, arms: Mapping[str, Array], **settings: Any) -> None:
@@ -120,3 +125,128 @@ def five_tasks(study: Study) -> Figure:
     figure.legend(*fullest.get_legend_handles_labels(), loc="outside upper left", ncols=2, fontsize=8)
     figure.legend(*axes[0, 1].get_legend_handles_labels(), loc="outside upper right", ncols=2, fontsize=8)
     return figure
+
+
+def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
+    """Scatter projections of features, coloured by action, with each axis's absolute correlation.
+
+    Args:
+        rows: For each row of panels, its projections ``(N, 2)`` by name.
+        actions: The action in each of the N states.
+    """
+    figure, axes = panels(len(rows[0]), len(rows), height=9.2 / (len(rows[0]) + 0.5), squeeze=False)
+    low, high = np.quantile(actions, [0.02, 0.98])
+    for line, row in zip(axes, rows, strict=True):
+        for ax, (name, points) in zip(line, row.items(), strict=True):
+            dots = ax.scatter(*points.T, c=actions, s=3, vmin=low, vmax=high, linewidths=0)
+            first, second = np.abs(np.corrcoef(actions, points.T)[0, 1:])
+            ax.set_title(f"{literal(name)}\n$r_x$ = {first:.2f}, $r_y$ = {second:.2f}", fontsize=9)
+            ax.set(xticks=[], yticks=[])
+    figure.supxlabel("first principal component", fontsize=10)
+    figure.supylabel("second principal component", fontsize=10)
+    figure.colorbar(dots, ax=axes, label="action", shrink=0.8)
+    return figure
+
+
+def draw_intervals(ax: Axes, intervals: Mapping[str, Interval], zero: bool = True, **settings: str) -> None:
+    """Draw a row for each estimate, with its interval.
+
+    Args:
+        ax: The axes to draw on.
+        intervals: By label.
+        zero: Whether to draw a line at 0.
+        settings: Passed to ``Axes.set``.
+    """
+    for row, (name, each) in enumerate(intervals.items()):
+        ax.plot([each.low, each.high], [row, row], color=colour_of(name, INK), linewidth=2)
+        ax.plot(each.mean, row, "o", color=colour_of(name, INK))
+    if zero:
+        ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.set_yticks(range(len(intervals)), list(map(literal, intervals)))
+    finish(ax, ylim=(len(intervals) - 0.5, -0.5), **settings)
+
+
+def draw_estimates(ax: Axes, x: ArrayLike, intervals: Sequence[Interval], colour: str = INK) -> None:
+    """Draw estimates against x, as dots with their intervals.
+
+    Args:
+        ax: The axes to draw on.
+        x: Where each stands.
+        intervals: One for each x.
+        colour: Of the dots and bars.
+    """
+    means, lows, highs = np.transpose([(each.mean, each.low, each.high) for each in intervals])
+    ax.vlines(x, lows, highs, color=colour, linewidth=1.2)
+    ax.plot(x, means, "o", color=colour, markersize=4)
+
+
+def _in_theory(update: str, measure: str) -> Array:
+    """Return the forager's return at each blur, with the threshold at which an update ends."""
+    tasks = map(forager.Forager, BLURS)
+    return np.array([task.threshold_return(task.threshold(COUNTING[update]), RETURNS[measure]) for task in tasks])
+
+
+def ppo_dial(study: Study) -> Figure:
+    """Draw where each kind of PPO ends along the forager's dial, over the closed forms.
+
+    Args:
+        study: The results of ``rlbias reproduce ppo-dial``.
+    """
+    blurs = np.unique([settings["blur"] for settings in study.config.values()])
+    figure, axes = panels(2)
+    for ax, measure in zip(axes, RETURNS, strict=True):
+        for update in COUNTING:
+            theory = _in_theory(update, measure)
+            ax.plot(BLURS, theory, color=RESERVED[update], linewidth=1.2, label=f"{update}, in theory")
+        for (name, colour), marker, shift in zip(ARMS.items(), "sox", (-0.015, 0, 0.015), strict=True):
+            runs = np.column_stack([study[f"blur {blur:g} {name}"][measure] for blur in blurs])
+            ends = bootstrap(runs)
+            bars = [ends.mean - ends.low, ends.high - ends.mean]
+            ax.errorbar(blurs + shift, ends.mean, bars, fmt=marker, markersize=5, color=colour, label=f"{name} PPO")
+        ax.set(xlabel="blur", ylabel=f"{measure} return")
+    legend(axes[0])
+    return figure
+
+
+def ppo_tasks(study: Study) -> Figure:
+    """Draw a column for each task, with its discounted return above its undiscounted one.
+
+    Args:
+        study: The results of ``rlbias reproduce ppo-tasks``.
+    """
+    tasks = list(dict.fromkeys(settings["task"] for settings in study.config.values()))
+    figure, axes = panels(len(tasks), 2, height=2.5, sharex="col", squeeze=False)
+    for column, task in zip(axes.T, tasks, strict=True):
+        settings = study.config[f"{task} plain"]
+        thousands = settings["every"] * np.arange(1, settings["looks"] + 1) / 1000
+        for ax, measure in zip(column, RETURNS, strict=True):
+            _draw_arms(ax, thousands, {name: study[f"{task} {name}"][measure] for name in ARMS})
+        column[0].set_title(literal(task), fontsize=10)
+        column[1].set_xlabel("thousands of steps")
+    finish(axes[0, 0], ylabel="discounted return")
+    axes[1, 0].set_ylabel("undiscounted return")
+    return figure
+
+
+def ppo_corridor(chances: dict[str, Array], fixed_points: dict[str, float]) -> Figure:
+    """Draw the chance of going on as each kind of PPO learns the corridor, with the exact ends.
+
+    Args:
+        chances: For each of the three kinds, by name, its chance after each rollout.
+        fixed_points: Where the ``"biased"`` and ``"unbiased"`` updates end.
+    """
+    figure, ax = panels()
+    for name, each in chances.items():
+        ax.plot(np.arange(1, len(each) + 1), each, color=ARMS[name], label=f"{name} PPO")
+    for update, chance in fixed_points.items():
+        ax.axhline(chance, color=RESERVED[update], linestyle=":", label=f"exact {update} end")
+    ax.set(xlabel="rollouts", ylabel="p, the chance of a₁", ylim=(0, 1))
+    legend(ax, ncols=2)
+    return figure
+
+
+def _draw_arms(ax: Axes, x: Array, arms: dict[str, Array]) -> None:
+    for (name, runs), style in zip(arms.items(), ("s-", "o-", "x--"), strict=True):
+        band = bootstrap(runs)
+        ax.plot(x, band.mean, style, color=ARMS[name], label=name, linewidth=1.3, markersize=4)
+        ax.fill_between(x, band.low, band.high, color=ARMS[name], alpha=0.15, linewidth=0)

@@ -10,11 +10,10 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
+from rlbias_core._drawing.style import GREEN, GREY, INK, PURPLE, SOLUTION, UPDATE, UPDATE_NAME, finish, literal, panels
 from rlbias_core.results import Study
 from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
-from rlbias_core.views.style import GREEN, GREY, INK, PURPLE, SOLUTION, UPDATE, UPDATE_NAME, finish, panels
-from rlbias_core.views.text import literal
 
 ACTION_COLOURS = (*SOLUTION, GREEN, PURPLE)
 

@@ -13,7 +13,7 @@ import numpy as np
 import paths
 import torch
 
-from rlbias_core._torch import cuda_allocations
+from rlbias_core._torch.devices import cuda_allocations
 from rlbias_core.problems import switching
 from rlbias_core.value import train_q
 

@@ -40,7 +40,7 @@ from rlbias_core.value import (
     train_q_ensemble,
     train_update,
 )
-from rlbias_core.value.stability import forecast, headroom, precisely, row_growth, section
+from rlbias_core.value.jacobian import precisely
 
 BATCH, PAIR = switching.grid_world().batch, four_states.batch()
 CONFIG = PolicyConfig(epochs=2, episodes=4, lr=1e-4, optimizer="rmsprop", kl=0.3)
@@ -162,31 +162,16 @@ def on_a_kink(device):
     return stability(linear_q(PAIR, [0, 0]), batch, 0.9, flow_steps=20, device=device).flow.top
 
 
-def replay(rows, solved):
-    """Return a network and a batch that are large enough for the analyses' fast paths, with a residual or none."""
+def at_a_solution(device, rows=200):
     rng = np.random.default_rng(0)
     states, next_states = rng.standard_normal((2, rows, 15))
     actions = rng.integers(4, size=rows)
     q = switching.relu_network((15, 80, 60, 4), 0).double()
-    if solved:  # among so many rows, some ReLU would be on its kink
-        q[1] = q[3] = torch.nn.Tanh()
+    q[1] = q[3] = torch.nn.Tanh()  # among so many rows, some ReLU's input would be zero
     values, next_values = (q(torch.from_numpy(each)).detach().numpy() for each in (states, next_states))
-    rewards = values[np.arange(rows), actions] - 0.9 * next_values.max(1) if solved else rng.standard_normal(rows)
-    return q, Transitions(states, actions, rewards, next_states, np.zeros(rows))
-
-
-def at_a_solution(device, rows=1000):
-    report = stability(*replay(rows, solved=True), 0.9, device=device)
-    assert report.is_deferred
-    return report.leading.real
-
-
-def by_hand(device):
-    """The section is in float32, and is scaled so that the tolerance allows for that."""
-    q, batch = replay(200, solved=False)
-    plane = np.eye(2, sum(each.numel() for each in q.parameters()))
-    force = precisely(TDUpdate.q_learning(q, batch, 0.9), lambda update: section(update, plane, 0.1, 3).force, device)
-    return np.append(stability(q, batch, 0.9, device=device).leading[0].real, 1e-5 * force / np.abs(force).max())
+    rewards = values[np.arange(rows), actions] - 0.9 * next_values.max(1)
+    batch = Transitions(states, actions, rewards, next_states, np.zeros(rows))
+    return stability(q, batch, 0.9, device=device).leading.real
 
 
 def reports(device):
@@ -206,6 +191,8 @@ def slow_spectrum(device):
 
 
 def sections(device):
+    from rlbias_core.diagnose.values import row_growth, section
+
     plane = np.eye(400)[-2:]
 
     def probe(update):
@@ -216,6 +203,9 @@ def sections(device):
 
 
 def forecasts(device):
+    from rlbias_core.diagnose import forecast
+    from rlbias_core.diagnose.features import headroom
+
     q = network(smooth=True)
     update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.SGD(q.parameters(), 0.1))
     return [forecast(update, device=device).score, headroom(update, np.random.default_rng(0), device)]
@@ -265,9 +255,6 @@ PATHS = {
     ),
     "stability, on a kink": on_a_kink,
     "stability, at a solution of many rows": at_a_solution,
-    "sections": sections,
-    "Jacobians and sections by hand": by_hand,
-    "forecasts": forecasts,
     "train_policy": policy_training,
     "train_policy, automatic": partial(policy_training, engine="auto"),
     "train_policy_ensemble": policy_ensemble,
@@ -278,4 +265,4 @@ PATHS = {
     "RLBIAS_DEVICE": by_the_setting,
 }
 if find_spec("matplotlib"):
-    PATHS["diagnose_q and diagnose_update"] = reports
+    PATHS |= {"diagnose_q and diagnose_update": reports, "sections": sections, "forecasts": forecasts}

@@ -118,7 +118,7 @@ def simulated():
             "torch.cuda.default_generators": (torch.Generator(),),
             "torch.mps._get_default_mps_generator": torch.Generator,
             "torch.backends.cudnn.is_acceptable": lambda _: False,
-            "rlbias_core._torch.threads.SMALL": float("inf"),  # another thread would not see the marks
+            "rlbias_core._waiting.SMALL": float("inf"),  # another thread would not see the marks
         }
         for name, replacement in replacements.items():
             undo.enter_context(patch(name, replacement))

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from rlbias_core._torch import pick_device
+from rlbias_core._torch.devices import pick_device
 
 
 @pytest.fixture

@@ -41,8 +41,13 @@ def test_more_steps_take_no_more_transfers_to_the_host(name):
     assert counts[0] == counts[1] > 0
 
 
-def test_the_gpu_check_needs_only_numerical_packages():
-    absent = ["gymnasium", "mujoco", "matplotlib", "PIL", "ipywidgets", "joblib", "tqdm", "pytest", "threadpoolctl"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import on_gpu; on_gpu.check('cpu')"
+@pytest.mark.parametrize(("plotting", "left_out"), [([], 0), (["matplotlib", "PIL"], 3)])
+def test_the_gpu_check_needs_only_numerical_packages(plotting, left_out):
+    """Without Matplotlib it leaves out the reports."""
+    absent = ["gymnasium", "mujoco", "ipywidgets", "IPython", "joblib", "tqdm", "pytest", "threadpoolctl", *plotting]
+    code = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); import on_gpu; "
+        "print(len([path('cpu') for path in on_gpu.paths.PATHS.values()]))"
+    )
     done = subprocess.run([sys.executable, "-c", code], cwd=HERE, capture_output=True, encoding="utf-8")
-    assert done.stdout.count("agrees") == len(PATHS) - 1, done.stderr  # all but the reports
+    assert done.stdout.split() == [str(len(PATHS) - left_out)], done.stderr

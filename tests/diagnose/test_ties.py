@@ -3,10 +3,10 @@
 import numpy as np
 
 from rlbias_core.diagnose import diagnose_q
-from rlbias_core.diagnose.advice import shortlist
+from rlbias_core.diagnose.q_report import shortlist
+from rlbias_core.diagnose.report import largest_first, ranks
 from rlbias_core.mdp import Transitions
 from rlbias_core.value import linear_q
-from rlbias_core.value.stability import largest_first, ranks
 
 
 def report_on_star(points):

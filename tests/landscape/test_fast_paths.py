@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from rlbias_core.landscape import Grid, _fast, chains, first_passage, solve_landscape
-from rlbias_core.landscape._fast import numbers, products, solve
+from rlbias_core.landscape import Grid, _compiled_elimination, chains, first_passage, solve_landscape
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
 
@@ -16,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.Landscape
 def compiled_and_plain(work):
     with patch.object(chains, "log_solutions", side_effect=AssertionError("The fast path did not run.")):
         fast = work()
-    with patch.object(_fast, "serves", return_value=False):
+    with patch.object(_compiled_elimination, "serves", return_value=False):
         return fast, work()
 
 
@@ -56,27 +55,30 @@ def test_a_wide_product_matches_exact_fractions(step):
 
     def drifting(*shape):
         wide = rng.uniform(1, 2, shape) + 1j * np.cumsum(rng.choice([-step, step], shape), 1)
-        wide[rng.random(shape) < 0.05] = wide[:, 3] = numbers.ZERO
+        wide[rng.random(shape) < 0.05] = wide[:, 3] = _compiled_elimination.ZERO
         return wide
 
     total, columns, rows = drifting(70, 9), drifting(4, 70), drifting(4, 9)
     rational = np.vectorize(exactly)
     expected = rational(total) + rational(columns).T @ rational(rows)
-    assert expected.size * len(rows) > products.SMALL
-    products.add_product(total, columns, 0, rows, 9)
+    assert expected.size * len(rows) > _compiled_elimination.SMALL
+    _compiled_elimination.add_product(total, columns, 0, rows, 9)
     assert (abs(rational(total) - expected) <= expected / 10**15).all()
 
 
 @pytest.mark.parametrize(("sigma", "attempts"), [(1, [False]), (1e-3, [False, True]), (1e-4, [True])])
 def test_floats_are_tried_unless_that_is_hopeless(sigma, attempts):
-    with patch.object(_fast, "log_solutions", wraps=_fast.log_solutions) as solver:
+    with patch.object(_compiled_elimination, "log_solutions", wraps=_compiled_elimination.log_solutions) as solver:
         land = solve_landscape(lambda x: -x, Grid([(-1, 1)] * 2, 41), sigma)
     assert [call.kwargs["in_logarithms"] for call in solver.call_args_list] == attempts
     assert_allclose(land.potential, np.square(land.grid.points).sum(-1) / (2 * sigma), atol=1e-9)
 
 
 def test_after_ctrl_c_the_kernel_stops():
-    with patch.object(solve, "interruptibly", side_effect=KeyboardInterrupt) as call, pytest.raises(KeyboardInterrupt):
+    with (
+        patch.object(_compiled_elimination, "interruptibly", side_effect=KeyboardInterrupt) as call,
+        pytest.raises(KeyboardInterrupt),
+    ):
         solve_landscape(np.negative, Grid([(-1, 1)] * 2, 20), 1)
     kernel, *arguments = call.call_args.args
     assert not kernel(*arguments).any()

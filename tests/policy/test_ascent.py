@@ -7,7 +7,7 @@ from scipy.special import softmax
 
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy import ascend, exact_gradient
-from rlbias_core.policy.field import Field, Point
+from rlbias_core.policy.exact import Field, Point
 from rlbias_core.problems import alias
 
 

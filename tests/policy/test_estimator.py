@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 from rlbias_core.policy import Episodes, PolicyConfig, collect, sampled_gradients
 from rlbias_core.policy.estimator import Estimator
-from rlbias_core.policy.training.learner import Learner
+from rlbias_core.policy.learner import Learner
 
 
 def episodes_of(lengths):

@@ -8,19 +8,19 @@ from torch import nn
 
 from rlbias_core.diagnose import diagnose_policy
 from rlbias_core.policy import PolicyConfig, PolicyNetwork, collect, train_policy, train_policy_ensemble
-from rlbias_core.policy._fast import is_compiled, kernel
-from rlbias_core.policy.envs._fast import BatchSimulator, compiled_actor
-from rlbias_core.policy.envs.rollouts import plain_actor
-from rlbias_core.policy.envs.simulators import GymSimulator
+from rlbias_core.policy import _kernel as kernel
+from rlbias_core.policy._kernel import compiled_actor, is_compiled
+from rlbias_core.policy._mujoco import BatchSimulator
+from rlbias_core.policy.ensemble import StackedLearner
+from rlbias_core.policy.learner import Learner
 from rlbias_core.policy.network import Spaces
-from rlbias_core.policy.training._fast.stacked import StackedLearner
-from rlbias_core.policy.training.learner import Learner
+from rlbias_core.policy.rollouts import GymSimulator, plain_actor
 
 SHORT = PolicyConfig(epochs=2, episodes=2, max_steps=6)
 
 
 def test_the_papers_setting_takes_every_fast_path(spy):
-    fast = [spy(kernel, "epoch"), spy(kernel, "act"), spy(BatchSimulator, "step")]
+    fast = [spy(kernel, "_take_steps"), spy(kernel, "act"), spy(BatchSimulator, "step")]
     plain = [spy(Learner, "take"), spy(GymSimulator, "step")]
     train_policy("InvertedPendulum-v5", SHORT)
     assert all(fast) and not any(plain)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rlbias_core.policy import PolicyNetwork, collect
-from rlbias_core.policy.envs._fast import TASKS, BatchSimulator
+from rlbias_core.policy._mujoco import TASKS, BatchSimulator
 from rlbias_core.problems import control
 
 

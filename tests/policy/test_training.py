@@ -17,10 +17,9 @@ from rlbias_core.policy import (
     relative_spread,
     train_policy,
 )
-from rlbias_core.policy._fast import kernel
-from rlbias_core.policy.training import learner_for
-from rlbias_core.policy.training.learner import Learner
-from rlbias_core.policy.training.run import Log
+from rlbias_core.policy import _kernel as kernel
+from rlbias_core.policy.learner import Learner, learner_for
+from rlbias_core.policy.training import Log
 from rlbias_core.problems import alias, control
 
 
@@ -43,7 +42,7 @@ def episodes_of(lengths, rewards=1.0):
 @pytest.mark.parametrize("optimizer", ["sgd", "momentum", "rmsprop", "adam"])
 @pytest.mark.parametrize("env", ["Hopper-v5", "CartPole-v1"])
 def test_the_kernel_matches_torch(env, optimizer, penalty, spy):
-    compiled, plain = spy(kernel, "epoch"), spy(Learner, "take")
+    compiled, plain = spy(kernel, "_take_steps"), spy(Learner, "take")
     config = PolicyConfig(3, 2, 8, 2e-5, 0.5, 2, 0.8, "discounted", optimizer, **penalty)
     fast, slow = (train_policy(env, config, 1, engine=engine, checkpoints=[0]) for engine in ("numba", "torch"))
     assert len(compiled) == len(plain) == 3

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from torch.nn.utils import parameters_to_vector
 
 from rlbias_core.problems import zoo
-from rlbias_core.problems.zoo._network import Network
+from rlbias_core.problems._zoo_learners import Network
 
 
 @pytest.mark.parametrize("options", [{}, {"layer_norm": True, "huber": True, "period": 20}])

@@ -1,30 +1,16 @@
-"""Print the public surface of the ``rlbias_core`` that Python finds, one name a line.
+"""Print the names on the API page, with their arguments, for the ``rlbias_core`` that Python finds.
 
-``names.txt`` is this script's output for the released commit, 742a186.
+``names.txt`` is this script's output for the release, less what ``CHANGELOG.md`` says is gone, and less the arguments
+of result classes, which only the package makes.
 """
 
-import ast
 import dataclasses
 import importlib
 import inspect
-import pkgutil
+import re
 from pathlib import Path
 
-import rlbias_core
-
-WHOLLY_PUBLIC = ("rlbias_core.problems.", "rlbias_core.views.")  # public even without an __all__
-
-
-def defined_names(module):
-    """Return the names that a module defines itself, rather than imports."""
-    names = []
-    for node in ast.parse(Path(module.__file__).read_text(encoding="utf-8")).body:
-        if isinstance(node, ast.FunctionDef | ast.ClassDef):
-            names.append(node.name)
-        elif isinstance(node, ast.Assign | ast.AnnAssign):
-            stored = [part for part in ast.walk(node) if isinstance(getattr(part, "ctx", None), ast.Store)]
-            names += [part.id for part in stored if isinstance(part, ast.Name) and part.id in vars(module)]
-    return [name for name in names if not name.startswith("_")]
+PAGE = Path(__file__).parents[2] / "book" / "api.md"
 
 
 def parameters(function):
@@ -36,42 +22,37 @@ def parameters(function):
     ]
 
 
+def documented(module):
+    """Yield the functions and classes that Sphinx shows for a module."""
+    own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+    for name in sorted(getattr(module, "__all__", own)):
+        value = getattr(module, name)
+        if name[0] != "_" and (inspect.isfunction(value) or inspect.isclass(value)):
+            yield name, value
+
+
 def members(cls):
-    """Return a class's public methods, properties and fields."""
+    """Return the names of a class's public fields, properties and methods."""
     fields = [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    ours = [base for base in cls.__mro__ if base.__module__.startswith("rlbias_core")]
-    return sorted({name for name in [*fields, *(name for base in ours for name in vars(base))] if name[0] != "_"})
-
-
-def is_ours(value):
-    callable_kind = inspect.isfunction(value) or inspect.ismethod(value) or inspect.isclass(value)
-    return callable_kind and value.__module__.startswith("rlbias_core") and not _is_exception(value)
-
-
-def _is_exception(value):
-    return inspect.isclass(value) and issubclass(value, Exception)
-
-
-def entries(path, value):
-    yield path, parameters(value) if is_ours(value) else None
-    if inspect.isclass(value) and is_ours(value):
-        for name in members(value):
-            yield from entries(f"{path}.{name}", getattr(value, name, None))
+    ours = [name for base in cls.__mro__ if base.__module__.startswith("rlbias_core") for name in vars(base)]
+    return sorted({name for name in fields + ours if name[0] != "_"})
 
 
 def surface():
-    """Map each public name, as ``module:name``, to its parameters, or to None if it is not ours to call."""
+    """Map each ``module:name`` to its parameters, and each class's ``module:name.`` to its attributes."""
     result = {}
-    for info in pkgutil.walk_packages(rlbias_core.__path__, "rlbias_core."):
-        module = importlib.import_module(info.name)
-        names = set(getattr(module, "__all__", ()))
-        if info.name.startswith(WHOLLY_PUBLIC):
-            names.update(defined_names(module))
-        for name in sorted(names):
-            result.update(entries(f"{info.name}:{name}", getattr(module, name)))
+    for module in re.findall(r"automodule:: (\S+)", PAGE.read_text(encoding="utf-8")):
+        for name, value in documented(importlib.import_module(module)):
+            path = f"{module}:{name}"
+            if inspect.isfunction(value) or not issubclass(value, Exception):
+                result[path] = parameters(value)
+            if inspect.isclass(value):
+                methods = [each for each in members(value) if callable(getattr(value, each, None))]
+                result[f"{path}."] = [each for each in members(value) if each not in methods]
+                result |= {f"{path}.{each}": parameters(getattr(value, each)) for each in methods}
     return result
 
 
 if __name__ == "__main__":
     for path, listed in surface().items():
-        print(path if listed is None else f"{path}({'; '.join(listed)})")
+        print(f"{path}({'; '.join(listed)})")

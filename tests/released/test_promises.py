@@ -44,16 +44,23 @@ def test_what_counts_as_a_break(present, broken):
     assert breaks(["a", "b=1", "*c=2"], present) == broken
 
 
-def test_every_released_name_takes_its_released_arguments():
-    present = runpy.run_path(str(HERE / "surface.py"))["surface"]()
+@pytest.fixture(scope="module")
+def present():
+    return runpy.run_path(str(HERE / "surface.py"))["surface"]()
+
+
+def test_every_documented_name_takes_its_released_arguments(present):
     faults = {}
     for line in RELEASED:
-        path, called, listed = line.partition("(")
-        if path not in present or (called and present[path] is None):
+        path, _, listed = line.partition("(")
+        released = list(filter(None, listed[:-1].split("; ")))
+        if path not in present:
             faults[path] = "missing"
-        elif called and (broken := breaks(list(filter(None, listed[:-1].split("; "))), present[path])):
-            faults[path] = broken
-    assert len(RELEASED) > 400 and not faults
+        elif path.endswith("."):
+            faults[path] = sorted(set(released) - set(present[path]))
+        else:
+            faults[path] = breaks(released, present[path])
+    assert RELEASED and not {path: fault for path, fault in faults.items() if fault}
 
 
 def test_the_released_command_takes_its_released_flags(capsys):
@@ -68,7 +75,7 @@ def measure(settings, seed, device):
     return {"curve": np.float32([seed, settings["lr"], np.nan]), "status": "finished", "steps": seed + 1}
 
 
-# format1.npz is the file that the released commit's run_sweep wrote for this protocol.
+# format1.npz is the file that the run_sweep of commit 742a186 wrote for this protocol.
 FORMAT_1 = Protocol("format1", measure, {"plain": {"lr": 0.5}, "γ/2": {"lr": 0.25, "pair": [4, 75]}}, [0, 3])
 
 

@@ -8,21 +8,26 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from rlbias_core.diagnose import diagnose_q
+from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states, switching
-from rlbias_core.value import Phase, TDUpdate, spectrum, train_q, train_q_ensemble, trajectories
-from rlbias_core.value._fast import merged
-from rlbias_core.value.linear import _fast as linear_fast
-from rlbias_core.value.linear import paths
-from rlbias_core.value.stability import _fast as stability_fast
-from rlbias_core.value.stability import jacobian
-from rlbias_core.value.training import _fast as training_fast
-from rlbias_core.value.training._fast.compiled import CompiledStepper
-from rlbias_core.value.training._fast.dense import DenseStepper
-from rlbias_core.value.training._fast.live import LiveUnitStepper
-from rlbias_core.value.training._fast.stacked import StackedStepper
-from rlbias_core.value.training._fast.table import TableStepper
-from rlbias_core.value.training.stepper import Stepper
+from rlbias_core.value import (
+    Phase,
+    TDUpdate,
+    _factorised,
+    paths,
+    spectra,
+    spectrum,
+    stability,
+    train_q,
+    train_q_ensemble,
+    train_update,
+    training,
+    trajectories,
+)
+from rlbias_core.value._fast_steps import CompiledStepper, DenseStepper, LiveUnitStepper, fastest_stepper
+from rlbias_core.value.ensemble import StackedStepper, can_merge
+from rlbias_core.value.steps import Stepper
+from rlbias_core.value.update import altered
 
 BATCH = switching.grid_world().batch
 PHASES = [Phase("residual", 30, 0.05, 0.8, 0.1), Phase("semi", 20, 0.02)]
@@ -43,7 +48,6 @@ def with_layer(layer):
         (relu(), CompiledStepper, "run"),
         (relu(9, 7), DenseStepper, "step"),
         (relu(400, 400), LiveUnitStepper, "backward"),
-        (with_layer(nn.LayerNorm(8)), TableStepper, "evaluate"),
     ],
 )
 def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch):
@@ -51,7 +55,7 @@ def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch
     fast_calls, plain_calls = spy(stepper, method), spy(Stepper, "evaluate")
     fast = train_q(q, BATCH, 0.9, PHASES)
     assert fast_calls and not plain_calls
-    monkeypatch.setattr(training_fast, "stepper_for", lambda update: None)
+    monkeypatch.setattr(training, "fastest_stepper", Stepper)
     plain = train_q(twin, BATCH, 0.9, PHASES)
     assert len(plain_calls) == 50
     assert_allclose(fast.loss, plain.loss, rtol=1e-9)
@@ -76,25 +80,26 @@ class Centred(nn.Module):
 
 
 @pytest.mark.parametrize(
-    ("q", "expected"),
+    ("q", "stacks"),
     [
-        (hooked(), type(None)),
-        (replaced_forward(), TableStepper),
-        (with_layer(nn.Dropout(1e-6)), type(None)),
-        (with_layer(nn.Dropout()).eval(), TableStepper),
-        (with_layer(nn.BatchNorm1d(8)), type(None)),
-        (with_layer(Centred()), type(None)),
+        (hooked(), False),
+        (replaced_forward(), True),
+        (with_layer(nn.Dropout(1e-6)), False),
+        (with_layer(nn.Dropout()).eval(), True),
+        (with_layer(nn.BatchNorm1d(8)), False),
+        (with_layer(Centred()), False),
     ],
 )
-def test_the_probe_allows_only_a_path_that_is_the_modules_own(q, expected):
+def test_the_probe_allows_only_a_path_that_is_the_modules_own(q, stacks):
     before = copy.deepcopy(q.state_dict())
-    assert type(training_fast.stepper_for(TDUpdate.q_learning(q, BATCH, 0.9))) is expected
+    update = TDUpdate.q_learning(q, BATCH, 0.9)
+    assert type(fastest_stepper(update)) is Stepper and can_merge(update) == stacks
     assert all(torch.equal(before[name], value) for name, value in q.state_dict().items())
 
 
 @pytest.mark.parametrize("option", [{"lagged": relu(8)}, {"loss": torch.cosh}])
 def test_backpropagation_by_hand_is_only_for_the_plain_update(option):
-    assert not isinstance(training_fast.stepper_for(TDUpdate.q_learning(relu(8), BATCH, 0.9, **option)), DenseStepper)
+    assert not isinstance(fastest_stepper(TDUpdate.q_learning(relu(8), BATCH, 0.9, **option)), DenseStepper)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +131,7 @@ def test_compiled_trajectories_are_the_plain_ones(method, spy, monkeypatch):
     calls = spy(paths, "plain_follow")
     fast = run()
     assert not calls and fast.diverged.tolist() == [False, method == "semi"]
-    monkeypatch.setattr(linear_fast, "COMPILED_UP_TO", 0)
+    monkeypatch.setattr(paths, "COMPILED_UP_TO", 0)
     plain = run()
     assert calls
     assert_allclose(fast.theta, plain.theta, rtol=1e-6)
@@ -150,24 +155,44 @@ def shared_layer():
 def test_factorised_kernels_are_those_of_each_rows_own_gradient(make, factorises, spy, monkeypatch):
     torch.manual_seed(0)
     update = TDUpdate.q_learning(make(), BATCH, 0.9, double=True)
-    monkeypatch.setattr(stability_fast.kernels, "HEIGHT", 7)  # several blocks
-    calls = spy(jacobian, "kernels_of")
+    monkeypatch.setattr(_factorised, "HEIGHT", 7)  # several blocks
+    calls = spy(spectra, "kernels_of")
     fast = spectrum(update)
     assert bool(calls) != factorises
-    monkeypatch.setattr(stability_fast, "kernels_of", lambda update: None)
-    monkeypatch.setattr(jacobian, "BLOCK", 2000)  # several blocks
+    monkeypatch.setattr(spectra, "factorised_ntks", lambda update: None)
+    monkeypatch.setattr(spectra, "BLOCK", 2000)  # several blocks
     assert_allclose(np.sort(fast.real), np.sort(spectrum(update).real), atol=1e-9)
     assert calls
 
 
-def test_a_report_merges_repeated_states_and_is_the_same(spy, monkeypatch):
-    q, plane = with_layer(nn.Identity()), np.eye(164)[-2:]
-    calls = spy(merged.Merged, "sides")
-    fast = diagnose_q(q, BATCH, 0.9, probes=3, plane=plane)
-    assert calls
-    calls.clear()
-    monkeypatch.setattr(merged, "PAYS_BELOW", 0)
-    plain = diagnose_q(q, BATCH, 0.9, probes=3, plane=plane)
-    assert not calls
-    assert_allclose(fast.growth, plain.growth, atol=1e-8)
-    assert_allclose(fast.landscape.potential, plain.landscape.potential, atol=1e-8)
+def clipped(q, lagged, rows):
+    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).amax(1).clamp(-1, 1)
+
+
+class Clipped(TDUpdate):
+    def targets(self):
+        return clipped(self.model, self.model, self.rows)
+
+
+@pytest.mark.parametrize(
+    "changed",
+    [
+        lambda update: TDUpdate(update.model, update.data, update.predict, clipped),
+        lambda update: altered(update, target=clipped),
+        lambda update: Clipped(update.model, update.data, update.predict, update.target),
+    ],
+)
+def test_a_target_that_differs_on_a_few_rows_is_not_taken_for_q_learnings(changed):
+    rng = np.random.default_rng(0)
+    states, next_states = rng.normal(size=(2, 60, 3))
+    next_states[7:10] *= 100
+    batch = Transitions(states, rng.integers(3, size=60), rng.normal(size=60), next_states, np.zeros(60))
+
+    def outcomes(change):
+        update = change(TDUpdate.q_learning(switching.relu_network((3, 9, 3), 0).double(), batch, 0.9))
+        top = stability(update).eigenvalues[0].real
+        return [top, train_update(update, [Phase("semi", 3, 0.01)]).loss[-1]]
+
+    expected = outcomes(lambda update: TDUpdate(update.model, update.rows, update.predict, clipped))
+    assert_allclose(outcomes(changed), expected, rtol=1e-6)
+    assert not np.isclose(outcomes(lambda update: update), expected, rtol=0.01).any()

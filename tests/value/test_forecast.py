@@ -1,5 +1,4 @@
 import copy
-import sys
 
 import numpy as np
 import pytest
@@ -7,13 +6,12 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from rlbias_core.diagnose import forecast
+from rlbias_core.diagnose import features, forecast
+from rlbias_core.diagnose.features import headroom
+from rlbias_core.diagnose.forecasting import possible_values
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import counterexamples
 from rlbias_core.value import TDUpdate, linear_q
-from rlbias_core.value.stability import headroom, possible_values
-
-FAST = sys.modules["rlbias_core.value.stability._fast"]
 
 
 def random_batch(rows=40, reward=1.0):
@@ -40,9 +38,9 @@ def test_the_score_is_its_formula(monkeypatch, fast, middle, huber):
     q = network(middle)
     loss = nn.HuberLoss(reduction="none") if huber else None
     update = TDUpdate.q_learning(q, random_batch(reward=4), 0.96, loss=loss)
-    assert FAST.kernels_of(update) is not None
+    assert features.factorised_ntks(update) is not None
     if not fast:
-        monkeypatch.setattr(FAST, "kernels_of", lambda update: None)
+        monkeypatch.setattr(features, "factorised_ntks", lambda update: None)
     own, ahead = gradients(update.predictions(), q), gradients(update.targets(), q)
     weights = 1 / update.errors().detach().abs().clamp(min=1).numpy() if huber else np.ones(40)
     rates = np.linalg.eigvals((own.T * weights) @ (1.03 * ahead - own))

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rlbias_core.value.stability.krylov import KRYLOV, rightmost
+from rlbias_core.value.eigenvalues import KRYLOV, rightmost
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from rlbias_core._torch import interruptibly
+from rlbias_core._waiting import interruptibly
 from rlbias_core.diagnose import diagnose_q
 from rlbias_core.problems import four_states
 from rlbias_core.value import Phase, linear_q, spectrum, stability, train_q
@@ -43,7 +43,7 @@ def test_ctrl_c_does_not_wait_for_the_call_to_end():
 
 
 def test_the_eigenvalues_are_found_where_ctrl_c_can_leave_them(monkeypatch):
-    monkeypatch.setattr("rlbias_core._torch.threads.SMALL", 0)
+    monkeypatch.setattr("rlbias_core._waiting.SMALL", 0)
     threads = []
     eigh = torch.linalg.eigh
     monkeypatch.setattr(torch.linalg, "eigh", lambda matrix: threads.append(threading.current_thread()) or eigh(matrix))

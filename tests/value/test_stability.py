@@ -10,8 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states, switching
-from rlbias_core.value import bellman_force, fixed_points, linear_q, spectrum, stability, train_q
-from rlbias_core.value.stability import jacobian
+from rlbias_core.value import bellman_force, fixed_points, linear_q, spectra, spectrum, stability, train_q
 
 
 class Handwritten(nn.Module):
@@ -62,7 +61,7 @@ def full_jacobian(q, batch):
 @pytest.mark.parametrize("solved", [True, False])
 @pytest.mark.parametrize("network", NETWORKS)
 def test_eigenvalues_and_modes_match_the_full_jacobian(network, solved, monkeypatch):
-    monkeypatch.setattr(jacobian, "BLOCK", 200)  # several blocks
+    monkeypatch.setattr(spectra, "BLOCK", 200)  # several blocks
     torch.manual_seed(1)
     q = network()
     batch = batch_for(q, solved)
@@ -146,7 +145,7 @@ def test_the_small_network_is_a_saddle_at_the_switch():
 
 
 def test_refusals():
-    n = jacobian.MAX_ROWS + 1
+    n = spectra.MAX_ROWS + 1
     batch = Transitions(np.ones(n), np.zeros(n), np.ones(n), np.ones(n), np.zeros(n))
     for call in (stability, spectrum):
         with pytest.raises(ValueError, match="limit of 5,000"):

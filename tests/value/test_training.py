@@ -8,9 +8,7 @@ from torch import nn
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import switching
-from rlbias_core.value import Phase, bellman_loss, train_q
-from rlbias_core.value.training import history
-from rlbias_core.value.training._fast import choice
+from rlbias_core.value import Phase, _fast_steps, bellman_loss, train_q, training
 
 PHASES = [
     Phase("residual", 60, 0.05, momentum=0.8, dampening=0.1),
@@ -66,7 +64,7 @@ def make(name):
 @pytest.mark.parametrize("sort_from", [0, 10**9])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_every_path_matches_a_plain_autograd_loop(name, sort_from, monkeypatch):
-    monkeypatch.setattr(choice, "SORT_FROM", sort_from)
+    monkeypatch.setattr(_fast_steps, "SORT_FROM", sort_from)
     q, twin, batch = make(name), make(name), random_batch()
     run = train_q(q, batch, 0.9, PHASES, watch=lambda q: 0, watch_every=17)
     assert_allclose(run.loss, plain_loop(twin, batch, 0.9, PHASES), rtol=1e-9)
@@ -121,7 +119,7 @@ def test_divergence_keeps_the_history_and_a_finite_network(name, lr):
 
 def test_long_histories_are_thinned(monkeypatch):
     whole = train_q(make("affine"), random_batch(), 0.9, [Phase("semi", 700, 0.01)])
-    monkeypatch.setattr(history, "MAX_VALUES", 700)
+    monkeypatch.setattr(training, "MAX_VALUES", 700)
     thin = train_q(make("affine"), random_batch(), 0.9, [Phase("semi", 700, 0.01)])
     assert len(thin.loss) == 700 and thin.values.size <= 710 and thin.peak == whole.peak
     assert_allclose(thin.values, whole.values[thin.steps])

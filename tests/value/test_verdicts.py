@@ -10,8 +10,7 @@ from torch import nn
 from rlbias_core.diagnose import diagnose_q
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
-from rlbias_core.value import Phase, TDUpdate, fixed_points, linear_q, spectrum, stability, train_q
-from rlbias_core.value.stability import modes
+from rlbias_core.value import Phase, TDUpdate, fixed_points, linear_q, spectra, spectrum, stability, train_q
 
 PRECISIONS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 
@@ -94,7 +93,7 @@ def test_a_small_feature_that_is_still_learning_is_not_at_rest():
 
 
 def test_modes_that_were_not_computed_leave_it_undecided(monkeypatch):
-    monkeypatch.setattr(modes, "MAX_NUMBERS", 1)
+    monkeypatch.setattr(spectra, "MAX_NUMBERS", 1)
     report = stability(*two_features(1e-7, 2))
     assert report.verdict == "undecided" and "not every mode" in report.reason
 
@@ -181,3 +180,18 @@ def test_impossible_values_are_the_first_thing_said():
     diverged, sound = (diagnose_q(linear_q(batch, theta), batch, 0.9, probes=3) for theta in ([1e13, 0], [12, 0]))
     assert diverged.possible == pytest.approx((-5, 10)) and "allow only -5 to 10" in diverged.reading[0]
     assert "allow only" not in str(sound)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1e-19, 1e21, 1e25])
+def test_the_features_units_only_rescale_the_modes(unit):
+    def judged(unit):
+        rng = np.random.default_rng(0)
+        states = unit * np.diag(10 ** rng.uniform(-1, 1, 60))
+        q = nn.Linear(60, 1, bias=False).double()
+        nn.init.zeros_(q.weight)
+        zeros = np.zeros(60, int)
+        return stability(q, Transitions(states, zeros, zeros, rng.permutation(states), zeros), 0.9)
+
+    scaled, usual = judged(unit), judged(1)
+    assert scaled.verdict == usual.verdict
+    assert_allclose(scaled.leading / unit**2, usual.leading, rtol=1e-6)

@@ -10,7 +10,7 @@ import pytest
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import PolicyConfig, train_policy
 from rlbias_core.problems import four_states
-from rlbias_core.views import live, panels
+from rlbias_core.views import _panel, live, panels
 
 SHORT = PolicyConfig(epochs=3, episodes=1, max_steps=4)
 # Names of arguments and fields that no control sets, rounding noise, and a signed zero.
@@ -62,7 +62,7 @@ def test_a_readers_error_stays_text(monkeypatch):
         raise KeyError("<b>")
 
     bundles = []
-    monkeypatch.setattr(live._panel, "publish_display_data", bundles.append)
+    monkeypatch.setattr(_panel, "publish_display_data", bundles.append)
     live.landscape_panel(force)._ipython_display_()
     still = bundles[-1]["text/html"]
     assert "KeyError" in still and "&lt;b&gt;" in still and "<b>" not in still
@@ -163,7 +163,7 @@ def test_an_interrupted_run_keeps_the_epochs_that_it_played(monkeypatch):
         return 1.0
 
     drawn = []
-    monkeypatch.setattr(live._policy, "curves", lambda ax, x, lines, **_: drawn.append(lines))
+    monkeypatch.setattr(live, "curves", lambda ax, x, lines, **_: drawn.append(lines))
     panel = live.policy_panel(lambda: Rigged(reward), SHORT)
     with pytest.raises(KeyboardInterrupt):
         panel.refresh()
@@ -176,7 +176,7 @@ def test_an_interrupted_run_keeps_the_epochs_that_it_played(monkeypatch):
 
 def test_the_curves_are_the_trainers_returns(monkeypatch):
     drawn = {}
-    monkeypatch.setattr(live._policy, "curves", lambda ax, x, lines, **_: drawn.update(lines))
+    monkeypatch.setattr(live, "curves", lambda ax, x, lines, **_: drawn.update(lines))
     config = PolicyConfig(epochs=3, episodes=2)
     panel = live.policy_panel("CartPole-v1", config)
     np.testing.assert_equal(drawn["biased"], train_policy("CartPole-v1", config).returns)

@@ -1,11 +1,14 @@
 """Explorers: figures to play with, which need no kernel and no network. They work in a page and in Jupyter."""
 
-from rlbias_core.views.explorers.dial import dial_explorer
-from rlbias_core.views.explorers.escape import escape_explorer
 from rlbias_core.views.explorers.page import Explorer
-from rlbias_core.views.explorers.planes import landscape_explorer, saddle_explorer, wall_explorer
-from rlbias_core.views.explorers.runs import alias_explorer, results_explorer, switch_explorer
-from rlbias_core.views.explorers.zoo import zoo_explorer
+from rlbias_core.views.explorers.planes import escape_explorer, landscape_explorer, saddle_explorer, wall_explorer
+from rlbias_core.views.explorers.runs import (
+    alias_explorer,
+    dial_explorer,
+    results_explorer,
+    switch_explorer,
+    zoo_explorer,
+)
 
 __all__ = [
     "Explorer",

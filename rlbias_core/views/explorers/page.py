@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from rlbias_core.views import style
-from rlbias_core.views.landscapes import ARROWS
-from rlbias_core.views.notebook import Picture
+from rlbias_core._drawing import style
+from rlbias_core._drawing.notebook import Picture
+from rlbias_core._drawing.style import ARROWS
 
 COLOURS = style.RESERVED | ARROWS | {"ink": style.INK, "grey": style.GREY}
 SHARED = ("numbers.js", "overlap.js", "draw.js", "memory.js", "controls.js")

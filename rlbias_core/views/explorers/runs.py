@@ -8,24 +8,26 @@ from typing import Any
 import numpy as np
 
 from rlbias_core._checks import Array, count, number
+from rlbias_core._drawing.notebook import show
+from rlbias_core._drawing.style import GREEN, GREY, PURPLE, UPDATE, UPDATE_NAME, colour_of, curves, literal, panels
 from rlbias_core.policy import exact_return, filled, final_return
-from rlbias_core.problems import alias
+from rlbias_core.problems import alias, forager
+from rlbias_core.problems.zoo import Fates
 from rlbias_core.results import Study
 from rlbias_core.statistics import bootstrap
 from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
 from rlbias_core.views.explorers.page import Explorer, rounded
-from rlbias_core.views.learning import draw_runs
-from rlbias_core.views.notebook import show
-from rlbias_core.views.style import UPDATE, UPDATE_NAME, colour_of, curves, panels
+from rlbias_core.views.forecasts import zoo_figure
+from rlbias_core.views.learning import COUNTING, RETURNS, draw_runs, ppo_dial
 from rlbias_core.views.switches import ACTION_COLOURS, action_names, switch_run, watched_number
-from rlbias_core.views.text import literal
 
 FRAMES = 500  # steps that the switch explorer keeps
 MAX_STATES = 50
 POINTS = 60  # blocks of epochs in a learning curve
 SINGLE_SEEDS = 20  # of each arm, whose own curves the page holds
 MEASURES = {"returns": "return", "discounted_returns": "discounted return"}
+ARM_OF = {"biased": "plain", "unbiased": "γᵗ-weighted"}
 
 
 def switch_explorer(history: History, actions: Sequence[str] | None = None) -> Explorer:
@@ -157,3 +159,80 @@ def _curves(returns: Array) -> dict[str, Any]:
         "finals": rounded(finals),
         "final": rounded(list(vars(bootstrap(finals)).values()), 8),
     }
+
+
+def dial_explorer(study: Study) -> Explorer:
+    """Turn the forager's blur, and see what PPO learns with and without γᵗ, and what that earns.
+
+    Args:
+        study: The results of ``rlbias reproduce ppo-dial``.
+    """
+    blurs = np.unique([settings["blur"] for settings in study.config.values()])
+    updates = []
+    for update, name in ARM_OF.items():
+        arms = [study[f"blur {blur:g} {name}"] for blur in blurs]
+        updates.append(
+            {
+                "name": name,
+                "update": update,
+                "meadow": rounded([runs["meadow"].mean(0).round(3) for runs in arms]),
+                "thresholds": rounded([forager.Forager(blur).threshold(COUNTING[update]) for blur in blurs]),
+                "returns": {measure: rounded([runs[measure].mean() for runs in arms]) for measure in RETURNS},
+            }
+        )
+    first = next(iter(study.arms))
+    data = {
+        "blurs": blurs,
+        "readings": rounded(np.linspace(*study.config[first]["readings"])),
+        "updates": updates,
+        "seeds": len(study.seeds[first]),
+    }
+    still = show(ppo_dial(study), "As the blur grows, plain PPO falls behind the weighted one in discounted return.")
+    return Explorer(("dial.js",), data, still)
+
+
+def zoo_explorer(fates: Fates, threshold: float) -> Explorer:
+    """Move the alarm's threshold, and see its hits, its false alarms, and the run of any one agent.
+
+    Args:
+        fates: The study.
+        threshold: Where the slider starts.
+    """
+    columns = {name: fates[name] for name in fates.study[next(iter(fates.study.arms))]}
+    fate = np.select([fates.healthy, fates.diverged], [0, 2], 1)
+    scores = fates.measures["forecast"]
+    held_out = fates.held_out
+    agents = [
+        {
+            "score": rounded(scores[i], 6),
+            "fate": int(fate[i]),
+            "heldOut": bool(held_out[i]),
+            "sizes": rounded(columns["sizes"][i][np.isfinite(columns["sizes"][i])], 3),
+            "recipe": _in_words({name: column[i] for name, column in columns.items()}),
+        }
+        for i in np.argsort(scores)[: fates.in_range.sum()]
+    ]
+    data = {
+        "agents": agents,
+        "threshold": threshold,
+        "every": fates.schedule["every"],
+        "steps": fates.schedule["steps"],
+        "look": fates.schedule["headline"],
+        "colours": [GREEN, GREY, PURPLE],
+    }
+    still = show(zoo_figure(fates, threshold), "ROC curves of the forecast and its rivals, and the time that is left.")
+    return Explorer(("zoo.js",), data, still)
+
+
+def _in_words(recipe: dict) -> str:
+    kinds = ["twin critics", "critic"] if recipe["critic"] else ["double DQN", "DQN"]
+    parts = [
+        f"{recipe['task']} {kinds[0] if recipe['double'] else kinds[1]}",
+        f"{recipe['data']} data",
+        f"width {recipe['width']}" + (" with LayerNorm" if recipe["layer_norm"] else ""),
+        f"γ = {recipe['gamma']:g}",
+        f"rewards × {recipe['reward_scale']:g}",
+        "Huber loss" if recipe["huber"] else "squared loss",
+        f"target refreshed every {recipe['period']} steps" if recipe["period"] > 1 else "no target network",
+    ]
+    return ", ".join(parts)

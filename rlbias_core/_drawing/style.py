@@ -1,0 +1,168 @@
+"""One visual language, from the colour-blind-safe palette of Okabe and Ito."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from rlbias_core._checks import Array
+from rlbias_core.landscape import Grid
+
+VERMILION = "#D55E00"
+BLUE = "#0072B2"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+PURPLE = "#CC79A7"
+INK = "#222222"
+GREY = "#888888"
+UPDATE = {"residual": VERMILION, "semi": BLUE}
+UPDATE_NAME = {"residual": "residual gradient", "semi": "semi-gradient"}
+SOLUTION = (ORANGE, SKY)  # θ_π1 and θ_π2
+SERIES = (INK, GREEN, PURPLE, ORANGE, SKY, GREY)
+# A curve whose label starts with one of these words always has that colour.
+RESERVED = UPDATE | {"biased": BLUE, "unbiased": VERMILION}
+THETA = ("θ(a₁)", "θ(a₂)")
+SHADES = ListedColormap(colormaps["bone"](np.linspace(0.55, 1.0, 256)))
+ARROWS = {"force": INK, "gradient": GREEN, "flux": PURPLE}
+
+
+def panels(columns: int = 1, rows: int = 1, height: float = 3.3, **shared: Any) -> tuple[Figure, Any]:
+    """Return a figure as wide as the page, and its axes. It is not registered with pyplot.
+
+    Args:
+        columns: Axes across.
+        rows: Axes down.
+        height: Of one row, in inches.
+        shared: Passed to ``Figure.subplots``.
+    """
+    # One panel, or one of two, fits a phone at a pixel a point. Type of 8 points can then be read.
+    figure = Figure(figsize=(8.4 if columns > 1 else 4.9, height * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, **shared)
+    for ax in figure.axes:
+        ax.spines[["top", "right"]].set_visible(False)
+        ax.tick_params(labelsize=9)
+    return figure, axes
+
+
+def colour_of(label: str, fallback: str) -> str:
+    """Return the colour reserved for a label, or the fallback.
+
+    Args:
+        label: A curve's name.
+        fallback: The colour for any other label.
+    """
+    return next((colour for word, colour in RESERVED.items() if label.startswith(word)), fallback)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """Add a legend of the labelled marks, if there are any.
+
+    Args:
+        ax: The axes to draw on.
+        options: Passed to ``Axes.legend``.
+    """
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(**{"fontsize": 8, "framealpha": 0.85} | options)
+
+
+def finish(ax: Axes, title: str = "", **settings: Any) -> None:
+    """Add the title and legend.
+
+    Args:
+        ax: The axes to draw on.
+        title: Shown above the axes.
+        settings: Passed to ``Axes.set``.
+    """
+    ax.set(**settings)
+    if title:
+        ax.set_title(title, fontsize=10)
+    legend(ax)
+
+
+def curves(
+    ax: Axes,
+    x: ArrayLike,
+    lines: Mapping[str, ArrayLike],
+    *,
+    dashed: Mapping[str, ArrayLike] | None = None,
+    marker: str = "",
+    **settings: Any,
+) -> None:
+    """Draw labelled lines against x, and dashed lines of reference.
+
+    Args:
+        ax: The axes to draw on.
+        x: Shared by all the lines.
+        lines: Each line's y, by label.
+        dashed: The same, for grey lines of reference.
+        marker: Matplotlib's marker for each point.
+        settings: Passed to ``finish``.
+    """
+    for (label, y), colour in zip(lines.items(), cycle(SERIES)):
+        ax.plot(x, y, color=colour_of(label, colour), label=literal(label), marker=marker, markersize=4, linewidth=1.6)
+    for (label, y), style in zip((dashed or {}).items(), cycle(("--", ":", "-."))):
+        ax.plot(x, y, style, color=GREY, label=literal(label), linewidth=1.4)
+    finish(ax, **settings)
+
+
+def literal(name: object) -> str:
+    """Return what makes Matplotlib draw this very name, in a title, at a tick or in a legend.
+
+    Args:
+        name: That of an arm, a line or an action.
+    """
+    text = str(name).replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+
+
+def draw_field(
+    ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA, high: float | None = None
+) -> None:
+    """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        values: One for each cell.
+        title: Shown above the axes.
+        labels: The names of the two axes.
+        high: The top of the scale, so that several fields can share one; by default, this field's maximum.
+    """
+    low = values.min()
+    high = values.max() if high is None else high
+    span = high - low if high > low else 1.0
+    inner = np.unique([float(f"{level:.2g}") for level in low + span * np.linspace(0, 1, 15)[1:-1] ** 2.5])
+    levels = [low, *inner[(inner > low) & (inner < low + span)], low + span]
+    ax.contourf(*grid.axes, values.T, levels, colors=SHADES(np.linspace(0, 1, len(levels) - 1)))
+    lines = ax.contour(*grid.axes, values.T, levels[1:-1], colors="#555555", linewidths=0.5)
+    ax.clabel(lines, levels[1:-1:2], fontsize=8, fmt="%g")
+    finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=labels[0], ylabel=labels[1], box_aspect=1)
+
+
+def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int = 9) -> None:
+    """Draw vector fields as arrows, all to one scale.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        fields: Any of ``"force"``, ``"gradient"`` and ``"flux"``, each of shape ``(*cells, 2)``.
+        across: About how many arrows to draw along an axis.
+    """
+    strides = [max(n // across, 1) for n in grid.cells]
+    pick = tuple(slice(stride // 2, None, stride) for stride in strides)
+    longest = max(np.linalg.norm(field[pick], axis=-1).max() for field in fields.values())
+    if not longest:
+        longest = 1.0
+    scale = longest * across / (1.5 * np.ptp(grid.bounds[0]))
+    for name, field in fields.items():
+        arrows = (*grid.points[pick].T, *field[pick].T)
+        ax.quiver(*arrows, color=ARROWS[name], angles="xy", scale_units="xy", scale=scale, width=0.005, zorder=3)
+        ax.plot([], [], color=ARROWS[name], label=name)
+    legend(ax, loc="lower right")

@@ -1,0 +1,176 @@
+"""A network as a small linear model: its features along the directions in which it learns fastest.
+
+For small moves u of the parameters, the predictions change by Gu and the targets by G′u. Lanczos's method on GGᵀ finds
+a few orthonormal directions V that hold most of G. Then Φ = GV and Φ′ = G′V are the features of a linear problem, such
+as Baird's star. It takes one backward pass and two forward ones a direction, on any network.
+
+Is the learning rate too large for a mode that small steps would damp?
+
+A mode that decays at rate μ a step has its error multiplied by 1 − μ, so plain steps overshoot beyond μ = 2. With
+momentum β, the multipliers z solve z² − (1 + β − aμ) z + β − bμ = 0, where a and b depend on the optimiser.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, optim
+
+from rlbias_core._checks import Array
+from rlbias_core._torch.calling import call_with
+from rlbias_core._torch.devices import Device
+from rlbias_core._torch.parameters import flat_gradient, flatten, trainable, unflatten
+from rlbias_core.value._factorised import factorised_ntks
+from rlbias_core.value.jacobian import gradient_is_derivative, loss_curvatures, moved, precisely, size_or_one
+from rlbias_core.value.update import TDUpdate
+
+STEP = 1e-8  # of a difference, as a share of the parameters' size
+OFF_TIES = 1e-4  # a nudge of this share first, since a difference across a tie belongs to neither action
+RESOLVED = 1e-7  # a direction that learns this much slower than the fastest is lost in the differences' rounding
+DIRECTIONS = 20  # the fastest modes overshoot first
+DAMPED = 1e-4  # a mode that decays slower than this share of the fastest one is not counted
+FACTORS = np.geomspace(1e-12, 1e12, 24 * 500 + 1)  # half a percent apart
+
+
+@dataclass(frozen=True)
+class Features:
+    """The linear update u ← u − lr Φᵀ(Φ − Φ′)u. Each row of Φ and Φ′ is scaled by the root of its weight.
+
+    Attributes:
+        own: Φ, the features of the predictions, shape ``(N, directions)``.
+        ahead: Φ′, those of the targets.
+        fixed: Whether the features stay as they are while the model learns: whether it is linear.
+    """
+
+    own: Array
+    ahead: Array
+    fixed: bool
+
+    def matrix(self) -> Array:
+        """Return Φᵀ(Φ′ − Φ), whose eigenvalues are the rates of growth."""
+        return self.own.T @ (self.ahead - self.own)
+
+
+def features_of(
+    update: TDUpdate, weights: Tensor, rng: np.random.Generator, directions: int, rates: Tensor | None = None
+) -> Features:
+    """Linearise an update, inside ``precisely``, with these weights on its rows and any rates on its parameters."""
+    home = flatten(trainable(update.model))
+    root = weights.sqrt().cpu().numpy()
+    with moved(update, OFF_TIES * size_or_one(home) * home.new_tensor(rng.standard_normal(len(home)))):
+        kernels = factorised_ntks(update) if rates is None and gradient_is_derivative(update) else None
+        respond = _Differences(update, rates)
+        probe = rng.standard_normal(len(update))
+        near, far = respond(probe)[0], respond(probe, share=1.0)[0]
+        times = respond if kernels is None else partial(np.matmul, torch.stack(kernels).cpu().numpy())
+        mixtures, own, ahead = _lanczos(lambda mixture: root * times(root * mixture), len(update), directions, rng)
+    speeds, axes = np.linalg.eigh(mixtures @ own)
+    kept = speeds > RESOLVED * speeds[-1]
+    to_directions = axes[:, kept] / np.sqrt(speeds[kept])
+    fixed = np.abs(far - near).max() <= 1e-5 * np.abs(near).max()
+    return Features(own=own @ to_directions, ahead=ahead @ to_directions, fixed=bool(fixed))
+
+
+class _Differences:
+    """Gives GGᵀc and G′Gᵀc: how the two sides respond when the rows pull with strengths c."""
+
+    def __init__(self, update: TDUpdate, rates: Tensor | None) -> None:
+        self.update = update
+        self.rates = 1.0 if rates is None else rates
+        self.parameters = trainable(update.model)
+        self.home = flatten(self.parameters)
+        self.predictions = update.predictions()
+        self.here = self._sides_at(self.home)
+
+    def __call__(self, pulls: Array, share: float = STEP) -> Array:
+        move = self.rates * flat_gradient(self.predictions, self.parameters, self.home.new_tensor(pulls))
+        step = share * size_or_one(self.home) / size_or_one(move)
+        return ((self._sides_at(self.home + step * move) - self.here) / step).cpu().numpy()
+
+    @torch.no_grad()
+    def _sides_at(self, place: Tensor) -> Tensor:
+        """Moving the parameters themselves would spoil the graph of the predictions."""
+        stand_ins: dict[Tensor, Tensor] = dict(zip(self.parameters, unflatten(place, self.parameters), strict=True))
+        return torch.stack(call_with(self.update.model, stand_ins, self.update.sides))
+
+
+def _lanczos(
+    respond: Callable[[Array], Array], rows: int, steps: int, rng: np.random.Generator
+) -> tuple[Array, Array, Array]:
+    """Return orthonormal mixtures of the rows, as rows, and each side's responses to them, as columns."""
+    mixtures = np.zeros((min(steps, rows), rows))
+    own, ahead = np.zeros((2, rows, len(mixtures)))
+    mixture = 1 + rng.standard_normal(rows)
+    for k in range(len(mixtures)):
+        for _ in range(2):  # the second pass removes what rounding left
+            mixture -= mixtures @ mixture @ mixtures
+        mixtures[k] = mixture / np.linalg.norm(mixture)
+        own[:, k], ahead[:, k] = respond(mixtures[k])
+        # The noise takes over when the mixtures so far span all that they can reach.
+        mixture = own[:, k] / size_or_one(torch.from_numpy(own[:, k])) + 1e-9 * rng.standard_normal(rows)
+    return mixtures, own, ahead
+
+
+def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) -> float:
+    """Return the factor by which the optimiser's rate can grow before a damped mode overshoots: below 1, it does.
+
+    A target network is held still, as it is between refreshes. The result is NaN unless the optimiser is SGD, or an
+    Adam, AdamW or RMSprop that has taken a step.
+    """
+    optimizer = update.optimizer
+    if optimizer is None or not (isinstance(optimizer, optim.SGD) or _is_scaled(optimizer)):
+        return math.nan
+    groups = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
+    rates = flatten([_rates(each, groups.get(each), optimizer) for each in trainable(update.model)])
+
+    def linearise(precise: TDUpdate) -> Features:
+        stiffness = precise.weights * loss_curvatures(precise).clamp(min=0)
+        return features_of(precise, stiffness, rng, DIRECTIONS, rates.to(stiffness))
+
+    features = precisely(update, linearise, device)
+    if update.lagged is not None:
+        features = replace(features, ahead=0 * features.ahead)
+    decays = -np.linalg.eigvals(features.matrix()).astype(complex)
+    decays = decays[decays.real > DAMPED * np.abs(decays).max(initial=0)]
+    overshoots = (_multipliers(FACTORS[:, None] * decays, optimizer.param_groups[0]) > 1 + 1e-9).any(1)
+    return float(FACTORS[overshoots.argmax()]) if overshoots.any() else math.inf
+
+
+def _is_scaled(optimizer: optim.Optimizer) -> bool:
+    return isinstance(optimizer, optim.Adam | optim.RMSprop) and any(optimizer.state.values())
+
+
+def _rates(parameter: Tensor, group: dict[str, Any] | None, optimizer: optim.Optimizer) -> Tensor:
+    """Return how far each number in a parameter now moves for a unit of its gradient, on the CPU."""
+    state = optimizer.state.get(parameter)
+    if group is not None and isinstance(optimizer, optim.SGD):
+        return torch.full_like(parameter, float(group["lr"]), dtype=torch.float64, device="cpu")
+    if group is None or not state:
+        return torch.zeros_like(parameter, dtype=torch.float64, device="cpu")
+    if isinstance(optimizer, optim.Adam):
+        square = state.get("max_exp_avg_sq", state["exp_avg_sq"]) / (1 - group["betas"][1] ** state["step"])
+    else:
+        square = (state["square_avg"] - state.get("grad_avg", 0) ** 2).clamp(min=0)
+    square = square.cpu().double()
+    # A parameter that has had no gradient yet has no scale: its first one will set it.
+    return (square > 0) * float(group["lr"]) / (square.sqrt() + group["eps"])
+
+
+def _multipliers(decays: Array, group: dict[str, Any]) -> Array:
+    """Return the larger |z| for each μ."""
+    if "betas" in group:
+        beta = float(group["betas"][0])
+        a, b = 1 - beta, 0.0
+    elif group.get("nesterov"):
+        beta = group["momentum"]
+        a, b = 1 + beta, beta
+    else:
+        beta = group["momentum"]
+        a, b = 1 - (group.get("dampening", 0) if beta else 0), 0.0
+    half = (1 + beta - a * decays) / 2
+    root = np.sqrt(half**2 - beta + b * decays)
+    return np.maximum(np.abs(half + root), np.abs(half - root))

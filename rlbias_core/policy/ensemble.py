@@ -1,0 +1,196 @@
+"""Train many seeds or arms side by side."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array, aligned, count
+from rlbias_core._torch.calling import device_for_large_work, has_hooks, on_device, set_mode
+from rlbias_core._torch.devices import Device, cuda_flags, device_for, seeded
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.probe import FEW
+from rlbias_core._torch.stacking import Stack, check_stackable
+from rlbias_core._waiting import progress_bar
+from rlbias_core.policy.config import PolicyConfig
+from rlbias_core.policy.learner import Epoch, Learner, learner_for
+from rlbias_core.policy.network import Spaces, as_observations, log_probability, unchecked
+from rlbias_core.policy.probe import check_policy, probe_log_probability, probe_samples
+from rlbias_core.policy.rollouts import Player, simulator
+from rlbias_core.policy.training import Log, PolicyRun, default_policy, streams
+
+
+def train_policy_ensemble(
+    env: Any,
+    configs: PolicyConfig | Sequence[PolicyConfig],
+    seeds: int | Sequence[int],
+    *,
+    policy: Callable[[], nn.Module] | None = None,
+    device: Device = None,
+    progress: bool | None = None,
+) -> list[PolicyRun]:
+    """Return the runs of ``train_policy``, with all their updates in one batch on a device, which fills a GPU.
+
+    Episodes are played on the CPU, so data cross to the device once an epoch. On a CPU, the paper's network is
+    faster through ``train_policy``'s compiled kernel.
+
+    Args:
+        env: As in ``train_policy``.
+        configs: One for all, or one each. They must share ``epochs``, ``episodes`` and ``max_steps``.
+        seeds: One for all, or one each.
+        policy: Makes a policy; it is called under each seed. If the policies have hooks, or ``torch.vmap`` cannot map
+            them, they take their steps one by one.
+        device: Where to update; by default ``RLBIAS_DEVICE``, or else CUDA if present.
+        progress: Whether to show a progress bar; by default, only in a terminal.
+    """
+    arms, seeds = aligned("configs and seeds", configs, seeds)
+    seeds = [count("seeds", seed, 0) for seed in seeds]
+    shared = _shared_settings(arms)
+    if isinstance(policy, nn.Module):
+        raise ValueError("policy must be a function that makes a new module, such as lambda: MyPolicy().")
+    logs = [Log(config) for config in arms]
+    with (
+        simulator(env, shared.episodes) as world,
+        progress_bar(shared.epochs, "epoch", progress) as bar,
+        ExitStack() as undo,
+    ):
+        policies = [_new_policy(policy, world.spaces, seed) for seed in seeds]
+        check_stackable(policies)
+        check_policy(policies[0], world.spaces)
+        where = _device_for_batch(policies[0], world.spaces, device)
+        undo.enter_context(cuda_flags(where, policies[0]))
+        learners = [learner_for(each, config) for each, config in zip(policies, arms, strict=True)]
+        stacked = stacked_learner_for(learners, world.spaces, where)
+        if stacked is None:  # each goes where train_policy would take it
+            undo.enter_context(on_device(nn.ModuleList(policies), device_for(policies[0], device)))
+            learners = [learner_for(each, config) for each, config in zip(policies, arms, strict=True)]
+        players = [Player(world, each, shared.max_steps) for each in policies]
+        for epoch in range(shared.epochs):
+            plans = {}
+            for member, log in enumerate(logs):
+                if not log.overflowed:
+                    playing, updating = streams(seeds[member], epoch)
+                    with log.keeping_earlier_epochs():
+                        episodes = players[member].play(shared.episodes, playing)
+                        plans[member] = learners[member].plan(episodes, epoch, updating)
+            if not plans:
+                break
+            if stacked is None:
+                for member, steps in plans.items():
+                    learners[member].take(steps)
+            else:
+                stacked.take(plans)
+            for member, steps in plans.items():
+                with logs[member].keeping_earlier_epochs():
+                    logs[member].add(steps.episodes, learners[member].settle(steps))
+            bar.update()
+    return [log.finish(each, {}) for log, each in zip(logs, policies, strict=True)]
+
+
+def _device_for_batch(policy: nn.Module, spaces: Spaces, device: Device) -> torch.device:
+    return device_for_large_work(policy, device, lambda: probe_log_probability(policy, spaces, np.arange(FEW)))
+
+
+def _shared_settings(arms: list[Any]) -> PolicyConfig:
+    are_configs = all(isinstance(arm, PolicyConfig) for arm in arms)
+    if not are_configs or len({(arm.epochs, arm.episodes, arm.max_steps) for arm in arms}) > 1:
+        raise ValueError("configs must be PolicyConfigs with the same epochs, episodes and max_steps.")
+    return arms[0]
+
+
+def _new_policy(make: Callable[[], nn.Module] | None, spaces: Spaces, seed: int) -> nn.Module:
+    with seeded(seed), torch.device("cpu"):
+        policy = default_policy(spaces, seed) if make is None else make()
+    set_mode(policy, training=False)
+    return policy.cpu()
+
+
+class StackedOptimizer:
+    """The four optimisers as one rule, so that members can mix them.
+
+    Each keeps a running mean of the gradient. The adaptive two divide it by the root of a running mean of its square,
+    and Adam corrects both for having started at zero.
+    """
+
+    def __init__(self, theta: Tensor, configs: Sequence[PolicyConfig]) -> None:
+        self.theta = theta.detach()
+        self.mean = torch.zeros_like(self.theta)
+        self.square = torch.zeros_like(self.theta)
+        self.taken = theta.new_zeros(len(theta), 1)
+        self.decay, self.gain, self.square_decay = theta.new_tensor(list(map(_moments, configs))).T[..., None]
+        self.adaptive = self.square_decay > 0
+        self.adam = theta.new_tensor([[config.optimizer == "adam"] for config in configs]).bool()
+
+    def ascend(self, gradient: Tensor, lr: Tensor) -> None:
+        """Take one step. A member whose rate is 0 takes none."""
+        steps = lr > 0
+        self.taken += steps
+        self.mean = torch.where(steps, self.decay * self.mean + self.gain * gradient, self.mean)
+        new_square = self.square_decay * self.square + (1 - self.square_decay) * gradient * gradient
+        self.square = torch.where(steps, new_square, self.square)
+        mean = torch.where(self.adam, self.mean / (1 - self.decay**self.taken), self.mean)
+        square = torch.where(self.adam, self.square / (1 - self.square_decay**self.taken), self.square)
+        move = torch.where(self.adaptive, mean / (square.sqrt() + 1e-8), mean)
+        self.theta += torch.where(steps, lr * move, 0)
+
+
+def _moments(config: PolicyConfig) -> tuple[float, float, float]:
+    """Return the decay and gain of the gradient's mean, and the decay of its square's."""
+    rules = {"sgd": (0, 1, 0), "momentum": (config.momentum, 1, 0), "rmsprop": (0, 1, 0.99), "adam": (0.9, 0.1, 0.999)}
+    return rules[config.optimizer]
+
+
+class StackedLearner:
+    """Steps copies of the members' parameters, and hands them back after each epoch."""
+
+    def __init__(self, learners: Sequence[Learner], device: torch.device) -> None:
+        configs = [learner.config for learner in learners]
+        self.policy = learners[0].policy
+        self.stack = Stack([learner.policy for learner in learners], device)
+        self.optimizer = StackedOptimizer(self.stack.theta, configs)
+        kl, reverse_kl = self.stack.theta.new_tensor([(config.kl, config.reverse_kl) for config in configs]).T
+        self.estimator = replace(learners[0].estimator, kl=kl, reverse_kl=reverse_kl)  # for its objective alone
+
+    @with_gradients
+    def take(self, plans: dict[int, Epoch]) -> None:
+        """Take some members' epochs."""
+        with unchecked():
+            for observations, actions, log_old, advantages, weights, lr in zip(*self._padded(plans), strict=True):
+                log_pi = self.stack.map(log_probability, observations[:, None], actions[:, None])[:, 0]
+                objective = self.estimator.objective(log_pi, log_old, advantages, weights)
+                (gradient,) = torch.autograd.grad(objective.sum(), self.stack.theta)
+                self.optimizer.ascend(gradient, lr[:, None])
+        for member in plans:
+            self.stack.hand_back(member)
+
+    def _padded(self, plans: dict[int, Epoch]) -> list[Tensor]:
+        """Return the epochs' columns and rates, each (steps, K, ...). Shorter ones end in steps of rate 0."""
+        own = {member: [*plan.columns(), np.full(len(plan.order), plan.lr)] for member, plan in plans.items()}
+        longest = max(len(plan.order) for plan in plans.values())
+        members = len(self.stack.theta)
+        padded = [np.zeros((longest, members, *column.shape[1:]), column.dtype) for column in next(iter(own.values()))]
+        for member, columns in own.items():
+            for together, column in zip(padded, columns, strict=True):
+                together[: len(column), member] = column
+        return self.as_tensors(*padded)
+
+    def as_tensors(self, observations: Array, *others: Array) -> list[Tensor]:
+        """Return columns with two leading axes on the stack's device, the first as the policies take observations."""
+        theta = self.stack.theta
+        rows = as_observations(self.policy, observations.reshape(-1, *observations.shape[2:]))
+        return [rows.view(observations.shape).to(theta.device), *map(theta.new_tensor, others)]
+
+
+@with_gradients
+def stacked_learner_for(learners: Sequence[Learner], spaces: Spaces, device: torch.device) -> StackedLearner | None:
+    """Return the stacked learner, if the stack gives every member's own log-probabilities."""
+    if any(has_hooks(learner.policy) for learner in learners):
+        return None
+    stacked = StackedLearner(learners, device)
+    samples = stacked.as_tensors(*(np.stack([column] * len(learners)) for column in probe_samples(spaces)))
+    with unchecked():
+        return stacked if stacked.stack.agrees(log_probability, *samples) else None

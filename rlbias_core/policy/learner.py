@@ -1,0 +1,166 @@
+"""An epoch's update, the plain way: autograd and ``torch.optim``, for any policy."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import nn
+
+from rlbias_core._checks import Array, NotFinite, one_of
+from rlbias_core._torch.devices import device_of
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import as_floats, assign, flatten, trainable
+from rlbias_core.policy._kernel import Settings, flat_observations, is_compiled, log_probabilities, take_epoch
+from rlbias_core.policy.config import OPTIMIZERS, PolicyConfig
+from rlbias_core.policy.episodes import Episodes
+from rlbias_core.policy.network import as_observations, log_probability, unchecked
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """An epoch's single-sample steps, ready to be taken.
+
+    Attributes:
+        episodes: What π_t played.
+        start: π_t's parameters.
+        log_old: ln π_t of each sample's action.
+        advantages: Each sample's.
+        weights: Each sample's state weight.
+        order: The sample that each step takes.
+        lr: The rate of each step.
+    """
+
+    episodes: Episodes
+    start: Array
+    log_old: Array
+    advantages: Array
+    weights: Array
+    order: Array
+    lr: float
+
+    def columns(self) -> list[Array]:
+        """Return each step's observation, action, ln π_t, advantage and weight."""
+        samples = (self.episodes.observations, self.episodes.actions, self.log_old, self.advantages, self.weights)
+        return [column[self.order] for column in samples]
+
+
+class Learner:
+    """A policy with its optimiser's state. A fast path replaces ``take`` and ``log_probabilities``."""
+
+    def __init__(self, policy: nn.Module, config: PolicyConfig) -> None:
+        self.policy = policy
+        self.config = config
+        self.estimator = config.estimator
+        self.parameters = trainable(policy, "policy")
+
+    def update(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> float | None:
+        """Train on π_t's episodes, and return what ``settle`` does."""
+        steps = self.plan(episodes, epoch, rng)
+        self.take(steps)
+        return self.settle(steps)
+
+    def plan(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> Epoch:
+        """Work out how each sample counts, and the order of the steps."""
+        return Epoch(
+            episodes=episodes,
+            start=self.theta(),
+            log_old=self.log_probabilities(episodes),
+            advantages=self.estimator.advantages(episodes),
+            weights=self.estimator.state_weights(episodes),
+            order=self.estimator.draw(episodes, rng),
+            lr=self.config.rate(epoch, len(episodes)),
+        )
+
+    @with_gradients
+    def take(self, steps: Epoch) -> None:
+        """Take an epoch's steps."""
+        self.optimizer.param_groups[0]["lr"] = steps.lr
+        observations, *others = steps.columns()
+        columns = [as_observations(self.policy, observations)[:, None]]
+        columns += [as_floats(self.policy, column[:, None]) for column in others]
+        with suppress(NotFinite), unchecked():  # θ has overflowed, as settle will find
+            for observation, action, log_old, advantage, weight in zip(*columns, strict=True):
+                log_pi = log_probability(self.policy, observation, action)
+                self.optimizer.zero_grad()
+                (-self.estimator.objective(log_pi, log_old, advantage, weight)).sum().backward()
+                self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def settle(self, steps: Epoch) -> float | None:
+        """Return how far an epoch moved the policy, as the EARD. If θ overflowed, restore it and return None."""
+        if not np.isfinite(self.theta()).all():
+            assign(self.parameters, torch.from_numpy(steps.start))
+            return None
+        return ratio_deviation(self.log_probabilities(steps.episodes), steps.log_old)
+
+    def log_probabilities(self, episodes: Episodes) -> Array:
+        """Return ln π(a | s) for each sample, at the unclipped action."""
+        observations = as_observations(self.policy, episodes.observations)
+        actions = as_floats(self.policy, episodes.actions)
+        with torch.no_grad(), unchecked():
+            return log_probability(self.policy, observations, actions).cpu().double().numpy()
+
+    def theta(self) -> Array:
+        """Return the trainable parameters as one new vector."""
+        return flatten(self.parameters).cpu().double().numpy()
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """The optimiser that the settings name, with torch's defaults."""
+        match self.config.optimizer:
+            case "sgd":
+                return torch.optim.SGD(self.parameters)
+            case "momentum":
+                return torch.optim.SGD(self.parameters, momentum=self.config.momentum)
+            case "rmsprop":
+                return torch.optim.RMSprop(self.parameters)
+            case "adam":
+                return torch.optim.Adam(self.parameters)
+
+
+def ratio_deviation(log_pi: Array, log_other: Array) -> float:
+    """Return the mean of |π / π′ − 1|, the EARD of equation 25. It is infinite if a ratio overflows."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(np.nan_to_num(np.abs(np.expm1(log_pi - log_other)).mean(), nan=np.inf, posinf=np.inf))
+
+
+class CompiledLearner(Learner):
+    """Takes a whole epoch's steps in one call of the kernel."""
+
+    def __init__(self, policy: nn.Module, config: PolicyConfig) -> None:
+        super().__init__(policy, config)
+        self.outputs = len(self.parameters[-1])
+        self.moments = np.zeros((2, len(self.theta())))
+        self.taken = 0
+
+    def take(self, steps: Epoch) -> None:
+        theta = self.theta()
+        observations = flat_observations(steps.episodes.observations)
+        samples = (observations, steps.episodes.actions, steps.log_old, steps.advantages, steps.weights)
+        settings = Settings(
+            optimizer=OPTIMIZERS.index(self.config.optimizer),
+            lr=steps.lr,
+            momentum=self.config.momentum,
+            kl=self.config.kl,
+            reverse_kl=self.config.reverse_kl,
+            taken=self.taken,
+        )
+        take_epoch(theta, self.moments, samples, steps.order, self.outputs, settings)
+        self.taken += len(steps.order)
+        assign(self.parameters, torch.from_numpy(theta))
+
+    def log_probabilities(self, episodes: Episodes) -> Array:
+        observations = flat_observations(episodes.observations)
+        return log_probabilities(self.theta(), observations, episodes.actions, self.outputs)
+
+
+def learner_for(policy: nn.Module, config: PolicyConfig, engine: str = "auto") -> Learner:
+    """Return the learner named, or for "auto" the fastest that the probe allows."""
+    one_of("engine", engine, ("auto", "numba", "torch"))
+    if engine != "torch" and device_of(policy).type == "cpu" and is_compiled(policy):
+        return CompiledLearner(policy, config)
+    if engine == "numba":
+        raise ValueError("engine='numba' takes only an unaltered float64 PolicyNetwork on the CPU. Use engine='torch'.")
+    return Learner(policy, config)

@@ -1,0 +1,274 @@
+"""The fast path for plain ReLU networks: backpropagation by hand, which never stores a weight's gradient.
+
+The fast path for large ReLU networks on a CPU: skip the units that are off in every state.
+
+On a small batch there are many. The units are sorted, live ones first, and each product takes only the leading block.
+The rest would have contributed exact zeros.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array
+from rlbias_core._torch.calling import dense_layers, rehearse
+from rlbias_core._torch.parameters import count_trainable, trainable
+from rlbias_core._torch.probe import agree
+from rlbias_core.value._descent import COMPILED_UP_TO, CompiledRows, descend
+from rlbias_core.value.data import QData
+from rlbias_core.value.steps import Rule, Stepper, flush_denormals
+from rlbias_core.value.update import TDUpdate, is_q_learning, numbered
+
+SORT_FROM = 2**17  # parameters
+
+
+class CompiledStepper(Stepper):
+    """A bias counts as the weight of a feature that is always 1."""
+
+    def __init__(self, update: TDUpdate, layer: nn.Linear) -> None:
+        super().__init__(update)
+        assert isinstance(update.data, QData)
+        columns = update.data.columns
+        distinct = update.data.distinct
+        self.width = layer.in_features
+        self.features = distinct.states.reshape(-1, self.width).astype(float)
+        if layer.bias is not None:
+            self.features = np.column_stack([self.features, np.ones(len(self.features))])
+        self.rows = CompiledRows(
+            features=self.features[distinct.of_state],
+            successor=self.features[distinct.of_next_state] * columns["discounts"][:, None],
+            actions=columns["actions"],
+            rewards=columns["rewards"],
+            weights=update.data.shares,
+        )
+
+    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
+        start = self._joined(self.parameters)
+        velocity = self._joined(self.velocities) if rule.momentum else np.zeros_like(start)
+        no_ceiling = np.array([np.inf])  # the log decides where a run has diverged
+        (path,), (losses,) = descend(self.rows, start[None], velocity[None], rule, np.arange(steps + 1), no_ceiling)
+        self._write(path[-1], into=self.parameters)
+        if rule.momentum:
+            self._write(velocity, into=self.velocities)
+        tables = torch.from_numpy(path[:-1]) @ torch.from_numpy(self.features.T)
+        return torch.from_numpy(losses[:-1]), tables.mT
+
+    def _joined(self, tensors: Sequence[Tensor]) -> Array:
+        """Return a weight (A, F) and any bias (A,) side by side."""
+        return np.column_stack([tensor.detach().double().numpy() for tensor in tensors])
+
+    def _write(self, joined: Array, into: Sequence[Tensor]) -> None:
+        for tensor, part in zip(into, (joined[:, : self.width], joined[:, -1]), strict=False):
+            tensor.detach().copy_(torch.from_numpy(part))
+
+
+class Layer(NamedTuple):
+    """Views of a dense layer's parameters and their velocities. A weight has shape (inputs, outputs)."""
+
+    weight: Tensor
+    weight_velocity: Tensor
+    bias: Tensor | None = None
+    bias_velocity: Tensor | None = None
+
+    def forward(self, signal: Tensor) -> Tensor:
+        return signal @ self.weight if self.bias is None else torch.addmm(self.bias, signal, self.weight)
+
+    def descend(self, signal: Tensor, back: Tensor, rule: Rule) -> None:
+        """Apply the rule. The weight's gradient, signalᵀ · back, is added as it is computed."""
+        if self.bias is not None and self.bias_velocity is not None:
+            rule.apply(self.bias, self.bias_velocity, back.sum(0))
+        if rule.momentum:
+            self.weight_velocity.addmm_(signal.T, back, beta=rule.momentum, alpha=rule.gain)
+            self.weight.add_(self.weight_velocity, alpha=-rule.lr)
+        else:
+            self.weight.addmm_(signal.T, back, alpha=-rule.lr)
+
+
+class DenseStepper(Stepper):
+    """Steps Q-learning on δ², for a network that is Linear, ReLU, …, Linear."""
+
+    def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:
+        super().__init__(update)
+        velocity_of: dict[Tensor, Tensor] = dict(zip(self.parameters, self.velocities, strict=True))
+        self.layers = []
+        for linear in linears:
+            layer = Layer(linear.weight.detach().T, velocity_of[linear.weight].T)
+            if linear.bias is not None:
+                layer = layer._replace(bias=linear.bias.detach(), bias_velocity=velocity_of[linear.bias])
+            self.layers.append(layer)
+        rows = numbered(update).rows
+        n_actions = linears[-1].out_features
+        self.inputs = update.distinct_inputs
+        self.next_state = rows["next_states"]
+        self.rewards = rows["rewards"]
+        self.discounts = rows["discounts"]
+        self.twice_weights = 2 * update.weights
+        # Places in the flattened table of action values: of Q(s, a), and of Q(s′, first action).
+        self.taken = rows["states"] * n_actions + rows["actions"]
+        self.ahead = self.next_state * n_actions
+
+    def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
+        signals, table = self.forward()
+        best, greedy = table.max(1)
+        predictions = table.flatten().index_select(0, self.taken)
+        errors = predictions - torch.addcmul(self.rewards, self.discounts, best[self.next_state])
+        pull = self.twice_weights * errors
+        back = table.new_zeros(table.numel()).index_add_(0, self.taken, pull)  # put_ has no deterministic form on CUDA
+        if rule.method == "residual":
+            back.index_add_(0, self.ahead + greedy[self.next_state], -self.discounts * pull)
+        self.backward(self.layers, signals, back.view_as(table), rule)
+        return pull @ errors / 2, table
+
+    def forward(self) -> tuple[list[Tensor], Tensor]:
+        """Return each layer's input, and the table of action values."""
+        signals = [self.inputs]
+        for layer in self.layers[:-1]:
+            signals.append(layer.forward(signals[-1]).relu_())
+        return signals, self.layers[-1].forward(signals[-1])
+
+    def backward(self, layers: list[Layer], signals: list[Tensor], back: Tensor, rule: Rule) -> None:
+        """Carry the loss's gradient in the table back through the layers, and move each as it passes."""
+        for layer, signal in zip(layers[:0:-1], signals[:0:-1], strict=True):
+            below = (back @ layer.weight.T).mul_(signal.sign())
+            layer.descend(signal, back, rule)
+            back = below
+        layers[0].descend(signals[0], back, rule)
+
+
+class LiveUnitStepper(DenseStepper):
+    """Steps a sorted copy of the layers, and writes it back at the end of each run.
+
+    Attributes:
+        live: How many leading units of each hidden layer matter. It grows as units wake.
+    """
+
+    def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:
+        super().__init__(update, linears)
+        self.live: list[int] = []
+        # The semi-gradient reaches only the first states: those in which an action was taken.
+        self.predicted = int(self.taken.max()) // linears[-1].out_features + 1
+
+    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
+        home = self.layers
+        coasts = bool(rule.momentum)
+        orders = self._liveliest_first(coasts)
+        self.layers = _permuted(home, orders, coasts)
+        try:
+            records = super().run(rule, steps)
+            unsorted = _permuted(self.layers, [order.argsort() for order in orders], coasts)
+        finally:
+            self.layers = home
+        for layer, moved in zip(home, unsorted, strict=True):
+            for tensor, value in zip(layer, moved, strict=True):
+                if tensor is not None and value is not None:
+                    tensor.copy_(value)
+        return records
+
+    def flush(self) -> None:
+        for layer in self.layers:
+            flush_denormals(each for each in (layer.weight_velocity, layer.bias_velocity) if each is not None)
+
+    def forward(self) -> tuple[list[Tensor], Tensor]:
+        signals = [self.inputs]
+        outputs = self.layers[0].forward(self.inputs)
+        for depth, layer in enumerate(self.layers[1:]):
+            signal = outputs.relu_()
+            woken = np.flatnonzero(signal.numpy()[:, self.live[depth] :].any(0))
+            if len(woken):
+                self.live[depth] += int(woken[-1]) + 1
+            signals.append(signal[:, : self.live[depth]])
+            outputs = layer._replace(weight=layer.weight[: self.live[depth]]).forward(signals[-1])
+        return signals, outputs
+
+    def backward(self, layers: list[Layer], signals: list[Tensor], back: Tensor, rule: Rule) -> None:
+        widths = [self.inputs.shape[1], *self.live, back.shape[1]]
+        blocks = [_leading_block(layer, *sizes) for layer, sizes in zip(layers, pairwise(widths), strict=True)]
+        if rule.method == "semi":
+            back = back[: self.predicted]
+            signals = [signal[: self.predicted] for signal in signals]
+        super().backward(blocks, signals, back, rule)
+
+    def _liveliest_first(self, coasts: bool) -> list[Tensor]:
+        """Order each layer's units. The hidden ones that momentum still moves come first, and count as live."""
+        signal = self.inputs
+        orders = [torch.arange(signal.shape[1], device="cpu")]
+        self.live = []
+        for layer, following in pairwise(self.layers):
+            outputs = layer.forward(signal)
+            moving = torch.zeros_like(outputs[0], dtype=torch.bool)
+            if coasts:
+                moving = layer.weight_velocity.any(0) | following.weight_velocity.any(1)
+            if coasts and layer.bias_velocity is not None:
+                moving |= layer.bias_velocity != 0
+            orders.append(outputs.amax(0).masked_fill(moving, torch.inf).argsort(descending=True, stable=True))
+            self.live.append(int(moving.sum()))
+            signal = outputs.relu_()
+        return [*orders, torch.arange(self.layers[-1].weight.shape[1], device="cpu")]
+
+
+def _permuted(layers: list[Layer], orders: list[Tensor], coasts: bool) -> list[Layer]:
+    """Return the layers with their units in other orders. Without momentum, the velocities are never read."""
+    permuted = []
+    for layer, (inputs, outputs) in zip(layers, pairwise(orders), strict=True):
+        names = ("weight", "bias", "weight_velocity", "bias_velocity") if coasts else ("weight", "bias")
+        changes = {name: _reordered(getattr(layer, name), inputs, outputs) for name in names}
+        permuted.append(layer._replace(**changes))  # type: ignore[arg-type]
+    return permuted
+
+
+def _reordered(tensor: Tensor | None, inputs: Tensor, outputs: Tensor) -> Tensor | None:
+    if tensor is None:
+        return None
+    return tensor[outputs] if tensor.ndim == 1 else tensor.contiguous().index_select(0, inputs).index_select(1, outputs)
+
+
+def _leading_block(layer: Layer, inputs: int, outputs: int) -> Layer:
+    return Layer(
+        weight=layer.weight[:inputs, :outputs],
+        weight_velocity=layer.weight_velocity[:inputs, :outputs],
+        bias=None if layer.bias is None else layer.bias[:outputs],
+        bias_velocity=None if layer.bias_velocity is None else layer.bias_velocity[:outputs],
+    )
+
+
+def fastest_stepper(update: TDUpdate) -> Stepper:
+    """Return the fastest stepper that gives an update's own steps."""
+    layers = _layers_by_hand(update)
+    if not layers:
+        return Stepper(update)
+    size = count_trainable(update.model)
+    on_cpu = update.weights.is_cpu
+    if on_cpu and len(layers) == 1 and len(update) * size <= COMPILED_UP_TO:
+        return CompiledStepper(update, layers[0])
+    if on_cpu and size >= SORT_FROM:
+        return LiveUnitStepper(update, layers)
+    return DenseStepper(update, layers)
+
+
+def _layers_by_hand(update: TDUpdate) -> Sequence[nn.Linear]:
+    """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
+    q = update.model
+    usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
+    layers = dense_layers(q, nn.ReLU)
+    if not (usual and is_q_learning(update) and layers):
+        return []
+    parameters = trainable(q)
+    if [id(each) for layer in layers for each in layer.parameters()] != list(map(id, parameters)):
+        return []  # some are shared or frozen
+    inputs = update.distinct_inputs
+
+    def plain(picked: Array) -> Tensor:
+        return q(inputs[picked])
+
+    def by_hand(picked: Array) -> Tensor:
+        signal = inputs[picked]
+        for layer in layers[:-1]:
+            signal = nn.functional.linear(signal, layer.weight, layer.bias).relu()
+        return nn.functional.linear(signal, layers[-1].weight, layers[-1].bias)
+
+    is_matrix = inputs.ndim == 2 and inputs.is_floating_point()
+    return layers if is_matrix and rehearse(q, lambda: agree(plain, by_hand, len(inputs), parameters)) else []

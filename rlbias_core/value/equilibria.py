@@ -1,0 +1,272 @@
+"""Every fixed point of the linear semi-gradient, and its kind.
+
+Under one greedy policy the force is affine, F(θ) = Jθ + b. So we try each policy, solve, and keep
+the solutions at which that policy really is greedy.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linprog
+
+from rlbias_core._checks import Array, as_array
+from rlbias_core.mdp import Transitions
+from rlbias_core.value.eigenvalues import Verdict, classify, leading_first, resolve
+from rlbias_core.value.linear import LinearProblem, linear_force
+
+MAX_POLICIES = 4096
+MAX_PARAMETERS = 256
+SINGULAR = 1e-12  # singular values and eigenvalues below this share of their own scale count as zero
+TIED = 1e-9  # action values that differ by less than this share of their size count as tied
+
+
+@dataclass(frozen=True)
+class FixedPoint:
+    """A point, or a flat set of points, where the semi-gradient's force vanishes.
+
+    Attributes:
+        theta: The parameters; for a set, one of its points.
+        eigenvalues: Those of the force's Jacobian, largest real part first. On the boundary, those
+            of the least stable policy that meets there.
+        kind: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no
+            positive one) or ``"undecided"`` (on the boundary, or where rounding hides a mode).
+        policy: The greedy action at each row's next state; −1 where it plays no part.
+        loss: The Bellman loss there. It can be above zero when rows outnumber parameters.
+        on_boundary: Whether greedy actions tie there.
+        directions: Orthonormal rows along which the force stays zero, while the policy holds.
+            There are none unless the batch is singular.
+    """
+
+    theta: Array
+    eigenvalues: Array
+    kind: Verdict
+    policy: Array
+    loss: float
+    on_boundary: bool
+    directions: Array
+
+
+def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
+    """Return the fixed points of the semi-gradient for Q(s, a) = φ(s) · θ(a), in order of policy.
+
+    The list is empty if there is none. Next states whose features point the same way share a greedy
+    action; with K such directions there are Aᴷ policies to try. The limits are 4096 policies and
+    256 parameters.
+
+    Args:
+        batch: Transitions whose states are vectors of features.
+        gamma: The discount.
+
+    Example:
+        >>> from rlbias_core.problems import four_states
+        >>> [(point.kind, point.theta.round(2).tolist()) for point in fixed_points(four_states.batch(), 0.9)]
+        [('stable', [-2.22, -4.22]), ('saddle', [0.22, 2.22])]
+    """
+    problem = LinearProblem.of(batch, gamma)
+    n_actions, n_features = problem.shape
+    # Work in units that give every feature one size, so that neither "singular" nor "tied" depends on them.
+    size = np.sqrt(batch.weights @ (problem.features**2 + problem.successor**2))
+    unit = 1 / np.where(size > 0, size, 1)
+    rays, ray_of_row = _rays(problem, unit)
+    if n_actions * n_features > MAX_PARAMETERS or n_actions ** len(rays) > MAX_POLICIES:
+        raise ValueError(
+            f"batch has {n_actions}^{len(rays)} greedy policies and {n_actions * n_features} parameters, past "
+            f"the limits of {MAX_POLICIES} and {MAX_PARAMETERS}. Use fewer distinct next states or features."
+        )
+    groups: list[list[_Piece]] = []
+    for choice in itertools.product(range(n_actions), repeat=len(rays)):
+        piece = _solve_policy(problem, unit, rays, ray_of_row, np.array(choice, dtype=int))
+        if piece is not None:
+            _add_to_group(groups, piece)
+    # The end of a set of solutions, seen from the next policy, is not a further solution.
+    sets = [piece for group in groups for piece in group if len(piece.directions) and not len(piece.ties)]
+    return [
+        _describe(group, problem, np.tile(unit, n_actions))
+        for group in groups
+        if not (len(group[0].ties) and any(piece.contains(group[0].theta) for piece in sets))
+    ]
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """A solution under one policy, which is greedy wherever ``lead @ theta >= 0``. All is in balanced units."""
+
+    theta: Array
+    directions: Array
+    jacobian: Array
+    lead: Array
+    policy: Array
+
+    @property
+    def ties(self) -> Array:
+        return self.lead[self.lead @ self.theta <= TIED * np.linalg.norm(self.theta)]
+
+    def contains(self, theta: Array) -> bool:
+        offset = theta - self.theta
+        slack = TIED * np.linalg.norm(theta)
+        astray = np.linalg.norm(offset - self.directions.T @ (self.directions @ offset))
+        return bool(astray <= slack and (self.lead @ theta >= -slack).all())
+
+
+def _rays(problem: LinearProblem, unit: Array) -> tuple[Array, Array]:
+    """Return the distinct directions of the next states, and each row's; −1 for a row that has none."""
+    successors = problem.successor * unit
+    length = np.linalg.norm(successors, axis=1)
+    used = (length > 0) & (problem.batch.weights > 0)
+    directions = successors[used] / length[used, None]
+    _, first, index = np.unique(directions.round(12), axis=0, return_index=True, return_inverse=True)
+    ray_of_row = np.full(len(length), -1)
+    ray_of_row[used] = index.ravel()
+    return directions[first], ray_of_row
+
+
+def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of_row: Array, greedy: Array) -> _Piece | None:
+    """Return the solution at which each ray has the greedy action given, if there is one."""
+    batch = problem.batch
+    policy = np.append(greedy, -1)[ray_of_row]
+    units = np.tile(unit, batch.n_actions)
+    pull = 2 * batch.weights * (problem.taken * units).T
+    jacobian = -pull @ (_error_gradients(problem, policy) * units)
+    ray, rival = np.nonzero(greedy[:, None] != np.arange(batch.n_actions))
+    lead = problem.rows(rays[ray], greedy[ray]) - problem.rows(rays[ray], rival)
+    solution = _solve(jacobian, pull @ batch.rewards, lead)
+    if solution is None:
+        return None
+    theta, free = solution
+    return _Piece(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
+
+
+def _error_gradients(problem: LinearProblem, policy: Array) -> Array:
+    return problem.taken - problem.rows(problem.successor, policy)
+
+
+def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] | None:
+    """Return a θ with Jθ + b = 0 and lead θ ≥ 0, and the null space of J; or None."""
+    left, values, right = np.linalg.svd(jacobian)
+    full = values > SINGULAR
+    if np.linalg.norm(offset @ left[:, ~full]) > TIED * np.linalg.norm(offset):
+        return None
+    theta = -(offset @ left[:, full] / values[full]) @ right[full]
+    free = right[~full]
+    lead = lead / np.linalg.norm(lead, axis=1, keepdims=True)
+    if len(free) and len(lead):  # slide along the solutions, to where the policy leads by most
+        scale = np.linalg.norm(theta) if theta.any() else 1.0
+        constraints = np.column_stack([-lead @ free.T, np.ones(len(lead))])
+        bounds = [(None, None)] * len(free) + [(None, 0.1)]
+        best = linprog([0] * len(free) + [-1], constraints, lead @ theta / scale, bounds=bounds)
+        theta = theta + scale * best.x[:-1] @ free
+    return (theta, free) if (lead @ theta >= -TIED * np.linalg.norm(theta)).all() else None
+
+
+def _add_to_group(groups: list[list[_Piece]], piece: _Piece) -> None:
+    """Put a solution with those of other policies at the same point, if there are any."""
+    for group in groups:
+        if np.linalg.norm(group[0].theta - piece.theta) <= TIED * np.linalg.norm(piece.theta):
+            group.append(piece)
+            return
+    groups.append([piece])
+
+
+@dataclass(frozen=True)
+class _Modes:
+    """A piece's eigenvalues, its eigenvectors as rows, and the real part of each that counts as zero."""
+
+    eigenvalues: Array
+    vectors: Array
+    zeros: Array
+
+
+def _modes(piece: _Piece, problem: LinearProblem, units: Array) -> _Modes:
+    """Where rounding leaves the slow modes in doubt, their zeros are infinite."""
+    stiffness = 2 * problem.batch.weights
+    used = stiffness > 0
+    right = stiffness[:, None] * _error_gradients(problem, piece.policy)
+    resolved = resolve(problem.taken[used], stiffness[used], right[used])
+    if resolved is None:
+        eigenvalues, vectors = np.linalg.eig(piece.jacobian / units / units[:, None])
+        clear = np.abs(eigenvalues.real) > TIED * np.abs(eigenvalues).max()
+        return _Modes(eigenvalues, vectors.T, np.where(clear, 0, np.inf))
+    zeros = resolved.zeros(SINGULAR)
+    eigenvalues = np.where(np.abs(resolved.eigenvalues) > zeros, resolved.eigenvalues, 0)
+    if not eigenvalues.imag.any():
+        eigenvalues = eigenvalues.real
+    idle = len(units) - len(resolved.eigenvalues)  # directions in which the update never moves
+    return _Modes(
+        eigenvalues=np.pad(eigenvalues, (0, idle)),
+        vectors=np.pad(resolved.modes, [(0, idle), (0, 0)]),
+        zeros=np.pad(zeros, (0, idle)),
+    )
+
+
+def _describe(group: list[_Piece], problem: LinearProblem, units: Array) -> FixedPoint:
+    spectra = [_modes(piece, problem, units) for piece in group]
+    worst = int(np.argmax([modes.eigenvalues.real.max() for modes in spectra]))
+    piece = group[worst]
+    modes = spectra[worst]
+    on_boundary = len(group) > 1 or len(piece.ties) > 0
+    kind = _kind_on_boundary(group, spectra, units) if on_boundary else classify(modes.eigenvalues, modes.zeros)
+    if kind == "marginal" and np.isinf(modes.zeros).any():
+        kind = "undecided"
+    theta = piece.theta * units
+    return FixedPoint(
+        theta=theta,
+        eigenvalues=modes.eigenvalues[leading_first(modes.eigenvalues)],
+        kind=kind,
+        policy=piece.policy,
+        loss=float(problem.loss(problem.table(theta))),
+        on_boundary=on_boundary,
+        directions=np.linalg.qr((piece.directions * units).T)[0].T,
+    )
+
+
+def _kind_on_boundary(group: list[_Piece], spectra: list[_Modes], units: Array) -> Verdict:
+    """Where policies meet, no one Jacobian decides. Look for a way out, or a norm that all shrink."""
+    signs = set()
+    for piece, modes in zip(group, spectra, strict=True):
+        for value, vector, zero in zip(modes.eigenvalues, modes.vectors.real / units, modes.zeros, strict=True):
+            leads = piece.ties @ vector
+            slack = TIED * np.linalg.norm(vector)
+            stays = (leads >= -slack).all() or (leads <= slack).all()  # the ray keeps this policy greedy
+            if stays and not value.imag and abs(value) > zero:
+                signs.add(np.sign(value.real))
+    if 1 in signs:
+        return "saddle" if -1 in signs else "unstable"
+    balanced = np.array([piece.jacobian for piece in group])
+    euclidean = np.linalg.eigvalsh(balanced + balanced.swapaxes(1, 2)).max() / 2  # its sign is the same in any units
+    growth = min(euclidean, _growth_of_largest(balanced), _growth_of_largest(balanced / units))
+    if growth < -SINGULAR:
+        return "stable"
+    return "marginal" if growth <= SINGULAR else "undecided"
+
+
+def _growth_of_largest(jacobians: Array) -> float:
+    """Return the most that the largest parameter can grow, as a share of the pulls on it."""
+    diagonal = jacobians.diagonal(0, 1, 2)
+    pulls = np.abs(jacobians).sum(2)
+    return float(((pulls - np.abs(diagonal) + diagonal) / np.where(pulls > 0, pulls, 1)).max())
+
+
+def segment_cosine(batch: Transitions, gamma: float, fractions: ArrayLike = 0.5) -> Array:
+    """Check Theorem 5.6 of Yin et al.: does the force point along the line between two solutions?
+
+    Returns the cosine between θ_π1 − θ_π2 and the semi-gradient's force at λθ_π1 + (1 − λ)θ_π2. The theorem says +1
+    or −1 when both rows share their state.
+
+    Args:
+        batch: Transitions with exactly two isolated solutions.
+        gamma: The discount.
+        fractions: The values of λ, in (0, 1).
+    """
+    points = fixed_points(batch, gamma)
+    fractions = as_array("fractions", fractions)
+    continuum = any(len(point.directions) for point in points)
+    if len(points) != 2 or continuum:
+        solutions = "a continuum" if continuum else len(points)
+        raise ValueError(f"batch must have exactly two isolated solutions, but has {solutions}.")
+    if not ((fractions > 0) & (fractions < 1)).all():
+        raise ValueError("fractions must lie strictly between 0 and 1: the force vanishes at both ends.")
+    chord = points[0].theta - points[1].theta
+    force = linear_force(batch, gamma)(points[1].theta + fractions[..., None] * chord)
+    return force @ chord / (np.linalg.norm(force, axis=-1) * np.linalg.norm(chord))

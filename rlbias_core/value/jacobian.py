@@ -1,0 +1,284 @@
+"""How the force changes with the parameters: by autograd where the probe confirms it, and otherwise by differences.
+
+Some layers have no second derivative in torch, and some have a wrong one. A ``detach`` or a backward hook inside a
+network even makes its gradient something other than its derivative. Differences of the plain force see through both.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array
+from rlbias_core._torch.calling import call_with, evaluating, has_hooks, rehearse
+from rlbias_core._torch.devices import Device
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable
+from rlbias_core._torch.probe import check_copies, in_float64, two_orders
+from rlbias_core.mdp import Transitions
+from rlbias_core.value.update import Method, TDUpdate, altered
+
+STEP = 1e-8  # of a difference, as a share of the parameters' sizes
+ASIDE = 1e-5  # how far to move from a kink that lies within that step
+TRIES = 10
+OFF_KINKS = 1e-3  # how far to move before a probe, since training may end on kinks
+AGREED = 1e-5
+Result = TypeVar("Result")
+MIXTURES = 6
+
+
+def as_update(q: nn.Module | TDUpdate, batch: Transitions | None, gamma: float | None) -> TDUpdate:
+    """Return the update that was given, or else Q-learning's."""
+    if isinstance(q, TDUpdate) and batch is None and gamma is None:
+        return q
+    if isinstance(q, TDUpdate) or batch is None or gamma is None:
+        raise ValueError("Pass either a TDUpdate alone, or a network q with its batch and gamma.")
+    return TDUpdate.q_learning(q, batch, gamma)
+
+
+@with_gradients
+def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Device = None) -> Result:
+    """Run ``work`` on an update in float64 and evaluation mode. The work may move the parameters, which are copies.
+
+    A target network catches up with the model in the end, so the model stands in for it. Held still for ever, it would
+    turn every update into a regression, which is always stable.
+    """
+    following = altered(update, lagged=None, optimizer=None)
+
+    def both_sides(picked: Array) -> Tensor:
+        try:
+            return torch.stack(following.take(picked).sides("residual"), dim=1)
+        except (RuntimeError, IndexError, AttributeError, TypeError) as error:
+            raise ValueError(
+                "predict and target must work on any few of the rows, in float64 and with the model as its own "
+                f"target network, but: {error}"
+            ) from error
+
+    def gradient() -> Tensor:
+        return flat_gradient(following.objective(), trainable(update.model))
+
+    if has_hooks(update.model):  # one that clips may be idle in the probe, and not on the update itself
+        with evaluating(update.model):
+            check_copies(update.model, gradient, rehearse(update.model, gradient))
+    return in_float64(update.model, both_sides, len(update), lambda: work(following.take(slice(None))), device)
+
+
+def root_mean_square(values: Tensor) -> float:
+    """Return the typical size of some numbers."""
+    return float(values.detach().square().mean().sqrt())
+
+
+def size_or_one(values: Tensor) -> float:
+    """Return the typical size of some numbers, as a unit to measure by: 1 if they are all zero."""
+    size = root_mean_square(values)
+    return size if size > 0 else 1.0
+
+
+@torch.no_grad()
+def rewards_of(update: TDUpdate) -> Tensor:
+    """Return the rewards or, if the rows do not name them, what is left of the targets at zero parameters."""
+    if "rewards" in update.rows:
+        return update.rows["rewards"].double()
+    zeros: dict[Tensor, Tensor] = {parameter: torch.zeros_like(parameter) for parameter in update.model.parameters()}
+    return call_with(update.model, zeros, update.targets).nan_to_num(0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Typical sizes at a point.
+
+    Attributes:
+        value: That of the predictions and targets.
+        terms: That of the terms which sum to a value, and so set its rounding. They are larger if they cancel.
+        gradient: That of a prediction's derivative in each parameter, roughly; 0 where it is only rounding.
+        parameter: That of each parameter, but no more than would change the values by their own size.
+    """
+
+    value: float
+    terms: float
+    gradient: Tensor
+    parameter: Tensor
+
+    @staticmethod
+    def of(update: TDUpdate) -> "Scales":
+        """Measure them."""
+        predictions, targets = update.sides("residual")
+        value = size_or_one(torch.cat([predictions, targets])[update.weights.repeat(2) > 0])
+        gradient = _gradient_sizes(update, predictions)
+        influence = gradient.maximum(_gradient_sizes(update, targets))
+        parameters = trainable(update.model)
+        terms = max(value, float((flatten(parameters) * influence).norm()))
+        sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in parameters])
+        return Scales(value=value, terms=terms, gradient=gradient, parameter=sizes.minimum(value / influence))
+
+    def nudge(self, share: float, rng: np.random.Generator) -> Tensor:
+        """Return a random move of the parameters, by about this share of their sizes."""
+        return share * self.parameter * self.parameter.new_tensor(rng.standard_normal(len(self.parameter)))
+
+
+def _gradient_sizes(update: TDUpdate, outputs: Tensor) -> Tensor:
+    """Estimate the root mean square, over the rows, of the outputs' derivative in each parameter."""
+    parameters = trainable(update.model)
+    mixtures = outputs.new_tensor(np.random.default_rng(0).standard_normal((MIXTURES, len(update))))
+    square = torch.zeros_like(flatten(parameters))
+    for mixture in mixtures * update.weights.sqrt():
+        mixed = flat_gradient(outputs, parameters, mixture)
+        square.addcmul_(mixed, mixed)
+    # A derivative that is zero but for rounding comes out differently from three times the signal.
+    rounding = mixed - flat_gradient(outputs, parameters, 3 * mixture) / 3
+    return (square / MIXTURES).sqrt() * (rounding.square() < 1e-6 * square)
+
+
+@contextmanager
+def moved(update: TDUpdate, shift: Tensor | float = 0.0) -> Iterator[None]:
+    """Shift the parameters, and put them back afterwards, wherever they have gone meanwhile."""
+    parameters = trainable(update.model)
+    home = flatten(parameters)
+    assign(parameters, home + shift)
+    try:
+        yield
+    finally:
+        assign(parameters, home)
+
+
+def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
+    """Return loss′(δ) for each row. It keeps the graph of δ, if that has one."""
+    if update.loss is torch.square:
+        return 2 * errors
+    if not errors.requires_grad:
+        errors = errors.detach().requires_grad_()
+    return flat_gradient(update.loss(errors).sum(), [errors], create_graph=True)
+
+
+def loss_curvatures(update: TDUpdate) -> Tensor:
+    """Return loss″(δ) for each row."""
+    if update.loss is torch.square:
+        return torch.full_like(update.weights, 2)
+    with torch.no_grad():
+        errors = update.errors()
+    errors.requires_grad_()
+    return flat_gradient(loss_slopes(update, errors).sum(), [errors])
+
+
+class Autograd:
+    """The Jacobian J of the semi-gradient's force, at the present parameters.
+
+    The force never differentiates the targets. But they move with the parameters, and its Jacobian must see that.
+    With ``targets_as_in="semi"`` it does not, as behind a target network that is never refreshed.
+    """
+
+    accuracy = 1e-14
+
+    def __init__(self, update: TDUpdate, targets_as_in: Method) -> None:
+        self.parameters = trainable(update.model)
+        self.weights = update.weights.clone().requires_grad_()
+        predictions, targets = update.sides(targets_as_in)
+        pull = -self.weights * loss_slopes(update, predictions - targets)
+        force = flat_gradient(predictions, self.parameters, pull, create_graph=True)
+        # Autograd gives Jᵀu. That is linear in u, so differentiating it in u gives J.
+        self.u = torch.zeros_like(force, requires_grad=True)
+        self.transposed = flat_gradient(force, self.parameters, self.u, create_graph=True)
+
+    def times(self, vector: Tensor) -> Tensor:
+        """Return Jv."""
+        return flat_gradient(self.transposed, [self.u], vector)
+
+    def row_terms(self, vector: Tensor) -> Tensor:
+        """Return each row's term of vᵀJv. J is linear in the rows' weights, so one derivative gives them all."""
+        rate = flat_gradient(self.transposed, [self.u], vector, create_graph=True) @ vector
+        return flat_gradient(rate, [self.weights]) * self.weights.detach()
+
+
+class Differences:
+    """The same Jacobian, from the plain force a small step either way."""
+
+    accuracy = 1e-7
+
+    def __init__(self, update: TDUpdate, targets_as_in: Method, scales: Scales) -> None:
+        self.update = update
+        self.targets_as_in = targets_as_in
+        self.scales = scales
+
+    def times(self, vector: Tensor) -> Tensor:
+        """Return Jv."""
+        return self._times(self.update, vector)
+
+    def row_terms(self, vector: Tensor) -> Tensor:
+        """Return each row's term of vᵀJv."""
+        terms = [vector @ self._times(single_row(self.update, row), vector) for row in range(len(self.update))]
+        return torch.stack(terms) * self.update.weights
+
+    def _times(self, update: TDUpdate, vector: Tensor) -> Tensor:
+        sizes = self.scales.parameter
+        if not vector.any():
+            return vector
+        step = STEP / (vector / sizes).abs().max()
+        held = update.sides()[1] if self.targets_as_in == "semi" else None
+
+        def force_at(shift: Tensor) -> Tensor:
+            with moved(update, shift):
+                errors = update.errors() if held is None else update.predictions() - held
+                return -sizes * flat_gradient(update.weights @ update.loss(errors), trainable(update.model))
+
+        centre = torch.zeros_like(vector)
+        for attempt in range(TRIES):
+            behind, here, ahead = (force_at(centre + sign * step * vector) for sign in (-1, 0, 1))
+            rounding = 1e-13 * (self.scales.terms * self.scales.value + here.abs().max())
+            if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
+                return (ahead - behind) / (2 * step * sizes)
+            centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed a kink
+        raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
+
+
+Jacobian = Autograd | Differences
+
+
+def single_row(update: TDUpdate, row: int) -> TDUpdate:
+    """Return the update on one row. It goes twice, since a network that calls squeeze() cannot take one alone."""
+    return update.take(np.array([row, row]))
+
+
+def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Jacobian:
+    """Return the Jacobian, by autograd if that agrees with differences on a few rows."""
+    few = _few_rows(update)
+    rng = np.random.default_rng(0)
+    direction = scales.nudge(1.0, rng) * (scales.gradient > 0)
+    with moved(update, scales.nudge(OFF_KINKS, rng)):
+        expected = scales.parameter * Differences(few, "residual", scales).times(direction)
+        try:
+            product = scales.parameter * Autograd(few, "residual").times(direction)
+        except ValueError:  # torch has no second derivative
+            return Differences(update, targets_as_in, scales)
+    if not (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
+        return Differences(update, targets_as_in, scales)
+    return Autograd(update, targets_as_in)
+
+
+def gradient_is_derivative(update: TDUpdate) -> bool:
+    """Whether a backward pass tells how a few predictions change, as each parameter moves by a share of its size."""
+    few = _few_rows(update)
+    parameters = trainable(update.model)
+    mixture = few.weights.cpu().cumsum(0).to(few.weights)  # CUDA has no repeatable cumsum
+
+    def total() -> Tensor:
+        return mixture @ few.predictions()
+
+    direction = flatten(parameters).abs_().mul_(flat_gradient(total(), parameters).sign_())
+    with moved(update, OFF_KINKS * direction):
+        here = total()
+        slope = float(flat_gradient(here, parameters) @ direction)
+        differences = []
+        for step in (STEP, -STEP):
+            with moved(update, step * direction), torch.no_grad():
+                differences.append(float(total() - here) / step)
+    slack = AGREED * (abs(slope) + abs(float(here.detach())))
+    return min(differences) - slack <= slope <= max(differences) + slack  # which holds beside a kink too
+
+
+def _few_rows(update: TDUpdate) -> TDUpdate:
+    weighted = np.flatnonzero(update.data.shares)
+    return update.take(weighted[two_orders(len(weighted))[0]])

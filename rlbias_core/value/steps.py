@@ -1,0 +1,214 @@
+"""One gradient step, the plain way, and the phases that a run is made of."""
+
+import copy
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlbias_core._checks import Array, check_fits, count, number, one_of, positive
+from rlbias_core._torch.calling import evaluating
+from rlbias_core._torch.devices import generators_of
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import trainable
+from rlbias_core.value.update import METHODS, Method, TDUpdate, networks
+
+DIVERGED = 1e12
+CHUNK = 250  # steps between transfers to the host
+CHUNK_ROWS = 2**23  # the most rows × steps between them, since each step keeps its values until then
+FLUSH_EVERY = 50
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One step along a method's gradient: v ← momentum · v + gain · gradient, then θ ← θ − lr · v."""
+
+    method: Method
+    lr: float
+    momentum: float = 0.0
+    gain: float = 1.0
+
+    def apply(self, parameter: Tensor, velocity: Tensor, gradient: Tensor) -> None:
+        """Move a parameter and, with momentum, its velocity."""
+        if self.momentum:
+            gradient = velocity.mul_(self.momentum).add_(gradient, alpha=self.gain)
+        parameter.detach().add_(gradient, alpha=-self.lr)
+
+
+def loss_ceiling(first_loss: Array) -> Array:
+    """Return the loss at which a run has diverged: 10¹² times the larger of its first loss and 1."""
+    return DIVERGED * np.maximum(first_loss, 1.0)
+
+
+@dataclass(frozen=True)
+class Phase:
+    """Full-batch steps by the rule of ``torch.optim.SGD``. Each phase starts with no momentum.
+
+    Attributes:
+        method: ``"semi"`` or ``"residual"``.
+        steps: How many steps to take.
+        lr: The learning rate. Leave it out for a ``TDUpdate`` with an optimiser, which then takes the steps.
+        momentum: The share of its velocity that a step keeps.
+        dampening: With momentum, the share of each gradient after the first that is left out.
+    """
+
+    method: Method
+    steps: int
+    lr: float | None = None
+    momentum: float = 0.0
+    dampening: float = 0.0
+
+    def __post_init__(self) -> None:
+        one_of("method", self.method, METHODS)
+        object.__setattr__(self, "steps", count("steps", self.steps, 0))
+        for name in ("momentum", "dampening"):
+            object.__setattr__(self, name, number(name, getattr(self, name), 0, 1))
+        if self.lr is not None:
+            object.__setattr__(self, "lr", positive("lr", self.lr))
+        elif self.momentum:
+            raise ValueError("momentum needs an lr. An update's own optimizer keeps its own momentum.")
+
+
+def check_phases(phases: Phase | Sequence[Phase], update: TDUpdate) -> list[Phase]:
+    """Return a list of phases that holds at least one step, and that suits an update."""
+    listed = list(phases) if np.iterable(phases) else [phases]
+    checked = [phase for phase in listed if isinstance(phase, Phase)]
+    if len(checked) < len(listed) or not total_steps(checked):
+        raise ValueError(f"phases must be a list of Phase(method, steps, lr) with some steps, but is {phases!r}.")
+    check_fits(f"The losses of {total_steps(checked):,} steps", 16 * total_steps(checked), "Take fewer steps.")
+    if update.optimizer is None and any(phase.lr is None for phase in checked):
+        raise ValueError("phases must each have an lr, since the update has no optimizer.")
+    if update.optimizer is not None and any(phase.lr is not None for phase in checked):
+        raise ValueError("phases must be Phase(method, steps) with no lr, since the update's optimizer has its own.")
+    return checked
+
+
+def total_steps(phases: Sequence[Phase]) -> int:
+    """Return the length of a run."""
+    return sum(phase.steps for phase in phases)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some ``steps`` by one ``rule``, from step ``start`` of the run. The first chunk of a phase ``opens`` it."""
+
+    rule: Rule
+    start: int
+    steps: int
+    opens: bool
+
+
+def longest_chunk(updates: Sequence[TDUpdate]) -> int:
+    """Return how many steps of some updates to take between transfers."""
+    return int(np.clip(CHUNK_ROWS // sum(map(len, updates)), 1, CHUNK))
+
+
+def chunks(phases: Sequence[Phase], *periods: int) -> Iterator[Chunk]:
+    """Cut a run at the multiples of some periods."""
+    start = 0
+    for phase in phases:
+        end = start + phase.steps
+        lr = math.nan if phase.lr is None else phase.lr
+        if phase.steps:  # torch does not dampen the first gradient, so that step goes alone
+            yield Chunk(rule=Rule(phase.method, lr, phase.momentum), start=start, steps=1, opens=True)
+            start += 1
+        gain = 1 - phase.dampening if phase.momentum else 1.0
+        rule = Rule(method=phase.method, lr=lr, momentum=phase.momentum, gain=gain)
+        while start < end:
+            steps = min(end - start, *(period - start % period for period in periods))
+            yield Chunk(rule=rule, start=start, steps=steps, opens=False)
+            start += steps
+
+
+class Stepper:
+    """Moves an update's model in place. Each fast path replaces one of its methods."""
+
+    def __init__(self, update: TDUpdate) -> None:
+        self.update = update
+        self.parameters = trainable(update.model)
+        self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
+        self._networks = networks(update)
+        self._generators = generators_of(self.parameters[0].device)
+
+    @with_gradients
+    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
+        """Take some steps. Return the loss (steps,) and the update's values (steps, M, A) before each."""
+        losses = []
+        tables = []
+        for index in range(steps):
+            if rule.momentum and index % FLUSH_EVERY == 0:
+                self.flush()
+            loss, values = self.step(rule)
+            losses.append(loss)
+            tables.append(values)
+        return torch.stack(losses), torch.stack(tables)
+
+    def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
+        """Take one step, by the rule or by the update's own optimiser. Return the loss and values before it."""
+        loss, values = self.evaluate(rule.method)
+        optimizer = self.update.optimizer
+        if optimizer is None:
+            for parameter, velocity, gradient in zip(
+                self.parameters, self.velocities, self._gradients(loss), strict=True
+            ):
+                if gradient is not None:  # the loss may never use a head
+                    rule.apply(parameter, velocity, gradient)
+        else:
+            optimizer.zero_grad()
+            loss.backward(inputs=self.parameters)
+            optimizer.step()
+        return loss.detach(), values
+
+    def evaluate(self, method: Method) -> tuple[Tensor, Tensor]:
+        """Return the loss, with its graph, and a copy of the values in evaluation mode."""
+        with torch.no_grad(), evaluating(self.update.model):
+            values = self.update.values().clone()
+        return self.update.objective(method), values
+
+    def _gradients(self, loss: Tensor) -> list[Tensor | None]:
+        """Run ``backward``, which alone calls every kind of hook, and leave each ``grad`` as it was."""
+        before = [parameter.grad for parameter in self.parameters]
+        for parameter in self.parameters:
+            parameter.grad = None
+        try:
+            loss.backward(inputs=self.parameters)
+            return [parameter.grad for parameter in self.parameters]
+        finally:
+            for parameter, gradient in zip(self.parameters, before, strict=True):
+                parameter.grad = gradient
+
+    def flush(self) -> None:
+        """Set the tiniest velocities to zero."""
+        flush_denormals(self.velocities)
+
+    def is_finite(self) -> bool:
+        """Whether every parameter is."""
+        return all(parameter.isfinite().all() for parameter in self.parameters)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Save everything that steps change, and return the function that restores it."""
+        optimizer = self.update.optimizer
+        state = (*self._networks.parameters(), *self._networks.buffers(), *self.velocities)
+        tensors = [tensor.detach() for tensor in state]
+        saved_tensors = [tensor.clone() for tensor in tensors]
+        saved_optimizer = copy.deepcopy(optimizer.state_dict()) if optimizer else {}
+        saved_generators = {generator: generator.get_state() for generator in self._generators}
+
+        def restore() -> None:
+            for tensor, saved in zip(tensors, saved_tensors, strict=True):
+                tensor.copy_(saved)
+            if optimizer:
+                optimizer.load_state_dict(saved_optimizer)
+            for generator, saved in saved_generators.items():
+                generator.set_state(saved)
+
+        return restore
+
+
+def flush_denormals(velocities: Iterable[Tensor]) -> None:
+    """An idle unit's velocity decays into denormal numbers, which slow a CPU down. Stop it short of them."""
+    for velocity in velocities:
+        velocity.copy_(velocity.hardshrink(torch.finfo(velocity.dtype).tiny ** (2 / 3)))

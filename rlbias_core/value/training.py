@@ -1,0 +1,282 @@
+"""Train on one batch, through a list of phases."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rlbias_core._checks import Array, count
+from rlbias_core._torch.calling import device_for_large_work, on_device
+from rlbias_core._torch.devices import Device, device_for, device_of, seeded
+from rlbias_core._torch.parameters import count_trainable
+from rlbias_core._waiting import progress_bar
+from rlbias_core.mdp import Transitions
+from rlbias_core.value._fast_steps import fastest_stepper
+from rlbias_core.value.data import QData
+from rlbias_core.value.steps import (
+    CHUNK,
+    Phase,
+    check_phases,
+    chunks,
+    longest_chunk,
+    loss_ceiling,
+    total_steps,
+)
+from rlbias_core.value.update import Method, TDUpdate, check_update, networks
+
+# Rows × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
+LARGE = 2**25
+MAX_VALUES = 2**23
+
+
+@dataclass(frozen=True)
+class History:
+    """A run of ``train_q`` or ``train_update``. Step t means the parameters after t updates.
+
+    Attributes:
+        loss: The loss before each step.
+        steps: The steps at which values and actions were recorded, shape ``(T,)``: all of them, unless
+            that would take more than 2²³ numbers.
+        states: The batch's distinct states, then its other non-terminal next states, shape ``(M, ...)``. For an
+            update with a ``predict`` of your own, the numbers of its rows.
+        values: V(s) = max Q(s, ·), shape ``(T, M)``; or else each row's prediction.
+        actions: The greedy actions, shape ``(T, M)``; or else zeros.
+        methods: Each phase's update.
+        switches: The first step of each phase after the first.
+        diverged: Whether the run stopped because the loss passed 10¹² times the larger of its first value
+            and 1. The records, and the network, then end at the last step before that.
+        watched_steps: The steps at which ``watch`` was called.
+        watched: What it returned there.
+    """
+
+    loss: Array
+    steps: Array
+    states: Array
+    values: Array
+    actions: Array
+    methods: tuple[Method, ...]
+    switches: Array
+    diverged: bool
+    watched_steps: Array
+    watched: Array
+
+    @property
+    def crossings(self) -> Array:
+        """The recorded steps at which some state's greedy action has just changed."""
+        return self.steps[1:][(self.actions[1:] != self.actions[:-1]).any(1)]
+
+    @property
+    def peak(self) -> int | None:
+        """The step of the last phase where the loss is furthest above its earlier low; None if it only fell."""
+        start = int(self.switches[self.switches < len(self.loss)].max(initial=0))
+        rise = self.loss[start:] - np.minimum.accumulate(self.loss[start:])
+        return start + int(rise.argmax()) if rise.any() else None
+
+
+class Log:
+    """The records of a run in progress.
+
+    Attributes:
+        length: The number of steps recorded, all of them sound.
+        diverged: Whether the run has diverged.
+    """
+
+    def __init__(self, update: TDUpdate, phases: Sequence[Phase], name: str = "The network") -> None:
+        self.length = 0
+        self.diverged = False
+        self._name = name
+        self._phases = phases
+        self._states = update.data.distinct.states if isinstance(update.data, QData) else np.arange(len(update))
+        self._every = math.ceil(total_steps(phases) * len(self._states) / MAX_VALUES)
+        self._losses: list[Array] = []
+        self._values: list[Array] = []
+        self._actions: list[Array] = []
+        self._watched: dict[int, Any] = {}
+
+    def add(self, losses: Array, tables: Array) -> int:
+        """Record the loss (steps,) and action values (steps, M, A) before some steps. Return how many were sound."""
+        first_loss = self._losses[0][0] if self._losses else losses[0]
+        sound = int((losses < loss_ceiling(first_loss)).cumprod().sum())
+        if not self.length + sound:
+            raise ValueError(f"{self._name} gives a loss that is not finite before the first step.")
+        recorded = tables[-self.length % self._every : sound : self._every]
+        self._losses.append(losses[:sound])
+        self._values.append(recorded.max(2))
+        self._actions.append(recorded.argmax(2))
+        self.length += sound
+        self.diverged = sound < len(losses)
+        return sound
+
+    def add_watched(self, value: Any) -> None:
+        """Record what the watch returned before the next step."""
+        self._watched[self.length] = _snapshot(value)
+
+    def history(self) -> History:
+        """Return the finished run."""
+        return History(
+            loss=np.concatenate(self._losses),
+            steps=np.arange(0, self.length, self._every),
+            states=self._states,
+            values=np.concatenate(self._values),
+            actions=np.concatenate(self._actions),
+            methods=tuple(phase.method for phase in self._phases),
+            switches=np.cumsum([phase.steps for phase in self._phases])[:-1],
+            diverged=self.diverged,
+            watched_steps=np.array(list(self._watched), dtype=int),
+            watched=_stacked(list(self._watched.values())),
+        )
+
+
+def _snapshot(value: Any) -> Any:
+    """Copy what a watch returned, as it may be a view of the parameters."""
+    if isinstance(value, list | tuple):
+        return [_snapshot(item) for item in value]
+    if isinstance(value, torch.Tensor):
+        value = value.detach().cpu().numpy()
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _stacked(values: list[Any]) -> Array:
+    try:
+        return np.array(values)
+    except ValueError:  # their shapes differ
+        return np.fromiter(values, dtype=object)
+
+
+def train_update(
+    update: TDUpdate,
+    phases: Sequence[Phase],
+    *,
+    refresh_every: int | None = None,
+    watch: Callable[[nn.Module], Any] | None = None,
+    watch_every: int = CHUNK,
+    seed: int = 0,
+    device: Device = None,
+    progress: bool | None = None,
+) -> History:
+    """Train an update's model in place, in the mode that it is in. Every step uses all the rows.
+
+    Args:
+        update: What to descend.
+        phases: The steps to take, in order.
+        refresh_every: The model is copied into the target network after every so many steps; by default, never.
+        watch: Called with the model at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
+        watch_every: See ``watch``.
+        seed: For dropout and any other randomness inside the model.
+        device: Where to train; by default ``RLBIAS_DEVICE``, or CUDA for large work, or else where the model is.
+            Afterwards it is back where it was. Unless this names a device, ``watch`` also finds it there.
+        progress: Whether to show a progress bar; by default, only in a terminal.
+
+    Example:
+        A target network that is refreshed every 100 steps, and Adam:
+
+        >>> import copy, torch
+        >>> from rlbias_core.problems import counterexamples
+        >>> split = counterexamples.a_split()
+        >>> adam = torch.optim.Adam(split.q.parameters(), lr=0.02)
+        >>> update = TDUpdate.q_learning(split.q, split.batch, 1, lagged=copy.deepcopy(split.q), optimizer=adam)
+        >>> train_update(update, [Phase("semi", 500)], refresh_every=100).values[-1].round(2).tolist()
+        [0.5, 1.0, 0.0]
+    """
+    check_update(update)
+    phases = check_phases(phases, update)
+    watch_every = count("watch_every", watch_every)
+    periods = [watch_every] if watch else []
+    if refresh_every is not None:
+        if update.lagged is None:
+            raise ValueError("refresh_every needs a target network. Give the update one, as lagged=.")
+        periods.append(count("refresh_every", refresh_every))
+    where = training_device(update, device)
+    watched_on = device_of(update.model) if device is None else where
+
+    with (
+        on_device(networks(update), where, update.optimizer),
+        seeded(count("seed", seed, 0), where),
+        progress_bar(total_steps(phases), "step", progress) as bar,
+    ):
+        update = update.take(slice(None))
+        stepper = fastest_stepper(update)
+        log = Log(update, phases)
+        for chunk in chunks(phases, longest_chunk([update]), *periods):
+            if refresh_every and update.lagged is not None and chunk.start and chunk.start % refresh_every == 0:
+                update.lagged.load_state_dict(update.model.state_dict())
+            if watch and chunk.start % watch_every == 0:
+                if chunk.start and not stepper.is_finite():  # a watch may fail on that, and take the records with it
+                    break
+                with on_device(networks(update), watched_on, update.optimizer):
+                    log.add_watched(watch(update.model))
+            if chunk.opens:
+                for velocity in stepper.velocities:
+                    velocity.zero_()
+            restore = stepper.checkpoint()
+            losses, tables = stepper.run(chunk.rule, chunk.steps)
+            sound = log.add(losses.cpu().double().numpy(), tables.cpu().double().numpy())
+            bar.update(sound)
+            if sound:
+                way_back = (restore, chunk.rule, sound - 1)
+            if log.diverged:
+                break
+        if log.diverged or not stepper.is_finite():
+            # Divergence shows only at the end of a chunk. Replay that chunk up to its last sound point.
+            log.diverged = True
+            restore, rule, steps = way_back
+            restore()
+            if steps:
+                stepper.run(rule, steps)
+    return log.history()
+
+
+def training_device(update: TDUpdate, device: Device) -> torch.device:
+    """Return where to train. No trial can clear an optimiser for a move, so by default it keeps the model at home."""
+    size = len(update) * count_trainable(update.model)
+    if size < LARGE or update.optimizer is not None:
+        return device_for(update.model, device)
+
+    def trial() -> Tensor:
+        return update.take(slice(None)).objective("residual")
+
+    return device_for_large_work(networks(update), device, trial)
+
+
+def train_q(
+    q: nn.Module,
+    batch: Transitions,
+    gamma: float,
+    phases: Sequence[Phase],
+    *,
+    watch: Callable[[nn.Module], Any] | None = None,
+    watch_every: int = CHUNK,
+    seed: int = 0,
+    device: Device = None,
+    progress: bool | None = None,
+) -> History:
+    """Train q in place: ``train_update`` on ``TDUpdate.q_learning(q, batch, gamma)``.
+
+    With dropout or batch norm in training mode, the recorded values come from a further pass in evaluation mode.
+
+    Args:
+        q: Any torch module that maps N states to action values of shape ``(N, A)``.
+        batch: The transitions; every step uses them all.
+        gamma: The discount.
+        phases: The steps to take, in order.
+        watch: Called with q at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
+        watch_every: See ``watch``.
+        seed: For dropout and any other randomness inside q.
+        device: As in ``train_update``.
+        progress: Whether to show a progress bar; by default, only in a terminal.
+
+    Example:
+        >>> from rlbias_core.problems import switching
+        >>> example = switching.linear()
+        >>> phases = [Phase("residual", steps=25_000, lr=0.1), Phase("semi", steps=25_000, lr=0.1)]
+        >>> train_q(example.q, example.batch, example.gamma, phases).peak
+        34505
+    """
+    update = TDUpdate.q_learning(q, batch, gamma)
+    return train_update(
+        update, phases, watch=watch, watch_every=watch_every, seed=seed, device=device, progress=progress
+    )
