@@ -24,7 +24,7 @@ from rlbias_core._torch.devices import (
     seeded,
 )
 from rlbias_core._torch.modes import SHORT, Trace, with_gradients
-from rlbias_core._torch.parameters import as_floats, as_tensor, flat_gradient, trainable
+from rlbias_core._torch.parameters import as_floats, as_tensor, flat_gradient, tensors_of, trainable
 
 Result = TypeVar("Result")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -174,7 +174,7 @@ def on_device(module: nn.Module, device: torch.device, optimizer: Optimizer | No
         with cuda_flags(device, module):
             yield
         return
-    memory = {tensor: tensor.data for tensor in (*module.parameters(), *module.buffers()) if _can_be_filled(tensor)}
+    memory = {tensor: tensor.data for tensor in tensors_of(module) if _can_be_filled(tensor)}
     try:
         with cuda_flags(device, module):
             _move(module, optimizer, device, {})
@@ -191,7 +191,7 @@ def _can_be_filled(tensor: Tensor) -> bool:
 @with_gradients
 def _move(module: nn.Module, optimizer: Optimizer | None, device: torch.device, memory: dict[Tensor, Tensor]) -> None:
     """Move each tensor, into the memory given for it, if any."""
-    for tensor in (*module.parameters(), *module.buffers()):
+    for tensor in tensors_of(module):
         fits = tensor in memory and memory[tensor].shape == tensor.shape
         tensor.data = memory[tensor].copy_(tensor.data) if fits else tensor.data.to(device)
     module.to(device)  # for its gradients
@@ -250,8 +250,7 @@ class Snapshot(nn.Module):
 
     def forward(self, *inputs: Any) -> Any:
         module = vars(self)["module"]
-        present = [*module.parameters(), *module.buffers()]
-        substitutes = dict(zip(present, [*self.parameters(), *self.buffers()], strict=True))
+        substitutes = dict(zip(tensors_of(module), tensors_of(self), strict=True))
         with evaluating(module):
             return call_with(module, substitutes, lambda: module(*inputs))
 

@@ -129,30 +129,31 @@ def cuda_allocations() -> int:
     return sum(torch.cuda.memory_stats(card).get("allocation.all.allocated", 0) for card in cards)
 
 
-def generators_of(device: torch.device | str) -> list[torch.Generator]:
-    """Return the generators that a module on this device may draw from: the CPU's, and the device's own."""
-    device = torch.device(device)
-    generators = [torch.default_generator]
-    if device.type == "cuda":
-        current = torch.cuda.current_device()  # this also creates the generators
-        generators.append(torch.cuda.default_generators[current if device.index is None else device.index])
-    if device.type == "mps":
-        generators.append(torch.mps._get_default_mps_generator())
-    return generators
-
-
 @contextmanager
 def seeded(seed: int | None, device: torch.device | str = "cpu") -> Iterator[None]:
-    """Seed a device's generators, unless ``seed`` is None, and put them back as they were afterwards."""
-    before = {generator: generator.get_state() for generator in generators_of(device)}
-    if seed is not None:
-        for generator in before:
-            generator.manual_seed(count("seed", seed, 0))
-    try:
+    """Fork the CPU's generator and a device's own and, unless ``seed`` is None, seed them."""
+    device = torch.device(device)
+    others = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(others, device_type=device.type):
+        if seed is not None:
+            torch.default_generator.manual_seed(count("seed", seed, 0))
+            for other in others:
+                with torch.accelerator.device_index(other.index):  # torch.manual_seed would seed every card
+                    torch.get_device_module(other).manual_seed(seed)
         yield
-    finally:
-        for generator, state in before.items():
-            generator.set_state(state)
+
+
+def random_states(device: torch.device) -> list[Tensor]:
+    """Return the states of the generators that a module on a device may draw from: the CPU's, and the device's."""
+    own = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return [torch.get_rng_state(), *own]
+
+
+def set_random_states(device: torch.device, states: list[Tensor]) -> None:
+    """Restore what ``random_states`` returned."""
+    torch.set_rng_state(states[0])
+    if device.type != "cpu":
+        torch.get_device_module(device).set_rng_state(states[1], device)
 
 
 @contextmanager

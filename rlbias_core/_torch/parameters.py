@@ -22,6 +22,11 @@ def trainable(module: nn.Module, name: str = "model") -> list[nn.Parameter]:
     return parameters
 
 
+def tensors_of(module: nn.Module) -> list[Tensor]:
+    """Return all of a module's parameters, and then its buffers."""
+    return [*module.parameters(), *module.buffers()]
+
+
 def count_trainable(module: nn.Module) -> int:
     """Return how many numbers training moves."""
     return sum(parameter.numel() for parameter in trainable(module))
@@ -80,3 +85,18 @@ def as_tensor(module: nn.Module, values: Array | Tensor) -> Tensor:
 def as_floats(module: nn.Module, values: Array) -> Tensor:
     """Return values of any type on a module's device, in its precision."""
     return _first_trainable(module).new_tensor(values)
+
+
+def gradient_rows(outputs: Tensor, parameters: Sequence[Tensor]) -> Tensor:
+    """Return the flat gradient of each entry of a vector, as rows, from one batched backward pass."""
+    n = len(outputs)
+    parts: Sequence[Tensor | None] = [None] * len(parameters)
+    if outputs.requires_grad:
+        units = torch.eye(n, dtype=outputs.dtype, device=outputs.device)
+        parts = torch.autograd.grad(
+            outputs, parameters, units, retain_graph=True, allow_unused=True, is_grads_batched=True
+        )
+    pairs = zip(parameters, parts, strict=True)
+    return torch.cat(
+        [each.new_zeros(n, each.numel()) if part is None else part.reshape(n, -1) for each, part in pairs], 1
+    )

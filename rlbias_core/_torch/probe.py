@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import evaluating, on_copies, rehearse
-from rlbias_core._torch.devices import Device, device_for, device_of, generators_of, with_float64
+from rlbias_core._torch.devices import Device, device_for, device_of, random_states, with_float64
 from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
 from rlbias_core._torch.parameters import flat_gradient, flatten, trainable
 
@@ -106,8 +106,7 @@ def is_pure(module: nn.Module, work: Callable[[], object]) -> bool:
     """Whether some work with a module neither draws a random number nor changes a buffer."""
 
     def state() -> list[Tensor]:
-        draws = [generator.get_state() for generator in generators_of(device_of(module))]
-        return [*draws, *(buffer.clone() for buffer in module.buffers())]
+        return [*random_states(device_of(module)), *(buffer.clone() for buffer in module.buffers())]
 
     def changes_nothing() -> bool:
         before = state()

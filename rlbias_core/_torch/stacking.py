@@ -5,10 +5,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.func import stack_module_state
 
 from rlbias_core._torch.calling import call_with, has_hooks, rehearse
 from rlbias_core._torch.devices import device_of
-from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable, unflatten
+from rlbias_core._torch.parameters import assign, flat_gradient, tensors_of, trainable, unflatten
 from rlbias_core._torch.probe import close
 
 
@@ -16,8 +17,7 @@ def check_stackable(modules: Sequence[nn.Module]) -> None:
     """Refuse modules that differ in anything but the values of their parameters and buffers."""
 
     def architecture(module: nn.Module) -> object:
-        tensors = [*module.parameters(), *module.buffers()]
-        return repr(module), [(tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in tensors]
+        return repr(module), [(tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in tensors_of(module)]
 
     learning = [parameter for module in modules for parameter in trainable(module)]
     if len(set(learning)) < len(learning):
@@ -54,11 +54,12 @@ class Stack:
     def __init__(self, modules: Sequence[nn.Module], device: torch.device) -> None:
         self._modules = modules
         self._trainable = trainable(modules[0])
-        self._fixed = _fixed_tensors(modules[0])
-        self._fixed_values = [
-            torch.stack(members).detach().to(device) for members in zip(*map(_fixed_tensors, modules), strict=True)
-        ]
-        self.theta = torch.stack([flatten(trainable(module)).to(device) for module in modules]).requires_grad_()
+        parameters, buffers = stack_module_state(list(modules))
+        stacks = dict(zip(tensors_of(modules[0]), (*parameters.values(), *buffers.values()), strict=True))
+        rows = [stacks.pop(parameter).detach().reshape(len(modules), -1) for parameter in self._trainable]
+        self.theta = torch.cat(rows, dim=1).to(device).requires_grad_()
+        self._fixed = list(stacks)
+        self._fixed_values = [stack.to(device) for stack in stacks.values()]
 
     def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
         """Return ``function(module, *inputs)`` for every member. Inputs and outputs have a first axis of K."""
@@ -95,7 +96,3 @@ class Stack:
     def hand_back(self, member: int) -> None:
         """Copy a member's row of ``theta`` into its own module."""
         assign(trainable(self._modules[member]), self.theta[member].detach())
-
-
-def _fixed_tensors(module: nn.Module) -> list[Tensor]:
-    return [*(parameter for parameter in module.parameters() if not parameter.requires_grad), *module.buffers()]

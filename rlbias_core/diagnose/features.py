@@ -4,17 +4,14 @@ For small moves u of the parameters, the predictions change by Gu and the target
 a few orthonormal directions V that hold most of G. Then Φ = GV and Φ′ = G′V are the features of a linear problem, such
 as Baird's star. It takes one backward pass and two forward ones a direction, on any network.
 
-Is the learning rate too large for a mode that small steps would damp?
-
-A mode that decays at rate μ a step has its error multiplied by 1 − μ, so plain steps overshoot beyond μ = 2. With
-momentum β, the multipliers z solve z² − (1 + β − aμ) z + β − bμ = 0, where a and b depend on the optimiser.
+The forecast reads its score from that problem, and ``headroom`` finds the learning rate at which its steps overshoot.
 """
 
 import math
+from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +22,10 @@ from rlbias_core._torch.calling import call_with
 from rlbias_core._torch.devices import Device
 from rlbias_core._torch.parameters import flat_gradient, flatten, trainable, unflatten
 from rlbias_core.value._factorised import factorised_ntks
+from rlbias_core.value.eigenvalues import orthogonalise
 from rlbias_core.value.jacobian import gradient_is_derivative, loss_curvatures, moved, precisely, size_or_one
+from rlbias_core.value.multipliers import Momentum, multipliers_of_modes
+from rlbias_core.value.optimizers import Group, groups_of
 from rlbias_core.value.update import TDUpdate
 
 STEP = 1e-8  # of a difference, as a share of the parameters' size
@@ -41,18 +41,18 @@ class Features:
     """The linear update u ← u − lr Φᵀ(Φ − Φ′)u. Each row of Φ and Φ′ is scaled by the root of its weight.
 
     Attributes:
-        own: Φ, the features of the predictions, shape ``(N, directions)``.
-        ahead: Φ′, those of the targets.
+        predictions: Φ, the features of the predictions, shape ``(N, directions)``.
+        targets: Φ′, those of the targets.
         fixed: Whether the features stay as they are while the model learns: whether it is linear.
     """
 
-    own: Array
-    ahead: Array
+    predictions: Array
+    targets: Array
     fixed: bool
 
     def matrix(self) -> Array:
         """Return Φᵀ(Φ′ − Φ), whose eigenvalues are the rates of growth."""
-        return self.own.T @ (self.ahead - self.own)
+        return self.predictions.T @ (self.targets - self.predictions)
 
 
 def features_of(
@@ -67,12 +67,14 @@ def features_of(
         probe = rng.standard_normal(len(update))
         near, far = respond(probe)[0], respond(probe, share=1.0)[0]
         times = respond if kernels is None else partial(np.matmul, torch.stack(kernels).cpu().numpy())
-        mixtures, own, ahead = _lanczos(lambda mixture: root * times(root * mixture), len(update), directions, rng)
-    speeds, axes = np.linalg.eigh(mixtures @ own)
+        mixtures, predictions, targets = _lanczos(
+            lambda mixture: root * times(root * mixture), len(update), directions, rng
+        )
+    speeds, axes = np.linalg.eigh(mixtures @ predictions)
     kept = speeds > RESOLVED * speeds[-1]
     to_directions = axes[:, kept] / np.sqrt(speeds[kept])
     fixed = np.abs(far - near).max() <= 1e-5 * np.abs(near).max()
-    return Features(own=own @ to_directions, ahead=ahead @ to_directions, fixed=bool(fixed))
+    return Features(predictions=predictions @ to_directions, targets=targets @ to_directions, fixed=bool(fixed))
 
 
 class _Differences:
@@ -103,16 +105,16 @@ def _lanczos(
 ) -> tuple[Array, Array, Array]:
     """Return orthonormal mixtures of the rows, as rows, and each side's responses to them, as columns."""
     mixtures = np.zeros((min(steps, rows), rows))
-    own, ahead = np.zeros((2, rows, len(mixtures)))
+    predictions, targets = np.zeros((2, rows, len(mixtures)))
     mixture = 1 + rng.standard_normal(rows)
     for k in range(len(mixtures)):
-        for _ in range(2):  # the second pass removes what rounding left
-            mixture -= mixtures @ mixture @ mixtures
+        mixture, _ = orthogonalise(mixture, mixtures)
         mixtures[k] = mixture / np.linalg.norm(mixture)
-        own[:, k], ahead[:, k] = respond(mixtures[k])
+        predictions[:, k], targets[:, k] = respond(mixtures[k])
         # The noise takes over when the mixtures so far span all that they can reach.
-        mixture = own[:, k] / size_or_one(torch.from_numpy(own[:, k])) + 1e-9 * rng.standard_normal(rows)
-    return mixtures, own, ahead
+        noise = 1e-9 * rng.standard_normal(rows)
+        mixture = predictions[:, k] / size_or_one(torch.from_numpy(predictions[:, k])) + noise
+    return mixtures, predictions, targets
 
 
 def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) -> float:
@@ -124,7 +126,7 @@ def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) 
     optimizer = update.optimizer
     if optimizer is None or not (isinstance(optimizer, optim.SGD) or _is_scaled(optimizer)):
         return math.nan
-    groups = {parameter: group for group in optimizer.param_groups for parameter in group["params"]}
+    groups = groups_of(optimizer)
     rates = flatten([_rates(each, groups.get(each), optimizer) for each in trainable(update.model)])
 
     def linearise(precise: TDUpdate) -> Features:
@@ -133,18 +135,23 @@ def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) 
 
     features = precisely(update, linearise, device)
     if update.lagged is not None:
-        features = replace(features, ahead=0 * features.ahead)
-    decays = -np.linalg.eigvals(features.matrix()).astype(complex)
-    decays = decays[decays.real > DAMPED * np.abs(decays).max(initial=0)]
-    overshoots = (_multipliers(FACTORS[:, None] * decays, optimizer.param_groups[0]) > 1 + 1e-9).any(1)
-    return float(FACTORS[overshoots.argmax()]) if overshoots.any() else math.inf
+        features = replace(features, targets=0 * features.targets)
+    eigenvalues = np.linalg.eigvals(features.matrix())  # these include the learning rate
+    damped = eigenvalues[eigenvalues.real < -DAMPED * np.abs(eigenvalues).max(initial=0)]
+    rule = Momentum.of(optimizer.param_groups[0])
+
+    def overshoots(factor: float) -> bool:
+        return bool((np.abs(multipliers_of_modes(damped, replace(rule, lr=factor))) > 1 + 1e-9).any())
+
+    first = bisect(FACTORS, False, key=overshoots)
+    return float(FACTORS[first]) if first < len(FACTORS) else math.inf
 
 
 def _is_scaled(optimizer: optim.Optimizer) -> bool:
     return isinstance(optimizer, optim.Adam | optim.RMSprop) and any(optimizer.state.values())
 
 
-def _rates(parameter: Tensor, group: dict[str, Any] | None, optimizer: optim.Optimizer) -> Tensor:
+def _rates(parameter: Tensor, group: Group | None, optimizer: optim.Optimizer) -> Tensor:
     """Return how far each number in a parameter now moves for a unit of its gradient, on the CPU."""
     state = optimizer.state.get(parameter)
     if group is not None and isinstance(optimizer, optim.SGD):
@@ -158,19 +165,3 @@ def _rates(parameter: Tensor, group: dict[str, Any] | None, optimizer: optim.Opt
     square = square.cpu().double()
     # A parameter that has had no gradient yet has no scale: its first one will set it.
     return (square > 0) * float(group["lr"]) / (square.sqrt() + group["eps"])
-
-
-def _multipliers(decays: Array, group: dict[str, Any]) -> Array:
-    """Return the larger |z| for each μ."""
-    if "betas" in group:
-        beta = float(group["betas"][0])
-        a, b = 1 - beta, 0.0
-    elif group.get("nesterov"):
-        beta = group["momentum"]
-        a, b = 1 + beta, beta
-    else:
-        beta = group["momentum"]
-        a, b = 1 - (group.get("dampening", 0) if beta else 0), 0.0
-    half = (1 + beta - a * decays) / 2
-    root = np.sqrt(half**2 - beta + b * decays)
-    return np.maximum(np.abs(half + root), np.abs(half - root))

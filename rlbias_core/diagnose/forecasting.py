@@ -152,11 +152,11 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
     remaining = np.ones((len(rows), 1))
     remaining[_strongest(pushes)] = 0
     remedies = {
-        "smaller_gamma": _pushes(replace(features, ahead=SMALLER_GAMMA * features.ahead), SMALLER_GAMMA * gamma),
-        "without_drivers": _pushes(replace(features, own=remaining * features.own), gamma),
-        "target_held_still": _pushes(replace(features, ahead=0 * features.ahead), gamma),
+        "smaller_gamma": _pushes(replace(features, targets=SMALLER_GAMMA * features.targets), SMALLER_GAMMA * gamma),
+        "without_drivers": _pushes(replace(features, predictions=remaining * features.predictions), gamma),
+        "target_held_still": _pushes(replace(features, targets=0 * features.targets), gamma),
     }
-    seen_whole = len(rows) == np.count_nonzero(update.data.shares) and features.own.shape[1] < DIRECTIONS
+    seen_whole = len(rows) == np.count_nonzero(update.data.shares) and features.predictions.shape[1] < DIRECTIONS
     return Forecast(
         score=float(pushes.sum()),
         values=values,
@@ -164,7 +164,7 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
         rows=rows,
         pushes=pushes,
         remedies={name: float(each.sum()) for name, each in remedies.items()},
-        bootstraps=bool(features.ahead.any()),
+        bootstraps=bool(features.targets.any()),
         threshold=EXACT_THRESHOLD if features.fixed and seen_whole else THRESHOLD,
     )
 
@@ -180,14 +180,14 @@ def _weights(update: TDUpdate) -> Tensor:
 
 def _pushes(features: Features, gamma: float) -> Array:
     """Return each row's part in the score."""
-    if not features.own.any():
-        return np.zeros(len(features.own))
+    if not features.predictions.any():
+        return np.zeros(len(features.predictions))
     margin = 0 if features.fixed else np.clip(MARGIN * (1 - gamma), 0, LARGEST_MARGIN)
-    features = replace(features, ahead=(1 + margin) * features.ahead)
+    features = replace(features, targets=(1 + margin) * features.targets)
     rates, modes = np.linalg.eig(features.matrix())
     mode = modes[:, rates.real.argmax()]
-    own, ahead = features.own @ mode, features.ahead @ mode
-    return (own.conj() * (ahead - own)).real / np.square(features.own).sum()
+    predictions, targets = features.predictions @ mode, features.targets @ mode
+    return (predictions.conj() * (targets - predictions)).real / np.square(features.predictions).sum()
 
 
 def _strongest(pushes: Array) -> Array:

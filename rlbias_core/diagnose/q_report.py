@@ -174,12 +174,15 @@ class QReport(Report):
         top = self.stability.leading.real.max(initial=0)
         if top <= max(self.stability.zero, self.stability.error):
             return "No mode of this point's Jacobian is seen to grow."
+        if self.stability.verdict == "stable":
+            return "Small steps with no lag would make a mode grow. The update's own optimiser and schedule hold it."
         if self.frozen_rate <= 0:
             cause = "bootstrapping is what makes it grow"
         else:
             cause = "it grows even without bootstrapping: the network's own curvature has a part"
+        idealised = "With small steps and no lag, the" if np.isfinite(self.stability.multiplier) else "The"
         return (
-            f"The leading mode doubles in about {np.log(2) / top:.2g} / lr steps. "
+            f"{idealised} leading mode doubles in about {np.log(2) / top:.2g} / lr steps. "
             f"With the targets held still its rate would be {self.frozen_rate:+.2g}, so {cause}. "
             f"It is pushed by {rows_in_words(self.drivers, self.growth)}."
         )

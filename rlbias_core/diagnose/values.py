@@ -11,18 +11,18 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array, as_array, count, number, positive
 from rlbias_core._torch.devices import Device
-from rlbias_core._torch.parameters import assign, count_trainable, flat_gradient, flatten, trainable
-from rlbias_core._torch.probe import precision_of
+from rlbias_core._torch.parameters import assign, count_trainable, flatten, trainable
 from rlbias_core.diagnose.angles import angle_between
 from rlbias_core.diagnose.features import headroom
 from rlbias_core.diagnose.forecasting import FORECAST_ROWS, Forecast, forecast
 from rlbias_core.diagnose.q_report import PLAIN_SCOPE, QReport
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
 from rlbias_core.mdp import Transitions
+from rlbias_core.value import stability
+from rlbias_core.value.eigenvalues import orthogonalise
 from rlbias_core.value.jacobian import Scales, jacobian_of, moved, precisely, rewards_of
 from rlbias_core.value.spectra import MAX_ROWS
-from rlbias_core.value.update import Method, TDUpdate
-from rlbias_core.value.verdict import judge
+from rlbias_core.value.update import Method, TDUpdate, check_update, decay_as_penalty, force_of
 
 CELLS = 80
 MAX_PROBES = 500
@@ -58,9 +58,9 @@ def diagnose_update(
 ) -> QReport:
     """Report on a semi-gradient update at its model's present parameters. The model is left untouched.
 
-    It says whether the values are possible, and gives the ``forecast``, with the rows responsible and what would help.
-    If the update has an optimiser, it checks the learning rate. As in ``stability``, the verdict, the modes and the
-    landscape are for small plain steps, with a target that follows the model.
+    It says whether the values are possible, and gives the ``forecast``, with the transitions responsible and what would
+    help. If the update has an optimiser, it checks the learning rate. The verdict is that of ``stability``, on the
+    whole update. The modes and the landscape are for small steps, with a target that follows the model.
 
     Args:
         update: What to report on.
@@ -68,7 +68,6 @@ def diagnose_update(
         radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
         sigma: The landscape's noise; by default the force's largest size times half a cell's width.
         probes: The force is computed at this many points an axis, at most 500, and interpolated between them.
-            A large dense network computes it in float32, if that agrees with float64 to one part in 10⁴.
         max_rows: A longer update is sampled down to this many rows, at most 5000.
         seed: For that sample, and for ``stability``.
         device: By default ``RLBIAS_DEVICE``, or else where the model is. The landscape is solved there too.
@@ -80,9 +79,7 @@ def diagnose_update(
         >>> diagnose_update(update).forecast.alarm
         True
     """
-    if not isinstance(update, TDUpdate):
-        raise ValueError(f"update must be a TDUpdate(...), but is a {type(update).__name__}.")
-    trained_in = precision_of(update.model)
+    check_update(update)
     size = count_trainable(update.model)
     given_plane = None if plane is None else _checked_plane(plane, size)
     radius = None if radius is None else positive("radius", radius)
@@ -97,22 +94,23 @@ def diagnose_update(
     others = (
         _other_samples(update, max_rows, seed, device) if len(risk.rows) < np.count_nonzero(update.data.shares) else []
     )
-    # The analysis lets the target follow the model. The forces themselves come from the real target network.
+    # The modes let the target follow the model. The forces themselves come from the real target network.
     lagged_forces = None if update.lagged is None else _forces(sample)
+
+    found = stability(sample, seed=seed, device=device)
 
     def examine(precise: TDUpdate) -> QReport:
         scales = Scales.of(precise)
-        stability = judge(precise, scales, trained_in=trained_in, rng=np.random.default_rng(seed))
         semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
-        only_rounding = stability.residual <= 1e-13 * rewards_of(precise).abs().max()
+        only_rounding = found.residual <= 1e-13 * rewards_of(precise).abs().max()
         growth = np.zeros(len(rows))
         frozen_rate = 0.0
-        if len(stability.modes):
-            growth = row_growth(precise, stability.modes[0], "residual", scales)
-            frozen_rate = float(row_growth(precise, stability.modes[0], "semi", scales).sum())
+        if len(found.modes):
+            growth = contributions(precise, scales, found.modes[0])
+            frozen_rate = float(contributions(precise, scales, found.modes[0], "semi").sum())
         basis = given_plane
         if basis is None:
-            modes = [part for mode in stability.modes for part in (mode.real, mode.imag)]
+            modes = [part for mode in found.modes for part in (mode.real, mode.imag)]
             basis = _orthonormal([*modes, semi, residual, *rng.standard_normal((2, size))])
         predictions = precise.predictions().detach()
         on_plane = section(precise, basis, radius, probes)
@@ -120,7 +118,7 @@ def diagnose_update(
             semi=semi,
             residual=residual,
             angle=np.nan if only_rounding else angle_between(semi, residual),
-            stability=stability,
+            stability=found,
             rows=rows,
             total_rows=len(update),
             growth=growth,
@@ -203,22 +201,25 @@ def _forces(update: TDUpdate) -> tuple[Array, Array]:
 
 
 def _scope(update: TDUpdate) -> str:
-    if update.lagged is None and update.optimizer is None and update.loss is torch.square:
+    if update.lagged is update.optimizer is update.penalty is None and update.loss is torch.square:
         return PLAIN_SCOPE
     text = "This uses the update's own loss and target, at the present parameters."
     if update.lagged is not None:
         text += (
-            " The gradients, and any check of the rate, hold the target network still. The rest is for a target that "
-            "has caught up with the model and follows it, so it cannot see how often yours is refreshed."
+            " The gradients, and any check of the rate, hold the target network still. The score and the picture are "
+            "for a target that has caught up with the model and follows it, so they cannot see how often yours is "
+            "refreshed."
         )
+    if decay_as_penalty(update).penalty is not None:
+        text += " The score and the check of the rate leave out any penalty and weight decay."
     return text
 
 
 def _orthonormal(candidates: list[Array]) -> Array:
-    """Return the first two independent directions, or the only one, by Gram–Schmidt."""
+    """Return the first two independent directions, or the only one, made orthonormal."""
     kept: list[Array] = []
     for vector in candidates:
-        rest = vector - sum((vector @ unit) * unit for unit in kept)
+        rest, _ = orthogonalise(vector, np.reshape(kept, (-1, len(vector))))
         if len(kept) < 2 and np.linalg.norm(rest) > 1e-6 * np.linalg.norm(vector):
             kept.append(rest / np.linalg.norm(rest))
     return np.array(kept)
@@ -248,16 +249,14 @@ def _landscape(on_plane: Section, sigma: float | None, device: Device) -> Landsc
         return solve_landscape(force, grid, sigma, device=device)
 
 
-def row_growth(
-    update: TDUpdate, mode: Array, targets_as_in: Method = "residual", scales: Scales | None = None
-) -> Array:
-    """Return each row's term of Re v*Jv. For a unit eigenvector v, they sum to the eigenvalue's real part.
+def contributions(update: TDUpdate, scales: Scales, mode: Array, targets_as_in: Method = "residual") -> Array:
+    """Return each transition's term of Re v*Jv. For a unit eigenvector v, they sum to the eigenvalue's real part.
 
-    With ``targets_as_in="semi"``, J is that of targets which stay where they are. Any ``scales`` are reused.
+    With ``targets_as_in="semi"``, J is that of constant targets.
     """
-    jacobian = jacobian_of(update, Scales.of(update) if scales is None else scales, targets_as_in)
+    jacobian = jacobian_of(update, scales, targets_as_in)
     parts = [update.weights.new_tensor(part) for part in (mode.real, mode.imag) if part.any()]
-    return torch.stack([jacobian.row_terms(part) for part in parts]).sum(0).cpu().numpy()
+    return torch.stack([jacobian.terms(part) for part in parts]).sum(0).cpu().numpy()
 
 
 def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -> Section:
@@ -273,20 +272,14 @@ def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -
     within = []
     leaving = home.new_zeros(())  # the sum of squares
     for place in coordinates:
-        force = _force_at(update, home + place @ axes)
+        assign(parameters, home + place @ axes)
+        force = force_of(update)
         within.append(axes @ force)
         leaving += (force - within[-1] @ axes).square().sum()
     assign(parameters, home)
     on_plane = torch.stack(within).cpu().numpy().reshape(places.shape)
     total = float(leaving) + (on_plane**2).sum()
     return Section(offsets, on_plane, float(np.sqrt(float(leaving) / total)) if total else 0.0)
-
-
-def _force_at(update: TDUpdate, place: Tensor) -> Tensor:
-    """Move the parameters to a place, and return the force there."""
-    parameters = trainable(update.model)
-    assign(parameters, place)
-    return -flat_gradient(update.objective("semi"), parameters)
 
 
 @torch.no_grad()

@@ -1,6 +1,6 @@
 """Train many seeds or arms side by side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
@@ -17,7 +17,7 @@ from rlbias_core._torch.probe import FEW
 from rlbias_core._torch.stacking import Stack, check_stackable
 from rlbias_core._waiting import progress_bar
 from rlbias_core.policy.config import PolicyConfig
-from rlbias_core.policy.learner import Epoch, Learner, learner_for
+from rlbias_core.policy.learner import Epoch, Learner, learner_for, optimizer_for
 from rlbias_core.policy.network import Spaces, as_observations, log_probability, unchecked
 from rlbias_core.policy.probe import check_policy, probe_log_probability, probe_samples
 from rlbias_core.policy.rollouts import Player, simulator
@@ -110,42 +110,38 @@ def _new_policy(make: Callable[[], nn.Module] | None, spaces: Spaces, seed: int)
 
 
 class StackedOptimizer:
-    """The four optimisers as one rule, so that members can mix them.
+    """Torch's own optimisers, one for each kind among the members.
 
-    Each keeps a running mean of the gradient. The adaptive two divide it by the root of a running mean of its square,
-    and Adam corrects both for having started at zero.
+    Each member has its own learning rate. So the optimisers step, at rate 1, a row of zeros for each member, and that
+    row is then scaled and added to the member's parameters.
     """
 
     def __init__(self, theta: Tensor, configs: Sequence[PolicyConfig]) -> None:
         self.theta = theta.detach()
-        self.mean = torch.zeros_like(self.theta)
-        self.square = torch.zeros_like(self.theta)
-        self.taken = theta.new_zeros(len(theta), 1)
-        self.decay, self.gain, self.square_decay = theta.new_tensor(list(map(_moments, configs))).T[..., None]
-        self.adaptive = self.square_decay > 0
-        self.adam = theta.new_tensor([[config.optimizer == "adam"] for config in configs]).bool()
+        self.moves = torch.zeros_like(self.theta)
+        self.gradients = torch.zeros_like(self.theta)
+        self.rows = list(self.moves)
+        kinds: dict[tuple[str, float], list[Tensor]] = {}
+        for row, config in zip(self.rows, configs, strict=True):
+            kinds.setdefault((config.optimizer, config.momentum), []).append(row)
+        self.optimizers = [optimizer_for(rows, *kind, lr=1) for kind, rows in kinds.items()]
 
-    def ascend(self, gradient: Tensor, lr: Tensor) -> None:
-        """Take one step. A member whose rate is 0 takes none."""
-        steps = lr > 0
-        self.taken += steps
-        self.mean = torch.where(steps, self.decay * self.mean + self.gain * gradient, self.mean)
-        new_square = self.square_decay * self.square + (1 - self.square_decay) * gradient * gradient
-        self.square = torch.where(steps, new_square, self.square)
-        mean = torch.where(self.adam, self.mean / (1 - self.decay**self.taken), self.mean)
-        square = torch.where(self.adam, self.square / (1 - self.square_decay**self.taken), self.square)
-        move = torch.where(self.adaptive, mean / (square.sqrt() + 1e-8), mean)
-        self.theta += torch.where(steps, lr * move, 0)
+    def include(self, members: Collection[int]) -> None:
+        """Choose who takes the next steps. An optimiser leaves alone the state of a row that has no gradient."""
+        for member, row in enumerate(self.rows):
+            row.grad = self.gradients[member] if member in members else None
 
-
-def _moments(config: PolicyConfig) -> tuple[float, float, float]:
-    """Return the decay and gain of the gradient's mean, and the decay of its square's."""
-    rules = {"sgd": (0, 1, 0), "momentum": (config.momentum, 1, 0), "rmsprop": (0, 1, 0.99), "adam": (0.9, 0.1, 0.999)}
-    return rules[config.optimizer]
+    def descend(self, gradients: Tensor, lr: Tensor) -> None:
+        """Take one step."""
+        self.gradients.copy_(gradients)
+        self.moves.zero_()
+        for optimizer in self.optimizers:
+            optimizer.step()
+        self.theta.addcmul_(lr, self.moves)
 
 
 class StackedLearner:
-    """Steps copies of the members' parameters, and hands them back after each epoch."""
+    """Steps copies of the members' parameters as one batch, and hands them back after each epoch."""
 
     def __init__(self, learners: Sequence[Learner], device: torch.device) -> None:
         configs = [learner.config for learner in learners]
@@ -158,12 +154,16 @@ class StackedLearner:
     @with_gradients
     def take(self, plans: dict[int, Epoch]) -> None:
         """Take some members' epochs."""
+        lengths = {member: len(plan.order) for member, plan in plans.items()}
         with unchecked():
-            for observations, actions, log_old, advantages, weights, lr in zip(*self._padded(plans), strict=True):
+            for step, columns in enumerate(zip(*self._padded(plans), strict=True)):
+                observations, actions, log_old, advantages, weights, lr = columns
+                if step == 0 or step in lengths.values():
+                    self.optimizer.include({member for member, length in lengths.items() if step < length})
                 log_pi = self.stack.map(log_probability, observations[:, None], actions[:, None])[:, 0]
                 objective = self.estimator.objective(log_pi, log_old, advantages, weights)
-                (gradient,) = torch.autograd.grad(objective.sum(), self.stack.theta)
-                self.optimizer.ascend(gradient, lr[:, None])
+                (gradient,) = torch.autograd.grad(-objective.sum(), self.stack.theta)
+                self.optimizer.descend(gradient, lr[:, None])
         for member in plans:
             self.stack.hand_back(member)
 

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from rlbias_core._checks import Array
 from rlbias_core.policy.episodes import Episodes
+from rlbias_core.policy.regression import fitted_weights
 
 Weighting = Literal["uniform", "discounted", "rescaled", "sampled", "matched", "learned", "perturbed"]
 Visits = Literal["discounted", "uniform"]  # the two that need no sample, and so have an exact gradient
 WEIGHTINGS: dict[str, Visits] = {"biased": "uniform", "unbiased": "discounted"}
-FEATURES = 32  # random ReLU features, for the learned weights
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Estimator:
             case "matched":
                 return np.full(len(episodes), discounts.mean())
             case "learned":
-                return _regress(episodes.observations.reshape(len(episodes), -1), discounts)
+                return fitted_weights(episodes.observations.reshape(len(episodes), -1), discounts)
 
     def chances(self, episodes: Episodes) -> Array:
         """Return each sample's relative chance of being drawn, which is a second way to weight it."""
@@ -75,16 +75,3 @@ class Estimator:
 
     def _discounts(self, episodes: Episodes) -> Array:
         return self.gamma ** episodes.time.astype(float)
-
-
-def _regress(states: Array, targets: Array) -> Array:
-    """Fit the targets by least squares on the standardised state and fixed random ReLU features of it."""
-    rng = np.random.default_rng(0)
-    spread = states.std(0)
-    standard = (states - states.mean(0)) / np.where(spread > 0, spread, 1)
-    mixed = standard @ rng.standard_normal((states.shape[1], FEATURES)) / np.sqrt(states.shape[1])
-    hidden = np.maximum(mixed + rng.standard_normal(FEATURES), 0)
-    features = np.column_stack([standard[:, :FEATURES], hidden - hidden.mean(0)])
-    ridge = 1e-6 * len(states) * np.eye(features.shape[1])
-    fitted = features @ np.linalg.solve(features.T @ features + ridge, features.T @ targets)
-    return np.clip(targets.mean() + fitted, targets.min(), targets.max())

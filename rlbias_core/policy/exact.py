@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array, as_array, one_of
 from rlbias_core._torch.calling import call_with, copies_of, evaluating, rehearse
-from rlbias_core._torch.devices import with_float64
+from rlbias_core._torch.devices import Device, with_float64
 from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
 from rlbias_core._torch.parameters import flat_gradient, flatten, trainable, unflatten
-from rlbias_core.mdp import FiniteMDP
+from rlbias_core.mdp.finite import FiniteMDP, distributions
 from rlbias_core.policy.estimator import Visits
 from rlbias_core.policy.network import Spaces, distribution
 from rlbias_core.policy.probe import check_policy, likeliest_choices, precisely
@@ -47,12 +47,15 @@ def exact_gradient(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weight
         [0.1, -0.1]
     """
     one_of("weighting", weighting, get_args(Visits))
-    parameters, probabilities = evaluate(mdp, policy, theta)
-    table = as_array("policy", probabilities)
-    visits = mdp.visits(table, mdp.gamma if weighting == "discounted" else 1)
-    action_values = mdp.rewards + mdp.gamma * mdp.transitions @ mdp.values(table)
-    pull = probabilities.new_tensor(visits[:, None] * action_values)
-    return flat_gradient(probabilities, [parameters], pull).view(parameters.shape).cpu().numpy()
+    table = _table(mdp, policy, theta)
+    # Without a discount, these say where an episode never ends.
+    if weighting == "uniform" or mdp.gamma == 1:
+        mdp.visits(table, 1)
+    if mdp.gamma == 1:
+        mdp.values(table)
+    parameters = as_array("theta", theta)
+    field = Field(mdp, policy, parameters.shape, weighting, _device_of(theta))
+    return Point(field, parameters).update.reshape(parameters.shape)
 
 
 def exact_return(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, gamma: float | None = None) -> float:
@@ -95,13 +98,12 @@ def as_table(mdp: FiniteMDP, policy: nn.Module) -> tuple[TablePolicy, Array]:
 
 
 @with_gradients
-def evaluate(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> tuple[Tensor, Tensor]:
+def _evaluate(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, device: Device) -> tuple[Tensor, Tensor]:
     """Return θ as a tensor, and the probabilities that are computed from it."""
     if not isinstance(mdp, FiniteMDP):
         raise ValueError(f"mdp must be a FiniteMDP(...), but is a {type(mdp).__name__}.")
     if isinstance(policy, nn.Module):
         raise ValueError("policy must be a function from theta to probabilities. For a module, use as_table.")
-    device = with_float64(theta.device) if isinstance(theta, Tensor) else "cpu"
     parameters = torch.tensor(as_array("theta", theta), device=device, requires_grad=True)
     try:
         with Float64():
@@ -116,16 +118,20 @@ def evaluate(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> tuple[Ten
 
 
 def _table(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike) -> Array:
-    return as_array("policy", evaluate(mdp, policy, theta)[1])
+    return as_array("policy", _evaluate(mdp, policy, theta, _device_of(theta))[1])
+
+
+def _device_of(theta: ArrayLike) -> Device:
+    return with_float64(theta.device) if isinstance(theta, Tensor) else "cpu"
 
 
 class Field:
-    """``exact_gradient`` as a function of a flat θ, prepared for thousands of calls.
+    """The exact update as a function of θ, with its sparse equations prepared for thousands of calls."""
 
-    It solves sparse equations, and leaves the checking of its arguments to a first call of ``exact_gradient``.
-    """
-
-    def __init__(self, mdp: FiniteMDP, policy: TablePolicy, shape: tuple[int, ...], weighting: Visits) -> None:
+    def __init__(
+        self, mdp: FiniteMDP, policy: TablePolicy, shape: tuple[int, ...], weighting: Visits, device: Device = "cpu"
+    ) -> None:
+        self.device = device
         self.mdp = mdp
         self.policy = policy
         self.shape = shape
@@ -162,12 +168,8 @@ class Point:
     def __init__(self, field: Field, theta: Array) -> None:
         self.field = field
         self.theta = theta.copy()
-        self._parameters, self._output = evaluate(field.mdp, field.policy, theta.reshape(field.shape))
-        self.probabilities = as_array("policy", self._output)
-        totals = self.probabilities.sum(1, keepdims=True)
-        if self.probabilities.min() < 0 or np.abs(totals - 1).max() > 1e-6:
-            raise ValueError("policy must hold probabilities, at least 0 and summing to 1.")
-        self.probabilities /= totals
+        self._parameters, self._output = _evaluate(field.mdp, field.policy, theta.reshape(field.shape), field.device)
+        self.probabilities = distributions("policy", self._output, field.mdp.rewards.shape)
 
         self._visit_factors = field.factorise(self.probabilities, field.visit_discount)
         self._visits = self._visit_factors.solve(field.start)
@@ -196,11 +198,13 @@ class Point:
     def jacobian(self) -> Array:
         """Return ∂updateᵢ/∂θⱼ, by the product rule on Σₛ d(s) Σₐ ∇π(a | s) A(s, a)."""
         count = self.theta.size
-        pull = self._output.new_tensor(self._visits[:, None] * self._advantages, requires_grad=True)
-        update = flat_gradient(self._output, [self._parameters], pull, create_graph=True)
+        coefficients = self._output.new_tensor(self._visits[:, None] * self._advantages, requires_grad=True)
+        update = flat_gradient(self._output, [self._parameters], coefficients, create_graph=True)
         update = update + 0 * self._parameters.flatten()  # so that a policy linear in θ has a curvature, of zero
         rows = torch.eye(count, dtype=update.dtype, device=update.device)
-        parts = torch.autograd.grad(update, [self._parameters, pull], rows, retain_graph=True, is_grads_batched=True)
+        parts = torch.autograd.grad(
+            update, [self._parameters, coefficients], rows, retain_graph=True, is_grads_batched=True
+        )
         curvature = parts[0].numpy().reshape(count, count)
         policy_slopes = parts[1].cpu().numpy()  # ∂π(a | s)/∂θᵢ, shape (count, S, A)
 
@@ -213,5 +217,5 @@ class Point:
     @with_gradients
     def _weighted_slopes(self, weights: Array) -> Array:
         """Return Σₛ d(s) Σₐ ∇π(a | s) weights(s, a)."""
-        pull = self._output.new_tensor(self._visits[:, None] * weights)
-        return flat_gradient(self._output, [self._parameters], pull).numpy()
+        coefficients = self._output.new_tensor(self._visits[:, None] * weights)
+        return flat_gradient(self._output, [self._parameters], coefficients).cpu().numpy()

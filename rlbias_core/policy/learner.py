@@ -1,12 +1,14 @@
 """An epoch's update, the plain way: autograd and ``torch.optim``, for any policy."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn, optim
 
 from rlbias_core._checks import Array, NotFinite, one_of
 from rlbias_core._torch.devices import device_of
@@ -107,17 +109,20 @@ class Learner:
         return flatten(self.parameters).cpu().double().numpy()
 
     @cached_property
-    def optimizer(self) -> torch.optim.Optimizer:
-        """The optimiser that the settings name, with torch's defaults."""
-        match self.config.optimizer:
-            case "sgd":
-                return torch.optim.SGD(self.parameters)
-            case "momentum":
-                return torch.optim.SGD(self.parameters, momentum=self.config.momentum)
-            case "rmsprop":
-                return torch.optim.RMSprop(self.parameters)
-            case "adam":
-                return torch.optim.Adam(self.parameters)
+    def optimizer(self) -> optim.Optimizer:
+        """It is made when it is first needed, since that takes torch a second."""
+        return optimizer_for(self.parameters, self.config.optimizer, self.config.momentum)
+
+
+def optimizer_for(parameters: Sequence[Tensor], name: str, momentum: float, **options: Any) -> optim.Optimizer:
+    """Return the optimiser that a ``PolicyConfig`` names, with torch's defaults."""
+    kinds = {
+        "sgd": optim.SGD,
+        "momentum": partial(optim.SGD, momentum=momentum),
+        "rmsprop": optim.RMSprop,
+        "adam": optim.Adam,
+    }
+    return kinds[name](parameters, **options)  # type: ignore[operator]
 
 
 def ratio_deviation(log_pi: Array, log_other: Array) -> float:

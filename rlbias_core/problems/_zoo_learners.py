@@ -15,7 +15,7 @@ from rlbias_core._checks import Array
 from rlbias_core._compiled import compiled
 from rlbias_core._torch.parameters import flatten, unflatten
 from rlbias_core.mdp import Transitions
-from rlbias_core.value import TDUpdate
+from rlbias_core.value.update import TDUpdate, td_target
 
 if TYPE_CHECKING:
     from rlbias_core.problems.zoo import Recipe
@@ -110,6 +110,7 @@ class Learner:
         self.critics = make()
         self.lagged = make() if recipe.period > 1 else self.critics
         self.loss = nn.HuberLoss(reduction="none") if recipe.huber else torch.square
+        self.schedule: dict[str, Any] = {"refresh_every": recipe.period} if recipe.period > 1 else {}
         self.refresh()
 
     def refresh(self) -> None:
@@ -171,7 +172,7 @@ class DQN(Learner):
             n_actions=self.outputs,
         )
         q, lagged = self.critics[0].module, self.lagged[0].module
-        return TDUpdate.q_learning(q, batch, self.recipe.gamma, lagged, self.recipe.double, self.loss)
+        return TDUpdate.q_learning(q, batch, self.recipe.gamma, lagged, self.recipe.double, self.loss, **self.schedule)
 
 
 class ActorCritic(Learner):
@@ -216,7 +217,7 @@ class ActorCritic(Learner):
         }
         q = _SideBySide(each.module for each in self.critics)
         lagged = None if self.lagged is self.critics else _SideBySide(each.module for each in self.lagged)
-        return TDUpdate(q, columns, _own_critic, _least_next, lagged, self.loss)
+        return TDUpdate(q, columns, _own_critic, _least_next, lagged, self.loss, **self.schedule)
 
     def _with_actions(self, states: Array) -> Array:
         return np.hstack([states, np.tanh(self.policy(states))])
@@ -232,7 +233,7 @@ def _own_critic(q: nn.Module, rows: dict[str, Tensor]) -> Tensor:
 
 
 def _least_next(q: nn.Module, lagged: nn.Module, rows: dict[str, Tensor]) -> Tensor:
-    return rows["rewards"] + rows["discounts"] * lagged(rows["next_inputs"]).amin(1)
+    return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_inputs"]).amin(1))
 
 
 def _times(x: Array, matrix: Array) -> Array:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from rlbias_core._checks import Array, as_array, count, one_of
 from rlbias_core.mdp import FiniteMDP, Transitions
 from rlbias_core.value import FixedPoint, fixed_points
+from rlbias_core.value.eigenvalues import GROWS as UNSTABLE
 from rlbias_core.value.linear import LinearProblem
 
 __all__ = ["UNSTABLE", "Problem", "census", "random_problem", "toll_gate"]
@@ -21,7 +22,6 @@ ACTIONS = 2
 MAX_SIZE = 1000
 REWARD_RANGES = {"negative": (-1, 0), "mixed": (-1, 1), "positive": (0, 1)}
 Rewards = Literal["negative", "mixed", "positive", "fitted"]
-UNSTABLE = ("saddle", "unstable")  # the kinds that have a growing mode
 COMPARED = ("level", "error", "earned", "possible")
 
 

@@ -1,5 +1,6 @@
 """The temporal-difference update that a DQN, TD3 or SAC really takes."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from rlbias_core._checks import count
 from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core._torch.devices import numpy_seeded, seeded
-from rlbias_core.value import TDUpdate
+from rlbias_core.value.update import TDUpdate, greedy_target, td_target, value_taken
 
 Rows = dict[str, Tensor]
 MAX_ROWS = 1_000_000
@@ -21,8 +22,11 @@ def update_of(model: DQN | TD3 | SAC, rows: int = 2000, seed: int = 0) -> TDUpda
     """Return the update that a model's ``train()`` takes on its Q-network, or on its critics.
 
     The rows come from the buffer's own ``sample``, so n-step returns, time limits and ``VecNormalize`` act as they do
-    in training. The gradient is the one before any clipping. An actor is held still, and its noise is drawn once.
+    in training. The gradient is the one before any clipping. The actor stays fixed, and its noise is drawn once.
     With k critics each transition makes k rows, one for each. The model and the global generators are left untouched.
+
+    The update has the model's optimiser, ``batch_size`` and ``tau``. Its ``refresh_every`` counts gradient steps, where
+    a DQN's ``target_update_interval`` counts steps of the environment. Uneven refreshes get their mean period.
 
     The rows are named ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``. Each key of a
     dictionary observation has its own, such as ``states.image``.
@@ -57,11 +61,13 @@ def update_of(model: DQN | TD3 | SAC, rows: int = 2000, seed: int = 0) -> TDUpda
             return TDUpdate(
                 model=model.q_net,
                 rows=columns,
-                predict=_value_taken,
-                target=_best_next,
+                predict=lambda q, rows: value_taken(q, _nested(rows)),
+                target=lambda q, lagged, rows: greedy_target(q, lagged, _nested(rows)),
                 lagged=model.q_net_target,
                 loss=nn.SmoothL1Loss(reduction="none"),
                 optimizer=model.policy.optimizer,
+                batch_size=model.batch_size,
+                **_schedule(model),
             )
         with torch.no_grad(), evaluating(model.policy):
             return _critics_update(model, columns | rehearse(model.policy, lambda: _next_actions(model, sample)))
@@ -82,18 +88,34 @@ def _as_columns(name: str, observations: Tensor | Rows) -> Rows:
     return {name: observations}
 
 
-def _observations(name: str, rows: Rows) -> Tensor | Rows:
-    if name in rows:
-        return rows[name]
-    return {key.removeprefix(f"{name}."): part for key, part in rows.items() if key.startswith(f"{name}.")}
+def _nested(rows: Rows) -> dict[str, Any]:
+    """Gather the columns of a dictionary observation again."""
+    nested: dict[str, Any] = {}
+    for column, values in rows.items():
+        name, dot, key = column.partition(".")
+        nested[name] = nested.get(name, {}) | {key: values} if dot else values
+    return nested
 
 
-def _value_taken(q: nn.Module, rows: Rows) -> Tensor:
-    return q(_observations("states", rows)).gather(1, rows["actions"].long())
-
-
-def _best_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
-    return rows["rewards"] + rows["discounts"] * lagged(_observations("next_states", rows)).max(1).values
+def _schedule(model: DQN | TD3 | SAC) -> dict[str, Any]:
+    """Return ``refresh_every`` and ``tau``. The model collects a rollout, and then takes a burst of gradient steps."""
+    rollout, unit = model.train_freq.frequency, model.train_freq.unit.value  # type: ignore[union-attr]
+    if unit == "episode":
+        rollout *= model.num_timesteps / max(model._episode_num, 1)
+    burst = model.gradient_steps if model.gradient_steps >= 0 else rollout * model.n_envs
+    tau = model.tau
+    if not (burst and tau):  # it never learns, or never refreshes
+        return {}
+    if isinstance(model, TD3):
+        period: float = model.policy_delay
+    elif isinstance(model, SAC):  # each burst counts its steps afresh, and refreshes at the first
+        period = burst / math.ceil(burst / model.target_update_interval)
+    else:  # a DQN refreshes during a rollout, so never within a burst, and perhaps several times in a row
+        refreshes = rollout / max(model.target_update_interval // model.n_envs, 1)
+        period = burst / min(refreshes, 1)
+        tau = 1 - (1 - tau) ** refreshes if refreshes > 1 else tau
+    steps = max(round(period), 1)
+    return {"refresh_every": steps if steps > 1 or tau == 1 else None, "tau": tau if tau < 1 else None}
 
 
 def _next_actions(model: TD3 | SAC, sample: Any) -> Rows:
@@ -135,13 +157,15 @@ def _critics_update(model: TD3 | SAC, columns: Rows) -> TDUpdate:
         lagged=model.critic_target,
         loss=lambda errors: scale * errors.square(),
         optimizer=model.critic.optimizer,
+        batch_size=model.batch_size * critics,
+        **_schedule(model),
     )
 
 
 def _own_critic(critics: nn.Module, rows: Rows) -> Tensor:
-    return torch.cat(critics(_observations("states", rows), rows["actions"]), dim=1).gather(1, rows["critic"])
+    return torch.cat(critics(_nested(rows)["states"], rows["actions"]), dim=1).gather(1, rows["critic"])
 
 
 def _least_next(critics: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
-    values = torch.cat(lagged(_observations("next_states", rows), rows["next_actions"]), dim=1)
-    return rows["rewards"] + rows["discounts"] * (values.min(1).values + rows["bonus"])
+    values = torch.cat(lagged(_nested(rows)["next_states"], rows["next_actions"]), dim=1)
+    return td_target(rows["rewards"], rows["discounts"], values.min(1).values + rows["bonus"])

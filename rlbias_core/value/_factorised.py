@@ -1,7 +1,7 @@
-"""GGᵀ and G′Gᵀ for networks whose parameters are all in dense layers or LayerNorms, however those are wired.
+"""The NTKs GGᵀ and G′Gᵀ, for networks whose parameters are all in dense layers or LayerNorms, however wired.
 
-A row's gradient in a dense layer is (backward signal) ⊗ (input), so inner products of gradients factorise, and one
-backward pass serves all the rows.
+A transition's gradient in a dense layer is (backward signal) ⊗ (input), so inner products of gradients factorise, and
+one backward pass serves all the transitions.
 """
 
 from collections.abc import Callable
@@ -28,21 +28,21 @@ class _Factors:
 def factorised_ntks(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
     """Return the two matrices, or None if autograd does not confirm them."""
     parameters = trainable(update.model)
-    predictions, own_factors = _factorise(update.predictions)
-    targets, ahead_factors = _factorise(update.targets)
-    own = _kernel(own_factors, own_factors, predictions)
-    ahead = _kernel(ahead_factors, own_factors, predictions)
+    predictions, prediction_factors = _factorise(update.predictions)
+    targets, target_factors = _factorise(update.targets)
+    ntk = _kernel(prediction_factors, prediction_factors, predictions)
+    target_ntk = _kernel(target_factors, prediction_factors, predictions)
     # The probe: for any mixtures u, u′ and v of the rows, (uᵀG + u′ᵀG′)Gᵀv is the inner product of two gradients.
     numbers = torch.arange(1, 3 * len(update) + 1, dtype=predictions.dtype, device=predictions.device)
-    u, u_ahead, v = numbers.square().sin().chunk(3)
-    left = flat_gradient(u @ predictions + u_ahead @ targets, parameters)
+    u, u_target, v = numbers.square().sin().chunk(3)
+    left = flat_gradient(u @ predictions + u_target @ targets, parameters)
     right = flat_gradient(v @ predictions, parameters)
-    error = (u @ own + u_ahead @ ahead) @ v - left @ right
-    return (own, ahead) if error.abs() <= 1e-10 * left.norm() * right.norm() else None
+    error = (u @ ntk + u_target @ target_ntk) @ v - left @ right
+    return (ntk, target_ntk) if error.abs() <= 1e-10 * left.norm() * right.norm() else None
 
 
 def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
-    """Return one side of δ, and the factors of the dense layers that gave it one row a row."""
+    """Return one side of δ, and the factors of the dense layers that gave it one row a transition."""
     with Trace() as trace:
         outputs = side()
     every = trace.dense + trace.norms

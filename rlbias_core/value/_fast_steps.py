@@ -1,9 +1,8 @@
-"""The fast path for plain ReLU networks: backpropagation by hand, which never stores a weight's gradient.
+"""Faster ways to take the plain stepper's steps, for Q-learning with a network that is Linear, ReLU, …, Linear.
 
-The fast path for large ReLU networks on a CPU: skip the units that are off in every state.
-
-On a small batch there are many. The units are sorted, live ones first, and each product takes only the leading block.
-The rest would have contributed exact zeros.
+A lone layer takes the linear model's compiled steps, in float64. A deeper network is backpropagated by hand, which
+never stores a weight's gradient. A large one on a CPU also skips its dead units, which on a small batch are many: the
+units are sorted, live ones first, and each product takes only the leading block. The rest would have added exact zeros.
 """
 
 from collections.abc import Sequence
@@ -21,7 +20,14 @@ from rlbias_core._torch.probe import agree
 from rlbias_core.value._descent import COMPILED_UP_TO, CompiledRows, descend
 from rlbias_core.value.data import QData
 from rlbias_core.value.steps import Rule, Stepper, flush_denormals
-from rlbias_core.value.update import TDUpdate, is_q_learning, numbered
+from rlbias_core.value.update import (
+    TDUpdate,
+    distinct_inputs,
+    is_q_learning,
+    on_values,
+    state_numbers,
+    uses_minibatches,
+)
 
 SORT_FROM = 2**17  # parameters
 
@@ -46,7 +52,7 @@ class CompiledStepper(Stepper):
             weights=update.data.shares,
         )
 
-    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
         start = self._joined(self.parameters)
         velocity = self._joined(self.velocities) if rule.momentum else np.zeros_like(start)
         no_ceiling = np.array([np.inf])  # the log decides where a run has diverged
@@ -54,7 +60,7 @@ class CompiledStepper(Stepper):
         self._write(path[-1], into=self.parameters)
         if rule.momentum:
             self._write(velocity, into=self.velocities)
-        tables = torch.from_numpy(path[:-1]) @ torch.from_numpy(self.features.T)
+        tables = torch.from_numpy(path[:-1][recorded]) @ torch.from_numpy(self.features.T)
         return torch.from_numpy(losses[:-1]), tables.mT
 
     def _joined(self, tensors: Sequence[Tensor]) -> Array:
@@ -89,7 +95,7 @@ class Layer(NamedTuple):
 
 
 class DenseStepper(Stepper):
-    """Steps Q-learning on δ², for a network that is Linear, ReLU, …, Linear."""
+    """Evaluates each distinct state once. The update's own loss gives the gradient in that table of action values."""
 
     def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:
         super().__init__(update)
@@ -100,28 +106,16 @@ class DenseStepper(Stepper):
             if linear.bias is not None:
                 layer = layer._replace(bias=linear.bias.detach(), bias_velocity=velocity_of[linear.bias])
             self.layers.append(layer)
-        rows = numbered(update).rows
-        n_actions = linears[-1].out_features
-        self.inputs = update.distinct_inputs
-        self.next_state = rows["next_states"]
-        self.rewards = rows["rewards"]
-        self.discounts = rows["discounts"]
-        self.twice_weights = 2 * update.weights
-        # Places in the flattened table of action values: of Q(s, a), and of Q(s′, first action).
-        self.taken = rows["states"] * n_actions + rows["actions"]
-        self.ahead = self.next_state * n_actions
+        self.inputs = distinct_inputs(update)
+        self.numbers = state_numbers(update)
 
-    def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
+    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Tensor | None]:
         signals, table = self.forward()
-        best, greedy = table.max(1)
-        predictions = table.flatten().index_select(0, self.taken)
-        errors = predictions - torch.addcmul(self.rewards, self.discounts, best[self.next_state])
-        pull = self.twice_weights * errors
-        back = table.new_zeros(table.numel()).index_add_(0, self.taken, pull)  # put_ has no deterministic form on CUDA
-        if rule.method == "residual":
-            back.index_add_(0, self.ahead + greedy[self.next_state], -self.discounts * pull)
-        self.backward(self.layers, signals, back.view_as(table), rule)
-        return pull @ errors / 2, table
+        table.requires_grad_()
+        loss = on_values(self.update, *table.index_select(0, self.numbers).chunk(2)).objective(rule.method)
+        (back,) = torch.autograd.grad(loss, table)
+        self.backward(self.layers, signals, back, rule)
+        return loss.detach(), table.detach() if record else None
 
     def forward(self) -> tuple[list[Tensor], Tensor]:
         """Return each layer's input, and the table of action values."""
@@ -150,15 +144,15 @@ class LiveUnitStepper(DenseStepper):
         super().__init__(update, linears)
         self.live: list[int] = []
         # The semi-gradient reaches only the first states: those in which an action was taken.
-        self.predicted = int(self.taken.max()) // linears[-1].out_features + 1
+        self.predicted = int(self.numbers[: len(update)].max()) + 1
 
-    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
         home = self.layers
         coasts = bool(rule.momentum)
         orders = self._liveliest_first(coasts)
         self.layers = _permuted(home, orders, coasts)
         try:
-            records = super().run(rule, steps)
+            records = super().run(rule, steps, recorded)
             unsorted = _permuted(self.layers, [order.argsort() for order in orders], coasts)
         finally:
             self.layers = home
@@ -235,14 +229,14 @@ def _leading_block(layer: Layer, inputs: int, outputs: int) -> Layer:
     )
 
 
-def fastest_stepper(update: TDUpdate) -> Stepper:
+def fastest_stepper(update: TDUpdate, seed: int = 0) -> Stepper:
     """Return the fastest stepper that gives an update's own steps."""
     layers = _layers_by_hand(update)
     if not layers:
-        return Stepper(update)
+        return Stepper(update, seed)
     size = count_trainable(update.model)
     on_cpu = update.weights.is_cpu
-    if on_cpu and len(layers) == 1 and len(update) * size <= COMPILED_UP_TO:
+    if on_cpu and len(layers) == 1 and update.loss is torch.square and len(update) * size <= COMPILED_UP_TO:
         return CompiledStepper(update, layers[0])
     if on_cpu and size >= SORT_FROM:
         return LiveUnitStepper(update, layers)
@@ -250,16 +244,16 @@ def fastest_stepper(update: TDUpdate) -> Stepper:
 
 
 def _layers_by_hand(update: TDUpdate) -> Sequence[nn.Linear]:
-    """Return the layers, if this is Q-learning by SGD on δ², with a network that is exactly Linear, ReLU, …, Linear."""
+    """Return the layers, if this is Q-learning by a phase's full-batch steps, on a network that we may imitate."""
     q = update.model
-    usual = update.lagged is None and update.optimizer is None and update.loss is torch.square
+    usual = update.lagged is update.optimizer is update.penalty is None and not uses_minibatches(update)
     layers = dense_layers(q, nn.ReLU)
     if not (usual and is_q_learning(update) and layers):
         return []
     parameters = trainable(q)
     if [id(each) for layer in layers for each in layer.parameters()] != list(map(id, parameters)):
         return []  # some are shared or frozen
-    inputs = update.distinct_inputs
+    inputs = distinct_inputs(update)
 
     def plain(picked: Array) -> Tensor:
         return q(inputs[picked])

@@ -1,16 +1,14 @@
-"""What the eigenvalues of a force's Jacobian say about a smooth fixed point.
+"""Eigenvalues of a force's Jacobian J: what they say about a fixed point, and two ways to find hard ones.
 
-Every eigenvalue of J = −AᵀB, each to its own relative accuracy.
+``resolve`` finds every eigenvalue of J = −AᵀB, each to its own relative accuracy. A feature of size 10⁻⁸ has a mode
+10¹⁶ times slower than the rest, which rounding erases from a product such as GGᵀ. So we keep the factors. We count
+independent rows with every row and column scaled to one size, and take a basis of their span that runs from the
+strongest direction to the weakest. In that basis the entries of J fall steadily, and the QR algorithm finds its small
+eigenvalues as well as its large ones.
 
-A feature of size 10⁻⁸ has a mode 10¹⁶ times slower than the rest, which rounding erases from a product such as GGᵀ. So
-we keep the factors. We count independent rows with every row and column scaled to one size, and take a basis of their
-span that runs from the strongest direction to the weakest. In that basis the entries of J fall steadily, and the QR
-algorithm finds its small eigenvalues as well as its large ones.
-
-The rightmost eigenvalues of a matrix that is known only by its products, at a bounded cost.
-
-This is Arnoldi's method with Stewart's Krylov–Schur restarts. A wide network's eigenvalues crowd around zero, where
-ARPACK may take thousands of products and then return nothing. Here the budget ends with estimates and their errors.
+``rightmost`` finds a few from products Jv alone, by Arnoldi's method with Stewart's Krylov–Schur restarts. A wide
+network's eigenvalues crowd around zero, where ARPACK may take thousands of products and then return nothing. Here a
+budget ends with estimates and their errors.
 """
 
 from collections.abc import Callable, Iterator
@@ -24,6 +22,7 @@ from rlbias_core._checks import Array
 from rlbias_core._waiting import interruptibly
 
 Verdict = Literal["stable", "saddle", "unstable", "marginal", "undecided", "not a fixed point"]
+GROWS = ("saddle", "unstable")  # the verdicts with a growing mode
 ROUNDING = 1e-14
 DEPENDENT = 10  # a row is in the others' span if it misses that by so many times its rounding
 INDEPENDENT = 10_000  # and is not if it misses by this many. Between the two, we cannot tell
@@ -54,7 +53,7 @@ class Resolved:
     Attributes:
         eigenvalues: One for each such direction.
         modes: The unit eigenvectors, as rows.
-        own_rates: How fast each mode would decay with the targets held still, or else its eigenvalue's size.
+        own_rates: How fast each mode would decay if the targets were constant, or else its eigenvalue's size.
         errors: A bound on each eigenvalue's error.
     """
 
@@ -75,7 +74,7 @@ def resolve(
 
     Args:
         gradients: G, whose rows are the gradients of the predictions.
-        stiffness: Each row's w · loss″(δ).
+        stiffness: Each transition's w · loss″(δ).
         right: B.
         left: A, if it is not G.
         accuracy: That of the factors' entries.
@@ -131,6 +130,16 @@ def _unit_columns(matrix: Array) -> Array:
     return matrix / np.where(lengths > 0, lengths, 1)
 
 
+def orthogonalise(vector: Array, basis: Array) -> tuple[Array, Array]:
+    """Return the part of a vector outside the span of some orthonormal rows, and its coordinates within it."""
+    coordinates = np.zeros(len(basis))
+    for _ in range(2):  # Gram–Schmidt, and again for what rounding left
+        overlaps = basis @ vector
+        vector = vector - overlaps @ basis
+        coordinates += overlaps
+    return vector, coordinates
+
+
 def rightmost(
     product: Callable[[Array], Array], start: Array, wanted: int, restarts: int, width: int = KRYLOV
 ) -> tuple[Array, Array, Array, float]:
@@ -138,78 +147,42 @@ def rightmost(
 
     It holds up to ``width`` vectors. A restart forgets half of them, so a wider basis needs fewer products.
     """
-    arnoldi = Arnoldi(product, start, width)
+    basis = np.zeros((width + 1, len(start)))  # orthonormal rows that span v, Jv, J²v, …
+    basis[0] = start / np.linalg.norm(start)
+    projected = np.zeros((width + 1, width))  # J in that basis. Row ``size`` is its part along the next vector
+    size = 0
     scale = 0.0
     while True:
-        arnoldi.extend()
-        values, vectors, errors = arnoldi.estimates()
+        for size in range(size + 1, min(max(size + STRIDE, KRYLOV), width) + 1):  # noqa: B020
+            new, projected[:size, size - 1] = orthogonalise(product(basis[size - 1]), basis[:size])
+            length = projected[size, size - 1] = np.linalg.norm(new)
+            if length <= 1e-13 * np.abs(projected).max():  # the basis spans all that J can reach
+                break
+            basis[size] = new / length
+        values, vectors = np.linalg.eig(projected[:size, :size])
         order = leading_first(values)
-        leading = order[:wanted]
+        leading = vectors[:, order[:wanted]]
+        errors = np.abs(projected[size, :size] @ leading)
         scale = max(scale, float(np.abs(values).max()))
-        if errors[leading].max() <= CONVERGED * scale or (arnoldi.size == width and not restarts):
-            return values[leading], arnoldi.lift(vectors[:, leading]), errors[leading], scale
-        if arnoldi.size == width:
-            arnoldi.keep_rightmost(values[order])
+        if errors.max() <= CONVERGED * scale or (size == width and not restarts):
+            modes = leading.real.T @ basis[:size] + 1j * (leading.imag.T @ basis[:size])
+            return values[order[:wanted]].astype(complex), modes, errors, scale
+        if size == width:
+            size = _restart(basis, projected, values[order])
             restarts -= 1
 
 
-class Arnoldi:
-    """An orthonormal basis of v, Jv, J²v, …, and J in that basis.
-
-    Attributes:
-        basis: The vectors, as rows: ``size`` of them, and the next.
-        projected: J in that basis. Row ``size`` holds the part of each product that lies along the next vector.
-        size: How many products it holds.
-        exhausted: Whether the vectors span all that the matrix can reach.
-    """
-
-    def __init__(self, product: Callable[[Array], Array], start: Array, width: int) -> None:
-        self.product = product
-        self.width = width
-        self.basis = np.zeros((width + 1, len(start)))
-        self.basis[0] = start / np.linalg.norm(start)
-        self.projected = np.zeros((width + 1, width))
-        self.size = 0
-        self.exhausted = False
-
-    def extend(self) -> None:
-        """Take Arnoldi's steps, until it is time to look at the eigenvalues again."""
-        goal = min(max(self.size + STRIDE, KRYLOV), self.width)
-        for size in range(self.size + 1, goal + 1):
-            new = self.product(self.basis[size - 1])
-            for _ in range(2):  # the second pass removes what rounding left
-                overlap = self.basis[:size] @ new
-                new = new - overlap @ self.basis[:size]
-                self.projected[:size, size - 1] += overlap
-            length = np.linalg.norm(new)
-            self.projected[size, size - 1] = length
-            self.size = size
-            self.exhausted = bool(length <= 1e-13 * np.abs(self.projected).max())
-            if self.exhausted:
-                break
-            self.basis[size] = new / length
-
-    def estimates(self) -> tuple[Array, Array, Array]:
-        """Return the eigenvalues of J in this basis, its eigenvectors as columns, and each |Jv − λv|."""
-        values, vectors = np.linalg.eig(self.projected[: self.size, : self.size])
-        return values.astype(complex), vectors, np.abs(self.projected[self.size, : self.size] @ vectors)
-
-    def lift(self, vectors: Array) -> Array:
-        """Return, as rows, the complex vectors that have these columns as their coordinates."""
-        basis = self.basis[: len(vectors)]
-        return vectors.real.T @ basis + 1j * (vectors.imag.T @ basis)
-
-    def keep_rightmost(self, values: Array) -> None:
-        """Shrink a full basis to about its rightmost half. ``values`` are its eigenvalues, rightmost first."""
-        width = self.width
-        # Divide the eigenvalues at the widest gap near the middle, so that no pair is split.
-        middle = values.real[width // 2 - 4 : width // 2 + 4]
-        threshold = middle[np.diff(middle).argmin() :][:2].mean()
-        form, rotation, kept = schur(self.projected[:width], sort=lambda real, _: real > threshold)
-        self.basis[:kept] = rotation[:, :kept].T @ self.basis[:width]
-        self.basis[kept] = self.basis[width]
-        last_row = self.projected[width] @ rotation[:, :kept]
-        self.projected[:] = 0
-        self.projected[:kept, :kept] = form[:kept, :kept]
-        self.projected[kept, :kept] = last_row
-        self.size = kept
+def _restart(basis: Array, projected: Array, values: Array) -> int:
+    """Shrink a full basis to about its rightmost half, and return its new size. ``values`` go rightmost first."""
+    width = len(values)
+    # Divide the eigenvalues at the widest gap near the middle, so that no pair is split.
+    middle = values.real[width // 2 - 4 : width // 2 + 4]
+    threshold = middle[np.diff(middle).argmin() :][:2].mean()
+    form, rotation, kept = schur(projected[:width], sort=lambda real, _: real > threshold)
+    basis[:kept] = rotation[:, :kept].T @ basis[:width]
+    basis[kept] = basis[width]
+    last_row = projected[width] @ rotation[:, :kept]
+    projected[:] = 0
+    projected[:kept, :kept] = form[:kept, :kept]
+    projected[kept, :kept] = last_row
+    return kept

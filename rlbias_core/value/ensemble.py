@@ -19,25 +19,24 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import QData
 from rlbias_core.value.steps import Chunk, Phase, check_phases, chunks, longest_chunk, total_steps
 from rlbias_core.value.training import History, Log, train_update
-from rlbias_core.value.update import TDUpdate, altered, is_q_learning, numbered, on_table
+from rlbias_core.value.update import TDUpdate, altered, distinct_inputs, on_values, state_numbers
 
 
 class StackedStepper:
-    """Steps copies of the members' parameters, each by a rule of its own."""
+    """Steps copies of the members' parameters as one batch, each by its own rule. No step waits for the host."""
 
     def __init__(self, updates: Sequence[TDUpdate], device: torch.device) -> None:
         self.stack = Stack([update.model for update in updates], device)
         self.velocities = torch.zeros_like(self.stack.theta)
-        self.inputs = torch.stack([update.distinct_inputs.to(device) for update in updates])
+        self.inputs = torch.stack([distinct_inputs(update).to(device) for update in updates])
         self.weights = torch.stack([update.weights.to(device) for update in updates])
-        members = [numbered(update).rows for update in updates]
-        rows = {name: torch.stack([member[name].to(device) for member in members]) for name in members[0]}
         # The members' tables will lie one under another, so each member's states are numbered from its own place.
         first_state = self.inputs.shape[1] * torch.arange(len(updates), device=device)[:, None]
-        rows["states"] += first_state
-        rows["next_states"] += first_state
-        all_rows = {name: column.flatten() for name, column in rows.items()}
-        self.joint = altered(updates[0], rows=all_rows, weights=self.weights.flatten())
+        numbers = torch.stack([state_numbers(update).to(device) for update in updates]) + first_state
+        self.states, self.next_states = (half.flatten() for half in numbers.chunk(2, dim=1))
+        columns = ("actions", "rewards", "discounts")
+        rows = {name: torch.cat([update.rows[name].to(device) for update in updates]) for name in columns}
+        self.joint = altered(updates[0], rows=rows, weights=self.weights.flatten())
 
     def tables(self) -> Tensor:
         """Return every member's action values, shape (K, M, A)."""
@@ -58,7 +57,9 @@ class StackedStepper:
         for _ in range(chunks[0].steps):
             tables = self.tables()
             next_tables = torch.where(moves_target, tables, tables.detach())
-            errors = on_table(self.joint, tables.flatten(0, 1), next_tables.flatten(0, 1)).errors("residual")
+            values = tables.flatten(0, 1).index_select(0, self.states)
+            next_values = next_tables.flatten(0, 1).index_select(0, self.next_states)
+            errors = on_values(self.joint, values, next_values).errors("residual")
             loss = (self.weights * self.joint.loss(errors).view_as(self.weights)).sum(1)
             (gradient,) = torch.autograd.grad(loss.sum(), theta)
             losses.append(loss.detach())
@@ -95,7 +96,7 @@ def train_q_ensemble(
     with evaluating(nn.ModuleList(update.model for update in updates)):
         where = device_for_large_work(first.model, device, lambda: first.take(slice(None)).values())
         with cuda_flags(where, first.model):
-            stepper = stacked_stepper_for(updates, where)
+            stepper = _stacked_stepper(updates, where)
             histories = {} if stepper is None else _train_together(stepper, updates, plans, progress)
         for member, (update, plan) in enumerate(zip(updates, plans, strict=True)):
             if member not in histories:
@@ -117,7 +118,7 @@ def _members(qs: list[nn.Module], batches: Any, gamma: float, phases: Any) -> tu
         )
     updates = [TDUpdate.q_learning(q, batch, gamma) for q, batch in zip(qs, batches, strict=True)]
     plans = [check_phases(plan, update) for plan, update in zip(plans, updates, strict=True)]
-    if len({(len(update), update.distinct_inputs.shape) for update in updates}) > 1:
+    if len({(len(update), distinct_inputs(update).shape) for update in updates}) > 1:
         raise ValueError("batches must have as many rows and distinct states for every member. Train the others apart.")
     if len({tuple(phase.steps for phase in plan) for plan in plans}) > 1:
         raise ValueError("phases must have the same steps for every member. Train the others apart.")
@@ -134,7 +135,7 @@ def _train_together(
         for own_chunks in zip(*(chunks(plan, longest_chunk(updates)) for plan in plans), strict=True):
             losses, tables = stepper.run(own_chunks)
             for member, log in logs.items():
-                log.add(losses[member], tables[member])
+                log.add(losses[member], tables[member, log.recorded])
             bar.update(own_chunks[0].steps)
             logs = {member: log for member, log in logs.items() if not log.diverged}
             if not logs:
@@ -146,9 +147,9 @@ def _train_together(
 
 
 @with_gradients
-def stacked_stepper_for(updates: Sequence[TDUpdate], device: torch.device) -> StackedStepper | None:
+def _stacked_stepper(updates: Sequence[TDUpdate], device: torch.device) -> StackedStepper | None:
     """Return the stepper for some Q-learning updates, if the stack gives every member's own values."""
-    if any(has_hooks(update.model) for update in updates) or not can_merge(updates[0]):
+    if any(has_hooks(update.model) for update in updates) or not _depends_on_state_alone(updates[0]):
         return None
     stepper = StackedStepper(updates, device)
     return stepper if stepper.stack.agrees(lambda q, inputs: q(inputs.clone()), stepper.inputs) else None
@@ -157,11 +158,10 @@ def stacked_stepper_for(updates: Sequence[TDUpdate], device: torch.device) -> St
 # Forward and backward over M states costs about 3M. Row by row it is 3N, and N more for the targets.
 
 
-def can_merge(update: TDUpdate) -> bool:
-    """Whether this is Q-learning with one network, whose values, in its present mode, depend on the state alone."""
+def _depends_on_state_alone(update: TDUpdate) -> bool:
+    """Whether a Q-network's values, in its present mode, depend on the state alone, so that one table serves."""
     data = update.data
-    if not (isinstance(data, QData) and is_q_learning(update)) or update.lagged is not None or has_hooks(update.model):
-        return False
+    assert isinstance(data, QData)
     states = data.distinct.states
 
     def values_at(picked: Array) -> Tensor:

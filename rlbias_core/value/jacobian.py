@@ -1,7 +1,8 @@
-"""How the force changes with the parameters: by autograd where the probe confirms it, and otherwise by differences.
+"""The Jacobian J of the semi-gradient's force, in float64, and the scales by which to measure it.
 
-Some layers have no second derivative in torch, and some have a wrong one. A ``detach`` or a backward hook inside a
-network even makes its gradient something other than its derivative. Differences of the plain force see through both.
+Products Jv come from autograd where a probe confirms it, and otherwise from finite differences. Some layers have no
+second derivative in torch, and some have a wrong one. A ``detach`` inside a network or a penalty even makes its
+gradient something other than its derivative. Differences of the plain force see through both.
 """
 
 from collections.abc import Callable, Iterator
@@ -17,15 +18,15 @@ from rlbias_core._checks import Array
 from rlbias_core._torch.calling import call_with, evaluating, has_hooks, rehearse
 from rlbias_core._torch.devices import Device
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable
+from rlbias_core._torch.parameters import assign, flat_gradient, flatten, tensors_of, trainable
 from rlbias_core._torch.probe import check_copies, in_float64, two_orders
 from rlbias_core.mdp import Transitions
-from rlbias_core.value.update import Method, TDUpdate, altered
+from rlbias_core.value.update import Method, TDUpdate, altered, decay_as_penalty, force_of, penalty_of, target_pairs
 
 STEP = 1e-8  # of a difference, as a share of the parameters' sizes
-ASIDE = 1e-5  # how far to move from a kink that lies within that step
+ASIDE = 1e-5  # how far to move from a non-differentiable point that lies within that step
 TRIES = 10
-OFF_KINKS = 1e-3  # how far to move before a probe, since training may end on kinks
+OFF_BOUNDARY = 1e-3  # how far to move before a probe, since training may end on the boundary of a linear region
 AGREED = 1e-5
 Result = TypeVar("Result")
 MIXTURES = 6
@@ -44,27 +45,40 @@ def as_update(q: nn.Module | TDUpdate, batch: Transitions | None, gamma: float |
 def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Device = None) -> Result:
     """Run ``work`` on an update in float64 and evaluation mode. The work may move the parameters, which are copies.
 
-    A target network catches up with the model in the end, so the model stands in for it. Held still for ever, it would
-    turn every update into a regression, which is always stable.
+    The update that it gets is idealised. Its target network is tied to the model, as at any fixed point, and every
+    step takes all the transitions. It has no optimiser, whose weight decay has joined the penalty.
     """
-    following = altered(update, lagged=None, optimizer=None)
+    ideal = decay_as_penalty(update.take(slice(None)))
+    ideal = altered(ideal, lagged=None, refresh_every=None, tau=None, batch_size=None)
+    mirrored = bool(target_pairs(update))
 
     def both_sides(picked: Array) -> Tensor:
+        few = ideal.take(picked)
         try:
-            return torch.stack(following.take(picked).sides("residual"), dim=1)
+            sides = torch.stack(few.sides("residual"), dim=1)
+            with torch.enable_grad():
+                is_random = not torch.allclose(penalty_of(few), penalty_of(few), rtol=1e-9, atol=0, equal_nan=True)
         except (RuntimeError, IndexError, AttributeError, TypeError) as error:
             raise ValueError(
-                "predict and target must work on any few of the rows, in float64 and with the model as its own "
-                f"target network, but: {error}"
+                "predict, target and any penalty must work on any few of the rows, in float64 and with the model as "
+                f"its own target network, but: {error}"
             ) from error
+        if is_random:
+            raise ValueError("penalty changes from call to call. Draw its noise once, and keep it with the rows.")
+        return sides
 
-    def gradient() -> Tensor:
-        return flat_gradient(following.objective(), trainable(update.model))
+    def tied() -> Result:
+        """A target may reach its network by a closure, and not by its argument."""
+        if update.lagged is None or not mirrored:
+            return work(ideal.take(slice(None)))
+        with evaluating(update.lagged):
+            pairs = dict(zip(tensors_of(update.lagged), tensors_of(update.model), strict=True))
+            return call_with(update.lagged, pairs, lambda: work(ideal.take(slice(None))))
 
     if has_hooks(update.model):  # one that clips may be idle in the probe, and not on the update itself
         with evaluating(update.model):
-            check_copies(update.model, gradient, rehearse(update.model, gradient))
-    return in_float64(update.model, both_sides, len(update), lambda: work(following.take(slice(None))), device)
+            check_copies(update.model, lambda: force_of(ideal), rehearse(update.model, lambda: force_of(ideal)))
+    return in_float64(update.model, both_sides, len(update), tied, device)
 
 
 def root_mean_square(values: Tensor) -> float:
@@ -121,7 +135,7 @@ class Scales:
 
 
 def _gradient_sizes(update: TDUpdate, outputs: Tensor) -> Tensor:
-    """Estimate the root mean square, over the rows, of the outputs' derivative in each parameter."""
+    """Estimate the root mean square, over the transitions, of the outputs' derivative in each parameter."""
     parameters = trainable(update.model)
     mixtures = outputs.new_tensor(np.random.default_rng(0).standard_normal((MIXTURES, len(update))))
     square = torch.zeros_like(flatten(parameters))
@@ -146,7 +160,7 @@ def moved(update: TDUpdate, shift: Tensor | float = 0.0) -> Iterator[None]:
 
 
 def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
-    """Return loss′(δ) for each row. It keeps the graph of δ, if that has one."""
+    """Return loss′(δ) for each transition. It keeps the graph of δ, if that has one."""
     if update.loss is torch.square:
         return 2 * errors
     if not errors.requires_grad:
@@ -155,7 +169,7 @@ def loss_slopes(update: TDUpdate, errors: Tensor) -> Tensor:
 
 
 def loss_curvatures(update: TDUpdate) -> Tensor:
-    """Return loss″(δ) for each row."""
+    """Return loss″(δ) for each transition."""
     if update.loss is torch.square:
         return torch.full_like(update.weights, 2)
     with torch.no_grad():
@@ -165,7 +179,7 @@ def loss_curvatures(update: TDUpdate) -> Tensor:
 
 
 class Autograd:
-    """The Jacobian J of the semi-gradient's force, at the present parameters.
+    """The Jacobian at the present parameters.
 
     The force never differentiates the targets. But they move with the parameters, and its Jacobian must see that.
     With ``targets_as_in="semi"`` it does not, as behind a target network that is never refreshed.
@@ -174,23 +188,27 @@ class Autograd:
     accuracy = 1e-14
 
     def __init__(self, update: TDUpdate, targets_as_in: Method) -> None:
-        self.parameters = trainable(update.model)
+        parameters = trainable(update.model)
         self.weights = update.weights.clone().requires_grad_()
         predictions, targets = update.sides(targets_as_in)
-        pull = -self.weights * loss_slopes(update, predictions - targets)
-        force = flat_gradient(predictions, self.parameters, pull, create_graph=True)
+        slopes = self.weights * loss_slopes(update, predictions - targets)
+        force = -flat_gradient(predictions, parameters, slopes, create_graph=True)
+        force = force - flat_gradient(penalty_of(update), parameters, create_graph=True)
         # Autograd gives Jᵀu. That is linear in u, so differentiating it in u gives J.
         self.u = torch.zeros_like(force, requires_grad=True)
-        self.transposed = flat_gradient(force, self.parameters, self.u, create_graph=True)
+        self.transposed = flat_gradient(force, parameters, self.u, create_graph=True)
 
     def times(self, vector: Tensor) -> Tensor:
         """Return Jv."""
         return flat_gradient(self.transposed, [self.u], vector)
 
-    def row_terms(self, vector: Tensor) -> Tensor:
-        """Return each row's term of vᵀJv. J is linear in the rows' weights, so one derivative gives them all."""
+    def terms(self, vector: Tensor) -> Tensor:
+        """Return each transition's term of vᵀJv. J is linear in their weights, so one derivative gives them all."""
         rate = flat_gradient(self.transposed, [self.u], vector, create_graph=True) @ vector
-        return flat_gradient(rate, [self.weights]) * self.weights.detach()
+        slopes = flat_gradient(rate, [self.weights])
+        weights = self.weights.detach()
+        from_penalty = rate.detach() - weights @ slopes
+        return weights * (slopes + from_penalty)
 
 
 class Differences:
@@ -207,22 +225,23 @@ class Differences:
         """Return Jv."""
         return self._times(self.update, vector)
 
-    def row_terms(self, vector: Tensor) -> Tensor:
-        """Return each row's term of vᵀJv."""
-        terms = [vector @ self._times(single_row(self.update, row), vector) for row in range(len(self.update))]
-        return torch.stack(terms) * self.update.weights
+    def terms(self, vector: Tensor) -> Tensor:
+        """Return each transition's term of vᵀJv. It goes twice, as a network that calls squeeze() cannot take one."""
+        singles = [self.update.take(np.array([row, row])) for row in range(len(self.update))]
+        return torch.stack([vector @ self._times(single, vector) for single in singles]) * self.update.weights
 
     def _times(self, update: TDUpdate, vector: Tensor) -> Tensor:
         sizes = self.scales.parameter
         if not vector.any():
             return vector
         step = STEP / (vector / sizes).abs().max()
-        held = update.sides()[1] if self.targets_as_in == "semi" else None
+        if self.targets_as_in == "semi":
+            targets = update.sides()[1]
+            update = altered(update, target=lambda *_: targets)
 
         def force_at(shift: Tensor) -> Tensor:
             with moved(update, shift):
-                errors = update.errors() if held is None else update.predictions() - held
-                return -sizes * flat_gradient(update.weights @ update.loss(errors), trainable(update.model))
+                return sizes * force_of(update)
 
         centre = torch.zeros_like(vector)
         for attempt in range(TRIES):
@@ -230,24 +249,21 @@ class Differences:
             rounding = 1e-13 * (self.scales.terms * self.scales.value + here.abs().max())
             if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
                 return (ahead - behind) / (2 * step * sizes)
-            centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed a kink
+            centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed such a point
         raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
 
 
 Jacobian = Autograd | Differences
 
 
-def single_row(update: TDUpdate, row: int) -> TDUpdate:
-    """Return the update on one row. It goes twice, since a network that calls squeeze() cannot take one alone."""
-    return update.take(np.array([row, row]))
-
-
 def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Jacobian:
-    """Return the Jacobian, by autograd if that agrees with differences on a few rows."""
-    few = _few_rows(update)
+    """Return the Jacobian, by autograd if that agrees with differences on a few transitions."""
+    few = _few_rows(update) if update.penalty is None else update  # a penalty may be idle on most of them
     rng = np.random.default_rng(0)
-    direction = scales.nudge(1.0, rng) * (scales.gradient > 0)
-    with moved(update, scales.nudge(OFF_KINKS, rng)):
+    direction = scales.nudge(1.0, rng)
+    if update.penalty is None:
+        direction *= scales.gradient > 0
+    with moved(update, scales.nudge(OFF_BOUNDARY, rng)):
         expected = scales.parameter * Differences(few, "residual", scales).times(direction)
         try:
             product = scales.parameter * Autograd(few, "residual").times(direction)
@@ -256,6 +272,12 @@ def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "resid
     if not (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
         return Differences(update, targets_as_in, scales)
     return Autograd(update, targets_as_in)
+
+
+def dense(jacobian: Jacobian, like: Tensor) -> Array:
+    """Return the whole matrix. ``like`` is any flat vector over the parameters."""
+    units = torch.eye(len(like), dtype=like.dtype, device=like.device)
+    return torch.stack([jacobian.times(unit) for unit in units], dim=1).cpu().numpy()
 
 
 def gradient_is_derivative(update: TDUpdate) -> bool:
@@ -268,7 +290,7 @@ def gradient_is_derivative(update: TDUpdate) -> bool:
         return mixture @ few.predictions()
 
     direction = flatten(parameters).abs_().mul_(flat_gradient(total(), parameters).sign_())
-    with moved(update, OFF_KINKS * direction):
+    with moved(update, OFF_BOUNDARY * direction):
         here = total()
         slope = float(flat_gradient(here, parameters) @ direction)
         differences = []
@@ -276,7 +298,7 @@ def gradient_is_derivative(update: TDUpdate) -> bool:
             with moved(update, step * direction), torch.no_grad():
                 differences.append(float(total() - here) / step)
     slack = AGREED * (abs(slope) + abs(float(here.detach())))
-    return min(differences) - slack <= slope <= max(differences) + slack  # which holds beside a kink too
+    return min(differences) - slack <= slope <= max(differences) + slack  # which also holds where the slope jumps
 
 
 def _few_rows(update: TDUpdate) -> TDUpdate:

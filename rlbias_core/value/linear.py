@@ -17,15 +17,16 @@ from rlbias_core._checks import Array, as_array, check_fits, one_of
 from rlbias_core._waiting import WORK_AT_ONCE, slices
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import check_problem
-from rlbias_core.value.update import METHODS, Method
+from rlbias_core.value.update import METHODS, Method, td_target
 
 
 @dataclass(frozen=True)
 class LinearProblem:
-    """A batch whose states are feature vectors. ``successor`` is γφ(s′), or zero where s′ is terminal."""
+    """A batch whose states are feature vectors. A discount is γ, or 0 where s′ is terminal."""
 
     features: Array
-    successor: Array
+    next_features: Array
+    discounts: Array
     batch: Transitions
 
     @classmethod
@@ -34,7 +35,12 @@ class LinearProblem:
         discounts = check_problem(batch, gamma) * ~batch.terminated
         features = batch.states.reshape(len(batch), -1).astype(float)
         next_features = batch.next_states.reshape(len(batch), -1).astype(float)
-        return cls(features, next_features * discounts[:, None], batch)
+        return cls(features, next_features, discounts, batch)
+
+    @cached_property
+    def successor(self) -> Array:
+        """γφ(s′), or zero where s′ is terminal."""
+        return self.next_features * self.discounts[:, None]
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -64,10 +70,10 @@ class LinearProblem:
         return flat.reshape(*flat.shape[:-1], actions, features)
 
     def errors(self, table: Array) -> tuple[Array, Array]:
-        """Return δ, shape (..., N), and the successors' discounted action values, (A, ..., N)."""
+        """Return the TD errors δ, shape (..., N), and the next states' action values, (A, ..., N)."""
         predictions = table.reshape(*table.shape[:-2], -1) @ self.taken.T
-        next_values = np.tensordot(np.moveaxis(table, -2, 0), self.successor.T, 1)
-        return predictions - self.batch.rewards - next_values.max(0), next_values
+        next_values = np.tensordot(np.moveaxis(table, -2, 0), self.next_features.T, 1)
+        return predictions - td_target(self.batch.rewards, self.discounts, next_values.max(0)), next_values
 
     def loss(self, table: Array) -> Array:
         """Return Σ w δ², shape (...)."""
@@ -90,11 +96,11 @@ class LinearProblem:
 
     def _force(self, table: Array, method: Method) -> Array:
         errors, next_values = self.errors(table)
-        pull = 2 * self.batch.weights * errors
-        force = -pull @ self.taken
+        slopes = 2 * self.batch.weights * errors
+        force = -slopes @ self.taken
         if method == "residual":
             greedy = next_values.argmax(0)
-            parts = [(pull * (greedy == action)) @ self.successor for action in range(self.batch.n_actions)]
+            parts = [(slopes * (greedy == action)) @ self.successor for action in range(self.batch.n_actions)]
             force += np.concatenate(parts, axis=-1)
         return force
 

@@ -1,6 +1,11 @@
-"""Points where the Jacobian jumps. No one Jacobian decides there, so we follow the update and see."""
+"""Where no linear map is exact, we perturb the parameters, run the update, and see whether it leaves.
+
+That is so at a non-differentiable point, where linear regions meet and the Jacobian jumps: a tie between actions, or a
+ReLU input at zero. It is also so for an adaptive optimiser, and for the sampling noise of minibatches.
+"""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -8,23 +13,34 @@ from torch import Tensor
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.modes import Trace
-from rlbias_core._torch.parameters import flat_gradient, trainable
+from rlbias_core._torch.parameters import flat_gradient, flatten, trainable
 from rlbias_core.value._fast_steps import fastest_stepper
 from rlbias_core.value.data import QData
+from rlbias_core.value.eigenvalues import CONVERGED
 from rlbias_core.value.jacobian import Scales, moved, rewards_of, root_mean_square, size_or_one
-from rlbias_core.value.spectra import Spectrum, row_spectrum
-from rlbias_core.value.steps import Rule, longest_chunk
-from rlbias_core.value.update import TDUpdate, is_q_learning
+from rlbias_core.value.optimizers import groups_of, is_linear
+from rlbias_core.value.rest import residual_of, size_of
+from rlbias_core.value.spectra import Spectrum, ntk_spectrum
+from rlbias_core.value.steps import Rule, Stepper, longest_chunk
+from rlbias_core.value.update import TDUpdate, is_q_learning, uses_minibatches
 
-KINK = 1e-5  # a gap or a ReLU input below this share of its typical size counts as zero
-NUDGE = 1e-7
+AT_BOUNDARY = 1e-5  # a gap or a ReLU input below this share of its typical size counts as zero
+NUDGE = 1e-7  # as a share of the parameters' sizes
 LOOKS = 10
 GROWN = 1e4  # a loss this many times its low has left
+
+ADAPTIVE_NUDGE = 1e-3  # an adaptive optimiser leaves at a steady pace, and not exponentially
+RUN_LOOKS = 200
+# A run's distance from the point, in reaches of one step:
+NEAR = 3  # ending beyond this, an adaptive optimiser has left if a mode grows under small steps too
+FAR = 20  # and beyond this, in any case
+GONE = 10**4  # any run has left as soon as it passes this
+MOVED = 0.1  # the share of the values by which they differ at another solution
 
 
 @dataclass(frozen=True)
 class Flow:
-    """The semi-gradient's path from a kink.
+    """The path of small semi-gradient steps from a non-differentiable point.
 
     Attributes:
         time: When we looked, as steps × lr.
@@ -40,7 +56,7 @@ class Flow:
 
 
 def gradient_jumps(update: TDUpdate, scales: Scales) -> bool:
-    """Whether some gradient jumps within a nudge. This needs no sight of the kink, which may be a clamp or a pool."""
+    """Whether some gradient jumps within a nudge. This also finds what a trace cannot, such as a clamp or a pool."""
     rng = np.random.default_rng(0)
     mixture = update.weights.sqrt().repeat(2) * update.weights.new_tensor(rng.uniform(1, 2, 2 * len(update)))
     nudge = scales.nudge(NUDGE, rng)
@@ -53,7 +69,7 @@ def gradient_jumps(update: TDUpdate, scales: Scales) -> bool:
     return bool((ahead - 2 * here + behind).abs().max() > NUDGE * (here.abs().max() + scales.value))
 
 
-def count_kinks(update: TDUpdate, scales: Scales) -> tuple[int, int]:
+def count_boundaries(update: TDUpdate, scales: Scales) -> tuple[int, int]:
     """Return the number of choices whose two best options tie, and of ReLU inputs at zero."""
     if isinstance(update.data, QData) and is_q_learning(update):
         # Each distinct state counts once, and a tie counts only where some target uses it.
@@ -64,20 +80,20 @@ def count_kinks(update: TDUpdate, scales: Scales) -> tuple[int, int]:
     else:
         with Trace() as trace:
             update.predictions()
-        bootstraps = _rows_that_bootstrap(update, scales)
+        bootstraps = _bootstrapping(update, scales)
         if len(bootstraps):
             with trace:
                 update.take(np.resize(bootstraps, max(len(bootstraps), 2))).targets()
         choices = trace.choices
-    bends = sum(int((inputs.abs() <= KINK * _size(inputs)).sum()) for inputs in trace.bends)
+    bends = sum(int((inputs.abs() <= AT_BOUNDARY * _size(inputs)).sum()) for inputs in trace.bends)
     return sum(map(_ties, choices)), bends
 
 
 @torch.no_grad()
-def _rows_that_bootstrap(update: TDUpdate, scales: Scales) -> Array:
-    """Return the rows whose targets move with the parameters. A terminal state's tie is no kink."""
+def _bootstrapping(update: TDUpdate, scales: Scales) -> Array:
+    """Return the transitions whose targets move with the parameters. A tie at a terminal state does not count."""
     here = update.targets()
-    nudge = scales.nudge(KINK, np.random.default_rng(0))
+    nudge = scales.nudge(AT_BOUNDARY, np.random.default_rng(0))
     changes = torch.zeros_like(here)
     for shift in (nudge, -nudge):
         with moved(update, shift):
@@ -93,15 +109,12 @@ def _ties(options: Tensor) -> int:
     if options.shape[-1] < 2:
         return 0
     best, second = options.topk(2).values.unbind(-1)
-    return int((best - second <= KINK * _size(best)).sum())
+    return int((best - second <= AT_BOUNDARY * _size(best)).sum())
 
 
 def follow(update: TDUpdate, here: Spectrum, zero: float, steps: int, nudge: Tensor) -> Flow:
     """Follow the update from a nudge and from its opposite. Return the path that left, or else the last."""
-    # Euler's steps must not outrun any decaying mode, however fast it turns.
-    decaying = here.eigenvalues[here.eigenvalues.real < -zero]
-    longest = 1 / here.scale if here.scale else 1.0
-    rule = Rule("semi", lr=float(np.min(-decaying.real / np.abs(decaying) ** 2, initial=longest)))
+    rule = Rule("semi", lr=here.safe_rate(zero))
     for shift in (nudge, -nudge):
         with moved(update, shift):
             flow = _path(update, rule, steps // LOOKS, zero)
@@ -123,7 +136,7 @@ def _path(update: TDUpdate, rule: Rule, stride: int, zero: float) -> Flow:
         with torch.no_grad():
             loss = float(update.objective())
         losses.append(loss)
-        tops.append(row_spectrum(update, modes=0).top if loss < 1e100 else np.inf)
+        tops.append(ntk_spectrum(update, modes=0).top if loss < 1e100 else np.inf)
         grown = not loss < GROWN * max(min(losses), floor)
         rising = look >= 2 and loss > max(1.01 * losses[-2], floor)
         left = grown or (rising and min(tops[-2:]) > zero)
@@ -131,3 +144,70 @@ def _path(update: TDUpdate, rule: Rule, stride: int, zero: float) -> Flow:
             break
     times = np.arange(len(losses)) * stride * rule.lr
     return Flow(time=times, loss=np.array(losses), top=np.array(tops), left=left)
+
+
+@dataclass(frozen=True)
+class Run:
+    """The whole update's own steps from beside a fixed point. A distance is the root-mean-square change in the values.
+
+    Attributes:
+        fate: It ``"left"``, it ``"stayed"``, or it ``"wandered"``: it was still drifting, or shook too widely to tell.
+        steps: How many it took.
+        start: Its distance after the nudge.
+        end: Its typical distance over its last quarter.
+    """
+
+    fate: Literal["left", "stayed", "wandered"]
+    steps: int
+    start: float
+    end: float
+
+
+def perturb_and_run(
+    update: TDUpdate, scales: Scales, here: Spectrum, rule: Rule, steps: int, rng: np.random.Generator
+) -> Run:
+    """Nudge the parameters, at random and along the leading mode, and take the update's own steps.
+
+    An adaptive optimiser never comes to rest: it shakes by about its learning rate. Minibatches do likewise. So a run
+    is measured against the reach of one step, and its drift by its mean over a quarter of the run.
+    """
+    is_adaptive = not is_linear(update.optimizer)
+    share = ADAPTIVE_NUDGE if is_adaptive else NUDGE
+    nudge = scales.nudge(share, rng)
+    for mode in here.modes[:1]:
+        direction = nudge.new_tensor(mode.real + mode.imag)
+        nudge += share * direction / (direction / scales.parameter).abs().max()
+    stride = steps // RUN_LOOKS | 1  # odd, since a shake often has a period of two steps
+    stepper = Stepper(update, seed=int(rng.integers(2**31)))
+    before = update.predictions().detach()
+    noise = residual_of(update) if uses_minibatches(update) else 0.0
+    changes = []
+    with moved(update, nudge):
+        start = size_of(update, update.predictions() - before)
+        reach = max(start, share * scales.value, noise, _reach_of_a_step(update, scales) if is_adaptive else 0)
+        while stepper.taken < steps:
+            stepper.run(rule, stride)
+            changes.append(update.predictions().detach() - before)
+            distance = size_of(update, changes[-1])
+            if not distance <= GONE * reach:
+                return Run("left", stepper.taken, start, distance)
+
+    _, early, _, late = torch.stack(changes).tensor_split(4)
+    end = size_of(update, late.square().mean(0).sqrt())
+    early_drift = size_of(update, early.mean(0))
+    drift = size_of(update, late.mean(0))
+    shake = size_of(update, late.std(0))
+    is_elsewhere = drift > max(MOVED * max(scales.value, size_or_one(rewards_of(update))), NEAR * shake, noise)
+    is_away = is_elsewhere or (is_adaptive and end > NEAR * reach)
+    if (is_adaptive and end > FAR * reach) or (is_away and here.top > CONVERGED * here.scale):
+        return Run("left", stepper.taken, start, end)
+    is_drifting = drift > max(1.1 * early_drift, shake, reach)
+    return Run("wandered" if is_away or is_drifting else "stayed", stepper.taken, start, end)
+
+
+def _reach_of_a_step(update: TDUpdate, scales: Scales) -> float:
+    """An adaptive optimiser can move every parameter by its learning rate, however small the gradient is."""
+    assert update.optimizer is not None
+    groups = groups_of(update.optimizer)
+    rates = [torch.full_like(each, float(groups[each]["lr"])) for each in trainable(update.model)]
+    return float(flatten(rates) @ scales.gradient)

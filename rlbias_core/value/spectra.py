@@ -2,11 +2,12 @@
 
 Let G's rows be the gradients of the predictions, G′'s those of the targets, and W hold w · loss″(δ). The Jacobian is
 
-    J = −GᵀW(G − G′) − Σ w loss′(δ) ∇²prediction.
+    J = −GᵀW(G − G′) − Σ w loss′(δ) ∇²prediction − ∇²penalty.
 
-At zero residual the second term vanishes, and J has the non-zero eigenvalues of the N × N matrix −W^½ (G − G′) Gᵀ W^½.
-That matrix is due to Achiam et al. (arXiv 1903.08894) and Yue et al. (arXiv 2310.04411). Elsewhere we find J's leading
-eigenvalues from products Jv.
+With no TD error and no penalty only the first term is left. J then has the non-zero eigenvalues of the N × N matrix
+−W^½ (GGᵀ − G′Gᵀ) W^½, in which GGᵀ is the empirical neural tangent kernel (NTK). That matrix is due to Achiam et al.
+(arXiv 1903.08894) and Yue et al. (arXiv 2310.04411). Elsewhere we find J's leading eigenvalues from products Jv. Where
+rounding may hide a slow mode from either method, we take each transition's own gradient.
 """
 
 from collections.abc import Callable
@@ -18,7 +19,7 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.devices import Device
-from rlbias_core._torch.parameters import count_trainable, flat_gradient, trainable
+from rlbias_core._torch.parameters import count_trainable, flat_gradient, gradient_rows, trainable
 from rlbias_core._waiting import interruptibly
 from rlbias_core.mdp import Transitions
 from rlbias_core.value._factorised import factorised_ntks
@@ -26,24 +27,25 @@ from rlbias_core.value.eigenvalues import CONVERGED, KRYLOV, Resolved, leading_f
 from rlbias_core.value.jacobian import (
     Scales,
     as_update,
+    dense,
     gradient_is_derivative,
     jacobian_of,
     loss_curvatures,
     loss_slopes,
     precisely,
-    single_row,
 )
 from rlbias_core.value.update import TDUpdate, altered
 
 MAX_ROWS = 5000
+MAX_NUMBERS = 2**24  # distinct transitions × parameters, where each one's gradient is needed
+MAX_PARAMETERS = 2000  # where the whole Jacobian is needed
 BLOCK = 2**25  # numbers in one block of gradients
-WORK = 5 * 10**8  # the matrix-free solver's budget: restarts × parameters × rows
+AT_ONCE = 8  # transitions in one batched backward pass, whose cost grows as their square
+WORK = 5 * 10**8  # the matrix-free solver's budget: restarts × parameters × states
 BASIS = 2**20  # numbers in its basis, unless its fewest vectors take more
 WIDEST = 160  # vectors in it
-LEADING = 4
-MODES = 2
-MAX_NUMBERS = 2**24  # distinct rows × parameters
-MAX_PARAMETERS = 2000  # where the whole Jacobian is needed
+LEADING = 4  # eigenvalues that it finds
+MODES = 2  # eigenvectors that are kept
 
 
 @dataclass(frozen=True)
@@ -69,17 +71,25 @@ class Spectrum:
         """The largest real part; −∞ if there is no eigenvalue."""
         return float(self.eigenvalues.real.max(initial=-np.inf))
 
+    def safe_rate(self, zero: float | Array) -> float:
+        """Return a learning rate at which no step overshoots a decaying mode, however fast that turns."""
+        decaying = self.eigenvalues[self.eigenvalues.real < -zero]
+        return float(np.min(-decaying.real / np.abs(decaying) ** 2, initial=1 / self.scale if self.scale else 1.0))
+
 
 def spectrum(
     q: nn.Module | TDUpdate, batch: Transitions | None = None, gamma: float | None = None, *, device: Device = None
 ) -> Array:
     """Return the eigenvalues of −W^½ (G − G′) Gᵀ W^½, largest real part first, with no verdict.
 
-    G's rows are the gradients of the predictions, G′'s those of the targets, and W holds w · loss″(δ), which is 2w for
-    δ². These are the semi-gradient's rates of growth where the residual is zero; elsewhere they leave out a term in δ.
+    G's rows are the gradients of the predictions, so GGᵀ is the empirical neural tangent kernel (NTK). G′'s are those
+    of the targets, and W holds w · loss″(δ), which is 2w for δ². These are the semi-gradient's rates of growth where
+    every TD error is zero; elsewhere they leave out a term in δ. A penalty, an optimiser and a target network's lag
+    play no part: for those, use ``stability``.
+
     Zeros that come only from dependent rows of G are dropped. Modes 10¹³ times slower than the fastest are resolved as
     in ``stability``; but they are dropped too if they cannot be, or if a faster mode grows and the parameters
-    outnumber the rows. The limit is 5000 rows.
+    outnumber the transitions. The limit is 5000 transitions.
 
     Args:
         q: A ``TDUpdate``, or a network, as in ``stability``.
@@ -99,12 +109,13 @@ def spectrum(
 
 
 def _rates(update: TDUpdate) -> Array:
+    update = altered(update, penalty=None)
     if not gradient_is_derivative(update):
         raise ValueError(
-            "The network's gradient is not the derivative of its values, so the N × N matrix does not give its rates. "
+            "The network's gradient is not the derivative of its values, so its NTK does not give its rates. "
             "Look for a detach() or a backward hook inside it, or use stability."
         )
-    quick = row_spectrum(update, modes=0)
+    quick = ntk_spectrum(update, modes=0)
     is_wide = count_trainable(update.model) > len(update)
     if quick.complete or (is_wide and quick.top > CONVERGED * quick.scale):
         return quick.eigenvalues
@@ -118,69 +129,72 @@ def check_size(update: TDUpdate) -> None:
         raise ValueError(f"batch has {len(update):,} rows, past the limit of {MAX_ROWS:,}. Pass a sample.")
 
 
-def row_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
-    """Solve the N × N problem."""
-    stiffness = update.weights * loss_curvatures(update)
-    if (stiffness < 0).any():
-        raise ValueError("loss must not curve downwards at any row's δ, for the N × N matrix to give the rates.")
-    root = (stiffness / 2).sqrt()
-    fast = factorised_ntks(update)
-    own, ahead = kernels_of(update) if fast is None else fast
-    # Scale rows and columns by W^½. That is done in place, since at 5000 rows each matrix takes 200 MB.
-    matrix = ahead.sub_(own).mul_(2 * root).mul_(root[:, None])
-    own.mul_(2 * root).mul_(root[:, None])
-    eigenvalues, vectors, scale = _solve(matrix, own, modes)
-    complete = len(eigenvalues) == np.count_nonzero(update.data.shares)
-    return Spectrum(eigenvalues, _lift(update, root[:, None] * vectors), scale, complete=complete)
-
-
-def _solve(matrix: Tensor, own: Tensor, modes: int) -> tuple[Array, Tensor, float]:
-    """Return the eigenvalues, the first few eigenvectors as columns, and the fastest rate.
-
-    It works on the span of G's rows, which is that of ``own``: the update never leaves it.
-    """
-    rates, basis = interruptibly(torch.linalg.eigh, own)
+def ntk_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
+    """Solve the N × N problem, on the span of G's rows: the update never leaves it."""
+    ntk, matrix = weighted_ntks(update)
+    rates, basis = interruptibly(torch.linalg.eigh, ntk)
     basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
     reduced = interruptibly(torch.matmul, interruptibly(torch.matmul, basis.T, matrix), basis)
-    if not modes:
-        eigenvalues = interruptibly(torch.linalg.eigvals, reduced).cpu().numpy()
-        return eigenvalues[leading_first(eigenvalues)], basis[:, :0], float(rates[-1])
-    values, vectors = interruptibly(torch.linalg.eig, reduced)
+    if modes:
+        values, vectors = interruptibly(torch.linalg.eig, reduced)
+    else:  # which takes half the time
+        values = interruptibly(torch.linalg.eigvals, reduced)
     eigenvalues = values.cpu().numpy()
     order = leading_first(eigenvalues)
-    return eigenvalues[order], basis.to(vectors) @ vectors[:, order[:modes]], float(rates[-1])
+    lifted = np.empty(0)
+    if modes and len(order):
+        lifted = _lift(update, _root_weights(update)[:, None] * (basis.to(vectors) @ vectors[:, order[:modes]]))
+    complete = len(eigenvalues) == np.count_nonzero(update.data.shares)
+    return Spectrum(eigenvalues[order], lifted, scale=float(rates[-1]), complete=complete)
 
 
-def kernels_of(update: TDUpdate) -> tuple[Tensor, Tensor]:
-    """Return GGᵀ and G′Gᵀ, from each row's own gradients, with no more than two blocks of those in memory."""
-    parameters = trainable(update.model)
-    size = count_trainable(update.model)
+def weighted_ntks(update: TDUpdate) -> tuple[Tensor, Tensor]:
+    """Return W^½ GGᵀ W^½, and the Jacobian's N × N matrix −W^½ (GGᵀ − G′Gᵀ) W^½."""
+    root_weights = _root_weights(update)
+    ntk, target_ntk = factorised_ntks(update) or empirical_ntks(update)
+    for kernel in (ntk, target_ntk):  # in place, since at 5000 transitions each takes 200 MB
+        kernel *= root_weights
+        kernel *= root_weights[:, None]
+    return ntk, target_ntk.sub_(ntk)
+
+
+def _root_weights(update: TDUpdate) -> Tensor:
+    weights = update.weights * loss_curvatures(update)
+    if (weights < 0).any():
+        raise ValueError("loss must not curve downwards at any TD error, for the NTK to give the rates.")
+    return weights.sqrt()
+
+
+def empirical_ntks(update: TDUpdate) -> tuple[Tensor, Tensor]:
+    """Return GGᵀ and G′Gᵀ, from each transition's own gradients, with no more than two blocks of those in memory."""
     n = len(update)
-    height = max(BLOCK // size, 1)
+    height = max(BLOCK // count_trainable(update.model), 1)
     blocks = [slice(start, start + height) for start in range(0, n, height)]
-    single_rows = [single_row(update, row) for row in range(n)]
-
-    def gradients(side: Callable[[TDUpdate], Tensor], block: slice) -> Tensor:
-        result = update.weights.new_empty(len(single_rows[block]), size)
-        for place, single in enumerate(single_rows[block]):
-            result[place] = flat_gradient(side(single)[0], parameters)
-        return result
-
-    own = update.weights.new_empty(n, n)
-    ahead = update.weights.new_empty(n, n)
+    numbers = np.arange(n)
+    ntk = update.weights.new_empty(n, n)
+    target_ntk = update.weights.new_empty(n, n)
     for columns in blocks:
-        right = gradients(TDUpdate.predictions, columns)
+        right = _gradients(update, type(update).predictions, numbers[columns])
         for rows in blocks:
-            left = right if rows == columns else gradients(TDUpdate.predictions, rows)
-            own[rows, columns] = interruptibly(torch.matmul, left, right.T)
-            ahead[rows, columns] = interruptibly(torch.matmul, gradients(TDUpdate.targets, rows), right.T)
-    return own, ahead
+            left = right if rows == columns else _gradients(update, type(update).predictions, numbers[rows])
+            ntk[rows, columns] = interruptibly(torch.matmul, left, right.T)
+            left = _gradients(update, type(update).targets, numbers[rows])
+            target_ntk[rows, columns] = interruptibly(torch.matmul, left, right.T)
+    return ntk, target_ntk
+
+
+def _gradients(update: TDUpdate, side: Callable[[TDUpdate], Tensor], numbers: Array) -> Tensor:
+    """Return some rows of G or G′. A batch gets one spare transition, since squeeze() cannot take one alone."""
+    parameters = trainable(update.model)
+    result = update.weights.new_empty(len(numbers), count_trainable(update.model))
+    for start in range(0, len(numbers), AT_ONCE):
+        few = numbers[start : start + AT_ONCE]
+        result[start : start + AT_ONCE] = gradient_rows(side(update.take(np.append(few, few[0])))[:-1], parameters)
+    return result
 
 
 def _lift(update: TDUpdate, columns: Tensor) -> Array:
     """Return Gᵀc for each complex column c, as rows of unit length."""
-    if not columns.shape[1]:
-        return np.empty(0)
     parameters = trainable(update.model)
     predictions = update.predictions()
     modes = []
@@ -200,7 +214,7 @@ def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator)
 
     size = len(scales.parameter)
     if size <= KRYLOV:
-        values, vectors = np.linalg.eig(np.array([product(unit) for unit in np.eye(size)]).T)
+        values, vectors = np.linalg.eig(dense(jacobian, scales.parameter))
         order = leading_first(values)
         values, vectors = values[order].astype(complex), vectors.T[order].astype(complex)
         scale = float(np.abs(values).max())
@@ -219,7 +233,7 @@ def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator)
 
 def every_mode(update: TDUpdate, scales: Scales, solved: bool) -> Resolved | None:
     """Return them all, or None if we cannot. If ``solved``, the Jacobian's term in δ is left out."""
-    factorises = solved or _is_linear(update, scales)
+    factorises = update.penalty is None and (solved or _is_linear(update, scales))
     rows = _distinct_rows(update, scales) if factorises or len(scales.parameter) <= MAX_PARAMETERS else None
     if rows is None:
         return None
@@ -227,31 +241,33 @@ def every_mode(update: TDUpdate, scales: Scales, solved: bool) -> Resolved | Non
     if factorises:
         return resolve(gradients, stiffness, right=error_gradients)
     jacobian = jacobian_of(update, scales)
-    units = torch.eye(len(scales.parameter)).to(scales.parameter)
-    transposed = torch.stack([jacobian.times(unit) for unit in units]).cpu().numpy()
-    return resolve(gradients, stiffness, right=-np.eye(len(units)), left=transposed, accuracy=jacobian.accuracy)
+    matrix = dense(jacobian, scales.parameter)
+    return resolve(gradients, stiffness, right=-np.eye(len(matrix)), left=matrix.T, accuracy=jacobian.accuracy)
 
 
 def _is_linear(update: TDUpdate, scales: Scales) -> bool:
     """Whether the Jacobian's term in δ, Σ w loss′(δ) ∇²prediction, is exactly zero."""
     slopes = loss_slopes(update, update.errors().detach()).detach()
-    held_pulls = altered(update, weights=update.weights * slopes, loss=Tensor.clone)
-    curvature = jacobian_of(held_pulls, scales).times(scales.nudge(1.0, np.random.default_rng(0)))
+    constant_slopes = altered(update, weights=update.weights * slopes, loss=Tensor.clone)
+    curvature = jacobian_of(constant_slopes, scales).times(scales.nudge(1.0, np.random.default_rng(0)))
     return not curvature.any() and gradient_is_derivative(update)
 
 
 def _distinct_rows(update: TDUpdate, scales: Scales) -> tuple[Array, Array, Array] | None:
-    """Return G's distinct rows and, summed over the rows that share each, W and W(G − G′). None if too many."""
-    parameters = trainable(update.model)
+    """Return G's distinct rows and, summed over the transitions that share each, W and W(G − G′). None if too many."""
     matters = scales.gradient > 0
-    stiffness = (update.weights * loss_curvatures(update)).tolist()
+    stiffness = (update.weights * loss_curvatures(update)).cpu().numpy()
+    numbers = np.flatnonzero(update.data.shares)
     totals: dict[bytes, tuple[float, Array]] = {}
-    for row in np.flatnonzero(update.data.shares).tolist():
-        prediction, target = (side[0] for side in single_row(update, row).sides("residual"))
-        own, ahead = ((flat_gradient(side, parameters) * matters).cpu().numpy() for side in (prediction, target))
-        weight, weighted = totals.get(own.tobytes(), (0.0, 0.0 * own))
-        totals[own.tobytes()] = (weight + stiffness[row], weighted + stiffness[row] * (own - ahead))
-        if len(totals) * len(own) > MAX_NUMBERS:
+    for few in np.split(numbers, range(AT_ONCE, len(numbers), AT_ONCE)):
+        sides = (type(update).predictions, type(update).targets)
+        gradients, target_gradients = ((_gradients(update, side, few) * matters).cpu().numpy() for side in sides)
+        for weight, gradient, error_gradient in zip(
+            stiffness[few], gradients, gradients - target_gradients, strict=True
+        ):
+            total_weight, total = totals.get(gradient.tobytes(), (0.0, 0.0 * gradient))
+            totals[gradient.tobytes()] = (total_weight + weight, total + weight * error_gradient)
+        if len(totals) * len(matters) > MAX_NUMBERS:
             return None
     weights, error_gradients = map(np.array, zip(*totals.values(), strict=True))
-    return np.array([np.frombuffer(own) for own in totals]), weights, error_gradients
+    return np.array([np.frombuffer(gradient) for gradient in totals]), weights, error_gradients

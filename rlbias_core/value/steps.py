@@ -7,14 +7,23 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rlbias_core._checks import Array, check_fits, count, number, one_of, positive
 from rlbias_core._torch.calling import evaluating
-from rlbias_core._torch.devices import generators_of
+from rlbias_core._torch.devices import random_states, set_random_states
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import trainable
-from rlbias_core.value.update import METHODS, Method, TDUpdate, networks
+from rlbias_core._torch.parameters import tensors_of, trainable
+from rlbias_core.value.update import (
+    METHODS,
+    Method,
+    TDUpdate,
+    altered,
+    networks,
+    schedule_of,
+    target_pairs,
+    uses_minibatches,
+)
 
 DIVERGED = 1e12
 CHUNK = 250  # steps between transfers to the host
@@ -40,12 +49,12 @@ class Rule:
 
 def loss_ceiling(first_loss: Array) -> Array:
     """Return the loss at which a run has diverged: 10¹² times the larger of its first loss and 1."""
-    return DIVERGED * np.maximum(first_loss, 1.0)
+    return DIVERGED * np.maximum(np.abs(first_loss), 1.0)
 
 
 @dataclass(frozen=True)
 class Phase:
-    """Full-batch steps by the rule of ``torch.optim.SGD``. Each phase starts with no momentum.
+    """Steps by the rule of ``torch.optim.SGD``. Each phase starts with no momentum.
 
     Attributes:
         method: ``"semi"`` or ``"residual"``.
@@ -124,31 +133,42 @@ def chunks(phases: Sequence[Phase], *periods: int) -> Iterator[Chunk]:
 
 
 class Stepper:
-    """Moves an update's model in place. Each fast path replaces one of its methods."""
+    """Moves an update's model, and any target network, in place. Each fast path replaces one of its methods.
 
-    def __init__(self, update: TDUpdate) -> None:
+    Attributes:
+        taken: How many steps the update has taken, by which its target network and its minibatches are scheduled.
+    """
+
+    def __init__(self, update: TDUpdate, seed: int = 0) -> None:
         self.update = update
+        self.taken = update.steps_taken
         self.parameters = trainable(update.model)
         self.velocities = [torch.zeros_like(parameter) for parameter in self.parameters]
-        self._networks = networks(update)
-        self._generators = generators_of(self.parameters[0].device)
+        self._seed = seed
+        self._cumulative_shares = update.data.shares.cumsum()
+        self._schedule = schedule_of(update)
 
     @with_gradients
-    def run(self, rule: Rule, steps: int) -> tuple[Tensor, Tensor]:
-        """Take some steps. Return the loss (steps,) and the update's values (steps, M, A) before each."""
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
+        """Take some steps. Return the loss (steps,) before each, and the values (..., M, A) before those recorded."""
         losses = []
         tables = []
         for index in range(steps):
             if rule.momentum and index % FLUSH_EVERY == 0:
                 self.flush()
-            loss, values = self.step(rule)
+            loss, table = self.step(rule, record=index in range(steps)[recorded])
             losses.append(loss)
-            tables.append(values)
-        return torch.stack(losses), torch.stack(tables)
+            if table is not None:
+                tables.append(table)
+        return torch.stack(losses), torch.stack(tables) if tables else losses[0].new_empty(0, 1, 1)
 
-    def step(self, rule: Rule) -> tuple[Tensor, Tensor]:
-        """Take one step, by the rule or by the update's own optimiser. Return the loss and values before it."""
-        loss, values = self.evaluate(rule.method)
+    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Tensor | None]:
+        """Take one step, by the rule or the update's optimiser. Return the loss before it and, if asked, the values."""
+        table = None
+        if record:
+            with torch.no_grad(), evaluating(self.update.model):
+                table = self.update.values().clone()
+        loss = self._minibatch().objective(rule.method)
         optimizer = self.update.optimizer
         if optimizer is None:
             for parameter, velocity, gradient in zip(
@@ -160,13 +180,29 @@ class Stepper:
             optimizer.zero_grad()
             loss.backward(inputs=self.parameters)
             optimizer.step()
-        return loss.detach(), values
+        self.taken += 1
+        if self._schedule is not None and self.taken % self._schedule[0] == 0:
+            self._move_target(self._schedule[1])
+        return loss.detach(), table
 
-    def evaluate(self, method: Method) -> tuple[Tensor, Tensor]:
-        """Return the loss, with its graph, and a copy of the values in evaluation mode."""
-        with torch.no_grad(), evaluating(self.update.model):
-            values = self.update.values().clone()
-        return self.update.objective(method), values
+    def _minibatch(self) -> TDUpdate:
+        """Each step has a generator of its own, so a run draws the same on any device, and however it is cut up."""
+        update = self.update
+        if not uses_minibatches(update):
+            return update
+        draws = np.random.default_rng([self._seed, self.taken]).random(update.batch_size)
+        numbers = self._cumulative_shares.searchsorted(draws * self._cumulative_shares[-1], "right")
+        picked = torch.tensor(numbers, device=update.weights.device)
+        rows = {name: column[picked] for name, column in update.rows.items()}
+        return altered(update, rows=rows, weights=update.weights.new_full(picked.shape, 1 / len(picked)))
+
+    @torch.no_grad()
+    def _move_target(self, share: float) -> None:
+        for lagged, own in target_pairs(self.update).items():
+            if share < 1 and isinstance(own, nn.Parameter):
+                lagged.lerp_(own.to(lagged), share)
+            else:
+                lagged.copy_(own)
 
     def _gradients(self, loss: Tensor) -> list[Tensor | None]:
         """Run ``backward``, which alone calls every kind of hook, and leave each ``grad`` as it was."""
@@ -191,19 +227,19 @@ class Stepper:
     def checkpoint(self) -> Callable[[], None]:
         """Save everything that steps change, and return the function that restores it."""
         optimizer = self.update.optimizer
-        state = (*self._networks.parameters(), *self._networks.buffers(), *self.velocities)
-        tensors = [tensor.detach() for tensor in state]
+        tensors = [tensor.detach() for tensor in (*tensors_of(networks(self.update)), *self.velocities)]
         saved_tensors = [tensor.clone() for tensor in tensors]
         saved_optimizer = copy.deepcopy(optimizer.state_dict()) if optimizer else {}
-        saved_generators = {generator: generator.get_state() for generator in self._generators}
+        saved_draws = random_states(self.parameters[0].device)
+        saved_taken = self.taken
 
         def restore() -> None:
             for tensor, saved in zip(tensors, saved_tensors, strict=True):
                 tensor.copy_(saved)
             if optimizer:
                 optimizer.load_state_dict(saved_optimizer)
-            for generator, saved in saved_generators.items():
-                generator.set_state(saved)
+            set_random_states(self.parameters[0].device, saved_draws)
+            self.taken = saved_taken
 
         return restore
 

@@ -1,7 +1,9 @@
-"""Train on one batch, through a list of phases."""
+"""Take an update's steps through a list of phases, and record the run."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,11 +28,14 @@ from rlbias_core.value.steps import (
     loss_ceiling,
     total_steps,
 )
-from rlbias_core.value.update import Method, TDUpdate, check_update, networks
+from rlbias_core.value.update import Method, TDUpdate, altered, check_schedule, check_update, networks, uses_minibatches
+from rlbias_core.value.verdict import stability
 
 # Rows × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
 LARGE = 2**25
 MAX_VALUES = 2**23
+VALUES_A_STEP = 256  # so that recording a large buffer's values does not outlast its minibatch steps
+MAX_JUDGED = 500  # transitions of a run that is judged because it never moved
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,9 @@ class History:
     """A run of ``train_q`` or ``train_update``. Step t means the parameters after t updates.
 
     Attributes:
-        loss: The loss before each step.
+        loss: The loss before each step, with any penalty, on that step's transitions.
         steps: The steps at which values and actions were recorded, shape ``(T,)``: all of them, unless
-            that would take more than 2²³ numbers.
+            that would take more than 2²³ numbers or, with minibatches, more than a minibatch or 256 of them a step.
         states: The batch's distinct states, then its other non-terminal next states, shape ``(M, ...)``. For an
             update with a ``predict`` of your own, the numbers of its rows.
         values: V(s) = max Q(s, ·), shape ``(T, M)``; or else each row's prediction.
@@ -51,6 +56,8 @@ class History:
             and 1. The records, and the network, then end at the last step before that.
         watched_steps: The steps at which ``watch`` was called.
         watched: What it returned there.
+        note: Empty, unless the last phase began so exactly on a saddle that rounding kept it there. This then says so,
+            as does a warning. It is checked for up to 500 transitions.
     """
 
     loss: Array
@@ -63,6 +70,7 @@ class History:
     diverged: bool
     watched_steps: Array
     watched: Array
+    note: str
 
     @property
     def crossings(self) -> Array:
@@ -89,24 +97,32 @@ class Log:
         self.length = 0
         self.diverged = False
         self._name = name
+        self._update = update
         self._phases = phases
         self._states = update.data.distinct.states if isinstance(update.data, QData) else np.arange(len(update))
         self._every = math.ceil(total_steps(phases) * len(self._states) / MAX_VALUES)
+        if update.batch_size is not None and uses_minibatches(update):
+            self._every = max(self._every, math.ceil(len(self._states) / max(update.batch_size, VALUES_A_STEP)))
         self._losses: list[Array] = []
         self._values: list[Array] = []
         self._actions: list[Array] = []
         self._watched: dict[int, Any] = {}
 
+    @property
+    def recorded(self) -> slice:
+        """Which of the next steps must have their values recorded."""
+        return slice(-self.length % self._every, None, self._every)
+
     def add(self, losses: Array, tables: Array) -> int:
-        """Record the loss (steps,) and action values (steps, M, A) before some steps. Return how many were sound."""
+        """Record the loss before some steps, and the values before those ``recorded``. Return how many were sound."""
         first_loss = self._losses[0][0] if self._losses else losses[0]
-        sound = int((losses < loss_ceiling(first_loss)).cumprod().sum())
+        sound = int((np.abs(losses) < loss_ceiling(first_loss)).cumprod().sum())
         if not self.length + sound:
             raise ValueError(f"{self._name} gives a loss that is not finite before the first step.")
-        recorded = tables[-self.length % self._every : sound : self._every]
         self._losses.append(losses[:sound])
-        self._values.append(recorded.max(2))
-        self._actions.append(recorded.argmax(2))
+        if kept := len(range(sound)[self.recorded]):
+            self._values.append(tables[:kept].max(2))
+            self._actions.append(tables[:kept].argmax(2))
         self.length += sound
         self.diverged = sound < len(losses)
         return sound
@@ -117,18 +133,42 @@ class Log:
 
     def history(self) -> History:
         """Return the finished run."""
+        loss = np.concatenate(self._losses)
+        values = np.concatenate(self._values)
+        note = self._note_on_rounding(loss, values)
+        if note:
+            warnings.warn(note, stacklevel=3)
         return History(
-            loss=np.concatenate(self._losses),
+            loss=loss,
             steps=np.arange(0, self.length, self._every),
             states=self._states,
-            values=np.concatenate(self._values),
+            values=values,
             actions=np.concatenate(self._actions),
             methods=tuple(phase.method for phase in self._phases),
             switches=np.cumsum([phase.steps for phase in self._phases])[:-1],
             diverged=self.diverged,
             watched_steps=np.array(list(self._watched), dtype=int),
             watched=_stacked(list(self._watched.values())),
+            note=note,
         )
+
+    def _note_on_rounding(self, loss: Array, values: Array) -> str:
+        """A run that stays on a saddle looks like proof that the point is stable. Say that it is not."""
+        last = self._phases[-1]
+        if self.diverged or last.method != "semi" or last.steps < 2 or len(self._update) > MAX_JUDGED:
+            return ""
+        loss = loss[-last.steps :]
+        size = np.abs(values[-1]).max()
+        began_at_rest = loss[0] <= (1e-12 * size) ** 2 or np.ptp(loss) <= 1e-12 * abs(loss[0])
+        if began_at_rest and np.ptp(loss) <= (1e-3 * size) ** 2:
+            with suppress(ValueError):  # not every network that can be trained can be judged
+                found = stability(self._update)
+                if found.verdict in ("saddle", "unstable"):
+                    return (
+                        "The run hardly moved, but this fixed point is not stable. The run began within rounding of "
+                        "it, and rounding kept it there. Nudge the parameters, by one part in 10⁶, to see it leave."
+                    )
+        return ""
 
 
 def _snapshot(value: Any) -> Any:
@@ -158,15 +198,18 @@ def train_update(
     device: Device = None,
     progress: bool | None = None,
 ) -> History:
-    """Train an update's model in place, in the mode that it is in. Every step uses all the rows.
+    """Train an update's model in place, in the mode that it is in.
+
+    It takes the whole update: its minibatches, its penalty, its optimiser and the moves of its target network. A later
+    call on the same update goes on with that schedule. A target network that has no schedule never moves.
 
     Args:
         update: What to descend.
         phases: The steps to take, in order.
-        refresh_every: The model is copied into the target network after every so many steps; by default, never.
+        refresh_every: A period for the target network in place of the update's own, counted from this call's start.
         watch: Called with the model at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
         watch_every: See ``watch``.
-        seed: For dropout and any other randomness inside the model.
+        seed: For the minibatches, and for dropout and any other randomness inside the model.
         device: Where to train; by default ``RLBIAS_DEVICE``, or CUDA for large work, or else where the model is.
             Afterwards it is back where it was. Unless this names a device, ``watch`` also finds it there.
         progress: Whether to show a progress bar; by default, only in a terminal.
@@ -178,8 +221,9 @@ def train_update(
         >>> from rlbias_core.problems import counterexamples
         >>> split = counterexamples.a_split()
         >>> adam = torch.optim.Adam(split.q.parameters(), lr=0.02)
-        >>> update = TDUpdate.q_learning(split.q, split.batch, 1, lagged=copy.deepcopy(split.q), optimizer=adam)
-        >>> train_update(update, [Phase("semi", 500)], refresh_every=100).values[-1].round(2).tolist()
+        >>> lagged = copy.deepcopy(split.q)
+        >>> update = TDUpdate.q_learning(split.q, split.batch, 1, lagged, optimizer=adam, refresh_every=100)
+        >>> train_update(update, [Phase("semi", 500)]).values[-1].round(2).tolist()
         [0.5, 1.0, 0.0]
     """
     check_update(update)
@@ -187,23 +231,20 @@ def train_update(
     watch_every = count("watch_every", watch_every)
     periods = [watch_every] if watch else []
     if refresh_every is not None:
-        if update.lagged is None:
-            raise ValueError("refresh_every needs a target network. Give the update one, as lagged=.")
-        periods.append(count("refresh_every", refresh_every))
-    where = training_device(update, device)
+        update = altered(update, refresh_every=count("refresh_every", refresh_every), steps_taken=0)
+        check_schedule(update)
+    seed = count("seed", seed, 0)
+    where = _training_device(update, device)
     watched_on = device_of(update.model) if device is None else where
 
     with (
         on_device(networks(update), where, update.optimizer),
-        seeded(count("seed", seed, 0), where),
+        seeded(seed, where),
         progress_bar(total_steps(phases), "step", progress) as bar,
     ):
-        update = update.take(slice(None))
-        stepper = fastest_stepper(update)
-        log = Log(update, phases)
+        stepper = fastest_stepper(update.take(slice(None)), seed)
+        log = Log(stepper.update, phases)
         for chunk in chunks(phases, longest_chunk([update]), *periods):
-            if refresh_every and update.lagged is not None and chunk.start and chunk.start % refresh_every == 0:
-                update.lagged.load_state_dict(update.model.state_dict())
             if watch and chunk.start % watch_every == 0:
                 if chunk.start and not stepper.is_finite():  # a watch may fail on that, and take the records with it
                     break
@@ -213,7 +254,7 @@ def train_update(
                 for velocity in stepper.velocities:
                     velocity.zero_()
             restore = stepper.checkpoint()
-            losses, tables = stepper.run(chunk.rule, chunk.steps)
+            losses, tables = stepper.run(chunk.rule, chunk.steps, log.recorded)
             sound = log.add(losses.cpu().double().numpy(), tables.cpu().double().numpy())
             bar.update(sound)
             if sound:
@@ -227,12 +268,13 @@ def train_update(
             restore()
             if steps:
                 stepper.run(rule, steps)
+    update.steps_taken = stepper.taken
     return log.history()
 
 
-def training_device(update: TDUpdate, device: Device) -> torch.device:
+def _training_device(update: TDUpdate, device: Device) -> torch.device:
     """Return where to train. No trial can clear an optimiser for a move, so by default it keeps the model at home."""
-    size = len(update) * count_trainable(update.model)
+    size = min(len(update), update.batch_size or len(update)) * count_trainable(update.model)
     if size < LARGE or update.optimizer is not None:
         return device_for(update.model, device)
 

@@ -1,51 +1,57 @@
-"""The one place that says what δ is, and what is held still.
-
-Q-learning from one table of action values, at the distinct states.
-
-δ is not written again here. The update's own functions run, with states replaced by their numbers and the network by a
-look-up in the table.
-"""
+"""The one place that describes a temporal-difference update: its TD error, its loss and its schedule."""
 
 import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
-from rlbias_core._checks import Array, one_of
+from rlbias_core._checks import Array, count, number, one_of, positive
 from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core._torch.modes import undetached, with_gradients
-from rlbias_core._torch.parameters import as_floats, flat_gradient, trainable
+from rlbias_core._torch.parameters import as_floats, flat_gradient, tensors_of, trainable
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import Data, QData, Rows
+from rlbias_core.value.optimizers import check_optimizer, decay_rates
 
 Method = Literal["semi", "residual"]
 METHODS: tuple[Method, Method] = ("semi", "residual")
+Penalty = Callable[[Any, Rows], Tensor]
 Update = TypeVar("Update", bound="TDUpdate")
+Values = TypeVar("Values", Tensor, Array)
 
 
 class TDUpdate:
-    """A temporal-difference update: it descends Σ w loss(δ), where δ = prediction − target.
+    """A temporal-difference update: it descends Σ w loss(δ) + penalty. The TD error is δ = prediction − target.
 
-    The semi-gradient holds the target still, and the residual gradient differentiates it. Only that choice says what
-    is held still: a ``detach`` or ``no_grad`` inside ``target`` changes nothing.
+    The semi-gradient does not differentiate through the target, and the residual gradient does. Only that choice sets
+    the stop-gradient: a ``detach`` or ``no_grad`` inside ``target`` changes nothing.
 
     Args:
         model: The torch module that learns. It is used as it is, and not copied.
-        rows: A dictionary of tensors or arrays, each with N rows. They are copied to the model's device, and
-            floats take its precision.
-        predict: ``predict(model, rows)`` returns one number a row, shape ``(N,)``.
+        rows: N transitions, as a dictionary of tensors or arrays with one row for each. They are copied to the
+            model's device, and floats take its precision.
+        predict: ``predict(model, rows)`` returns one number a transition, shape ``(N,)``.
         target: ``target(model, lagged, rows)`` returns the same. Without a target network, it gets the model twice.
         lagged: The target network, which neither gradient moves.
-        loss: Maps each row's δ to its loss; δ² by default. One of torch's, with ``reduction="none"``, also works.
-        weights: Each row's weight w; equal by default. They are scaled to sum to 1.
-        optimizer: The torch optimiser that takes the model's steps, for a ``Phase`` with no rate of its own.
+        loss: Maps each TD error to its loss; δ² by default. One of torch's, with ``reduction="none"``, also works.
+        weights: Each transition's weight w; equal by default. They are scaled to sum to 1.
+        optimizer: The torch optimiser that takes the model's steps, for a ``Phase`` with no rate of its own. Its
+            weight decay is part of the update.
+        refresh_every: The model is copied into the target network after every so many gradient steps.
+        tau: Polyak's rate: after each step, the target network moves this share of the way to the model. With
+            ``refresh_every`` too, it does so only that often, as in TD3. Buffers are copied whole.
+        batch_size: Each step draws so many transitions, by their weights and with replacement. By default, or from N
+            up, it uses them all.
+        penalty: ``penalty(model, rows)`` returns a scalar, which is added to the loss. It gets the step's own rows,
+            and a ``detach`` inside it is honoured.
 
     Example:
-        One row, whose value w predicts a reward of 1 and half of the next value, 4w:
+        One transition, whose value w predicts a reward of 1 and half of the next value, 4w:
 
         >>> model = nn.Linear(1, 1, bias=False)
         >>> model.weight.data[:] = 1
@@ -69,6 +75,10 @@ class TDUpdate:
         loss: Callable[..., Tensor] | None = None,
         weights: ArrayLike | None = None,
         optimizer: torch.optim.Optimizer | None = None,
+        refresh_every: int | None = None,
+        tau: float | None = None,
+        batch_size: int | None = None,
+        penalty: Penalty | None = None,
     ) -> None:
         trainable(model)
         check_optimizer(optimizer, model)
@@ -76,16 +86,23 @@ class TDUpdate:
             raise ValueError(f"lagged must be a torch.nn.Module or None, but is a {type(lagged).__name__}.")
         if not (callable(predict) and callable(target)):
             raise ValueError("predict and target must be functions, of (model, rows) and (model, lagged, rows).")
+        if not (penalty is None or callable(penalty)):
+            raise ValueError(f"penalty must be a function of (model, rows), but is {penalty!r}.")
         self.model = model
         self.lagged = None if lagged is model else lagged
         self.optimizer = optimizer
-        self.loss = loss_of_error(loss, model)
+        self.loss = _loss_of_error(loss, model)
         self.predict = predict
         self.target = target
+        self.penalty = penalty
+        self.refresh_every = None if refresh_every is None else count("refresh_every", refresh_every)
+        self.tau = None if tau is None else number("tau", positive("tau", tau), 0, 1)
+        self.batch_size = None if batch_size is None else count("batch_size", batch_size)
+        self.steps_taken = 0  # by train_update, so that a later call goes on with the schedule
         self.data = (rows if isinstance(rows, QData) else Data.of(rows)).weighted(weights)
-        if not (isinstance(rows, QData) and _are_q_learnings(predict, target)):
-            self.predict = _on_copied_rows(predict)
-            self.target = undetached(_on_copied_rows(target))
+        check_schedule(self)
+        if not is_q_learning(self):
+            self.target = undetached(target)
             with torch.no_grad():
                 read(self, self.errors)
 
@@ -99,6 +116,10 @@ class TDUpdate:
         loss: Callable[..., Tensor] | None = None,
         weights: ArrayLike | None = None,
         optimizer: torch.optim.Optimizer | None = None,
+        refresh_every: int | None = None,
+        tau: float | None = None,
+        batch_size: int | None = None,
+        penalty: Penalty | None = None,
     ) -> "TDUpdate":
         """Return Q-learning's update, with δ = Q(s, a) − r − γ max Q(s′, ·). A tie goes to the first action.
 
@@ -110,8 +131,13 @@ class TDUpdate:
             lagged: The target network, which then gives the values at s′.
             double: Whether q chooses the action at s′, for the target network to value.
             loss: As in ``TDUpdate``.
-            weights: Each row's weight, in place of the batch's own.
+            weights: Each transition's weight, in place of the batch's own.
             optimizer: As in ``TDUpdate``.
+            refresh_every: Likewise.
+            tau: Likewise.
+            batch_size: Likewise.
+            penalty: Likewise. Its rows are ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``,
+                which are γ, or 0 where the episode ended.
 
         Example:
             >>> from rlbias_core.problems import four_states
@@ -123,12 +149,16 @@ class TDUpdate:
         return TDUpdate(
             model=q,
             rows=QData.of_batch(q, batch, gamma),
-            predict=_value_taken,
-            target=_chosen_next if double else _best_next,
+            predict=value_taken,
+            target=_double_target if double else greedy_target,
             lagged=lagged,
             loss=loss,
             weights=weights,
             optimizer=optimizer,
+            refresh_every=refresh_every,
+            tau=tau,
+            batch_size=batch_size,
+            penalty=penalty,
         )
 
     def __len__(self) -> int:
@@ -143,12 +173,12 @@ class TDUpdate:
     @cached_property
     @with_gradients
     def weights(self) -> Tensor:
-        """Each row's weight, shape ``(N,)``."""
+        """Each transition's weight, shape ``(N,)``."""
         return as_floats(self.model, self.data.shares)
 
     def predictions(self) -> Tensor:
-        """Return each row's prediction, shape ``(N,)``."""
-        predictions = self._one_a_row("predict", self.predict(self.model, self.rows))
+        """Return each transition's prediction, shape ``(N,)``."""
+        predictions = self._one_a_row("predict", self.predict(self.model, self._copied_rows()))
         if torch.is_grad_enabled() and not predictions.requires_grad:
             raise ValueError(
                 "No gradient leads from the predictions to the parameters. Look for a detach(), a no_grad() or "
@@ -157,15 +187,15 @@ class TDUpdate:
         return predictions
 
     def targets(self) -> Tensor:
-        """Return each row's target, shape ``(N,)``, with its dependence on the model."""
+        """Return each transition's target, shape ``(N,)``, with its dependence on the model."""
         lagged = self.model if self.lagged is None else self.lagged
-        return self._one_a_row("target", self.target(self.model, lagged, self.rows))
+        return self._one_a_row("target", self.target(self.model, lagged, self._copied_rows()))
 
     def sides(self, method: Method = "semi") -> tuple[Tensor, Tensor]:
         """Return the predictions and the targets, as one of the two gradients sees them.
 
         Args:
-            method: ``"semi"`` holds the targets still, and ``"residual"`` lets them move with the model.
+            method: ``"semi"`` stops the gradient at the targets, and ``"residual"`` does not.
         """
         one_of("method", method, METHODS)
         predictions = self.predictions()
@@ -175,7 +205,7 @@ class TDUpdate:
             return predictions, self.targets().detach()
 
     def errors(self, method: Method = "semi") -> Tensor:
-        """Return each row's δ, shape ``(N,)``.
+        """Return each transition's TD error δ, shape ``(N,)``.
 
         Args:
             method: As in ``sides``. It changes the gradient of δ, and not its value.
@@ -184,29 +214,31 @@ class TDUpdate:
         return predictions - targets
 
     def objective(self, method: Method = "semi") -> Tensor:
-        """Return Σ w loss(δ), ready for ``backward``.
+        """Return Σ w loss(δ) + penalty, ready for ``backward``. An optimiser adds its weight decay itself.
 
         Args:
             method: As in ``errors``.
         """
-        return (self.weights * self.loss(self.errors(method))).sum()
+        total = (self.weights * self.loss(self.errors(method))).sum()
+        return total if self.penalty is None else total + penalty_of(self)
 
     @with_gradients
     def force(self, method: Method = "semi") -> Array:
         """Return the direction of a step, as one flat vector over the model's trainable parameters.
 
+        It includes the penalty's gradient and the optimiser's weight decay, unless that is decoupled, as AdamW's is.
         The networks are read in evaluation mode, and left untouched.
 
         Args:
             method: ``"semi"`` gives −Σ w loss′(δ) ∇prediction, and ``"residual"`` gives −Σ w loss′(δ) ∇δ.
         """
-        gradient = read(self, lambda: flat_gradient(self.objective(method), trainable(self.model)))
-        return -gradient.to(torch.promote_types(gradient.dtype, torch.float32)).cpu().numpy()
+        force = read(self, lambda: force_of(decay_as_penalty(self), method))
+        return force.to(torch.promote_types(force.dtype, torch.float32)).cpu().numpy()
 
     def values(self) -> Tensor:
         """Return Q-learning's action values ``(M, A)`` at its distinct states; otherwise, predictions ``(N, 1)``."""
         if isinstance(self.data, QData):
-            return self.model(self.distinct_inputs.clone())
+            return self.model(self._distinct_inputs.clone())
         return self.predictions()[:, None]
 
     def take(self, rows: Array | slice) -> Self:
@@ -216,17 +248,18 @@ class TDUpdate:
             rows: Their numbers, or a slice. Their weights are scaled to sum to 1 again.
         """
         taken = altered(self, data=self.data.take(rows))
-        for converted in ("rows", "weights", "distinct_inputs"):
+        for converted in ("rows", "weights", "_distinct_inputs"):
             vars(taken).pop(converted, None)
         return taken
 
     @cached_property
     @with_gradients
-    def distinct_inputs(self) -> Tensor:
-        """Q-learning's M distinct states, as the model takes them."""
-        if not isinstance(self.data, QData):
-            raise ValueError("Only an update from TDUpdate.q_learning knows its states.")
-        return self.data.form(self.model, self.data.distinct.states)
+    def _distinct_inputs(self) -> Tensor:
+        return distinct_inputs(self)
+
+    def _copied_rows(self) -> Rows:
+        """A network may scale its input in place, so each call gets copies."""
+        return {name: column.clone() for name, column in self.rows.items()}
 
     def _one_a_row(self, name: str, result: object) -> Tensor:
         n = len(self.weights)
@@ -239,37 +272,110 @@ class TDUpdate:
         )
 
 
-def _on_copied_rows(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """A network may scale its input in place, so each call gets copies. Q-learning's functions make their own."""
-
-    def call(*arguments: Any) -> Tensor:
-        *networks, rows = arguments
-        return function(*networks, {name: column.clone() for name, column in rows.items()})
-
-    return call
+def td_target(rewards: Values, discounts: Values, next_values: Values) -> Values:
+    """Return r + γ V(s′). A discount is γ, or 0 where the episode ended."""
+    if isinstance(next_values, Tensor):
+        return torch.addcmul(rewards, discounts, next_values)
+    return rewards + discounts * next_values
 
 
-def _value_taken(q: nn.Module, rows: Rows) -> Tensor:
-    return q(rows["states"].clone()).gather(1, rows["actions"][:, None])[:, 0]
+def value_taken(q: nn.Module, rows: Rows) -> Tensor:
+    """Return Q(s, a)."""
+    return q(rows["states"]).gather(1, rows["actions"].view(-1, 1))[:, 0]
 
 
-def _best_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
-    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"].clone()).max(1).values
+def greedy_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+    """Return Q-learning's target, r + γ max Q(s′, ·)."""
+    return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_states"]).max(1).values)
 
 
-def _chosen_next(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+def _double_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
     greedy = q(rows["next_states"].clone()).argmax(1, keepdim=True)
-    return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"].clone()).gather(1, greedy)[:, 0]
-
-
-def _are_q_learnings(predict: Callable[..., Tensor], target: Callable[..., Tensor]) -> bool:
-    return predict is _value_taken and target in (_best_next, _chosen_next)
+    return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_states"]).gather(1, greedy)[:, 0])
 
 
 def is_q_learning(update: TDUpdate) -> bool:
     """Whether δ is still as ``TDUpdate.q_learning`` made it. No probe could tell, since a change may touch few rows."""
     is_plain = type(update) is TDUpdate and isinstance(update.data, QData)
-    return is_plain and _are_q_learnings(update.predict, update.target)
+    return is_plain and update.predict is value_taken and update.target in (greedy_target, _double_target)
+
+
+def distinct_inputs(update: TDUpdate) -> Tensor:
+    """Return Q-learning's M distinct states, as the model takes them."""
+    assert isinstance(update.data, QData)
+    return update.data.form(update.model, update.data.distinct.states)
+
+
+def state_numbers(update: TDUpdate) -> Tensor:
+    """Return which of those is each transition's s, and then which is each one's s′: shape (2N,)."""
+    assert isinstance(update.data, QData)
+    distinct = update.data.distinct
+    return torch.tensor(np.append(distinct.of_state, distinct.of_next_state), device=update.weights.device)
+
+
+def on_values(update: TDUpdate, values: Tensor, next_values: Tensor) -> TDUpdate:
+    """Return a Q-learning update whose network has already run, and gave these Q(s, ·) and Q(s′, ·)."""
+    rows = update.rows | {"states": values, "next_states": next_values}
+    return altered(update, rows=rows, model=lambda given: given)
+
+
+def penalty_of(update: TDUpdate) -> Tensor:
+    """Return an update's penalty, which is zero if it has none."""
+    if update.penalty is None:
+        return update.weights.new_zeros(())
+    penalty = update.penalty(update.model, update._copied_rows())
+    if not isinstance(penalty, Tensor) or penalty.numel() != 1:
+        returned = f"shape {tuple(penalty.shape)}" if isinstance(penalty, Tensor) else f"a {type(penalty).__name__}"
+        raise ValueError(f"penalty must return a tensor with one number, such as a mean, but returned {returned}.")
+    return penalty.reshape(())
+
+
+def force_of(update: TDUpdate, method: Method = "semi") -> Tensor:
+    """Return minus the gradient of an update's objective, as one flat vector."""
+    return -flat_gradient(update.objective(method), trainable(update.model))
+
+
+@with_gradients
+def decay_as_penalty(update: TDUpdate) -> TDUpdate:
+    """Return the update with no optimiser, and that optimiser's weight decay λ as a further penalty, ½ λ θ²."""
+    rates = decay_rates(update.optimizer, update.model, lambda: read(update, update.objective))
+    if not any(rates):
+        return altered(update, optimizer=None)
+
+    def penalty(model: nn.Module, rows: Rows) -> Tensor:
+        terms = [rate / 2 * each.square().sum() for rate, each in zip(rates, model.parameters(), strict=True) if rate]
+        decay = torch.stack(terms).sum()
+        return decay if update.penalty is None else decay + update.penalty(model, rows)
+
+    return altered(update, optimizer=None, penalty=penalty)
+
+
+def uses_minibatches(update: TDUpdate) -> bool:
+    """Whether a step takes only some of the transitions."""
+    return update.batch_size is not None and update.batch_size < len(update)
+
+
+def schedule_of(update: TDUpdate) -> tuple[int, float] | None:
+    """Return the steps between the target network's moves, and its share of the way. None if neither was given."""
+    if update.refresh_every is None and update.tau is None:
+        return None
+    return update.refresh_every or 1, update.tau or 1.0
+
+
+def target_pairs(update: TDUpdate) -> dict[Tensor, Tensor]:
+    """Map each tensor of the target network to the model's. It is empty unless the two are of one architecture."""
+    own = tensors_of(update.model)
+    lagged = [] if update.lagged is None else tensors_of(update.lagged)
+    alike = [each.shape for each in own] == [each.shape for each in lagged]
+    return dict(zip(lagged, own, strict=True)) if alike else {}
+
+
+def check_schedule(update: TDUpdate) -> None:
+    """Refuse a schedule with no target network for it to move."""
+    if schedule_of(update) is None or target_pairs(update):
+        return
+    name = "tau" if update.refresh_every is None else "refresh_every"
+    raise ValueError(f"{name} needs a target network with the model's own shapes. Give lagged=copy.deepcopy(model).")
 
 
 def check_update(update: TDUpdate) -> None:
@@ -298,7 +404,7 @@ def read(update: TDUpdate, work: Callable[[], Tensor]) -> Tensor:
 
 
 def bellman_loss(q: nn.Module, batch: Transitions, gamma: float) -> float:
-    """Return the weighted mean of δ², where δ = Q(s, a) − r − γ max Q(s′, ·), in evaluation mode.
+    """Return the weighted mean of the squared TD error, δ = Q(s, a) − r − γ max Q(s′, ·), in evaluation mode.
 
     Args:
         q: Any torch module that maps N states to action values of shape ``(N, A)``.
@@ -322,7 +428,7 @@ def bellman_force(q: nn.Module, batch: Transitions, gamma: float, method: Method
     return TDUpdate.q_learning(q, batch, gamma).force(method)
 
 
-def loss_of_error(loss: Callable[..., Tensor] | None, model: nn.Module) -> Callable[[Tensor], Tensor]:
+def _loss_of_error(loss: Callable[..., Tensor] | None, model: nn.Module) -> Callable[[Tensor], Tensor]:
     """Return a loss as a function of δ. Torch's own take a prediction and a target, and use their difference."""
     if loss is None:
         return torch.square
@@ -344,34 +450,3 @@ def loss_of_error(loss: Callable[..., Tensor] | None, model: nn.Module) -> Calla
     if not torch.allclose(losses, of_error(errors)):
         raise ValueError("loss must depend on δ = prediction − target alone.")
     return of_error
-
-
-def check_optimizer(optimizer: torch.optim.Optimizer | None, model: nn.Module) -> None:
-    """Refuse an optimiser that would not move the model."""
-    if optimizer is None:
-        return
-    if not isinstance(optimizer, torch.optim.Optimizer):
-        raise ValueError(f"optimizer must be a torch optimiser or None, but is a {type(optimizer).__name__}.")
-    held = {parameter for group in optimizer.param_groups for parameter in group["params"]}
-    if held.isdisjoint(trainable(model)):
-        raise ValueError("optimizer holds none of the model's parameters. Make it from model.parameters().")
-
-
-def numbered(update: TDUpdate) -> TDUpdate:
-    """Return a Q-learning update whose rows hold the numbers of their states, for ``on_table``."""
-    assert isinstance(update.data, QData)
-    device = update.weights.device
-    numbers = {
-        "states": torch.tensor(update.data.distinct.of_state, device=device),
-        "next_states": torch.tensor(update.data.distinct.of_next_state, device=device),
-    }
-    return altered(update, rows=update.rows | numbers)
-
-
-def on_table(numbered_update: TDUpdate, values: Tensor, next_values: Tensor) -> TDUpdate:
-    """Return the update that reads Q(s, ·) from one table, and Q(s′, ·) from another."""
-
-    def look_up(table: Tensor) -> Callable[[Tensor], Tensor]:
-        return lambda numbers: table.index_select(0, numbers)
-
-    return altered(numbered_update, model=look_up(values), lagged=look_up(next_values))

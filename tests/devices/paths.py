@@ -40,7 +40,7 @@ from rlbias_core.value import (
     train_q_ensemble,
     train_update,
 )
-from rlbias_core.value.jacobian import precisely
+from rlbias_core.value.jacobian import Scales, precisely
 
 BATCH, PAIR = switching.grid_world().batch, four_states.batch()
 CONFIG = PolicyConfig(epochs=2, episodes=4, lr=1e-4, optimizer="rmsprop", kl=0.3)
@@ -191,12 +191,12 @@ def slow_spectrum(device):
 
 
 def sections(device):
-    from rlbias_core.diagnose.values import row_growth, section
+    from rlbias_core.diagnose.values import contributions, section
 
     plane = np.eye(400)[-2:]
 
     def probe(update):
-        return np.append(row_growth(update, plane[0] + 0j), section(update, plane, None, 3).force)
+        return np.append(contributions(update, Scales.of(update), plane[0] + 0j), section(update, plane, None, 3).force)
 
     force = bellman_force(network().to(device), BATCH, 0.9)
     return np.append(force, precisely(TDUpdate.q_learning(network(), BATCH, 0.9), probe, device))

@@ -4,7 +4,7 @@ It refuses what the real devices refuse: tensors from two devices in one operati
 and a gradient through cuDNN's recurrent layers. It also refuses a scattered sum that CUDA might take in any order.
 """
 
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest.mock import patch
 
 import torch
@@ -115,11 +115,17 @@ def simulated():
         replacements = {
             "torch.accelerator.current_accelerator": lambda **_: None,  # or an optimiser's step asks the real driver
             "torch.cuda.memory_stats": lambda _: {"allocation.all.allocated": devices.allocations},
-            "torch.cuda.default_generators": (torch.Generator(),),
-            "torch.mps._get_default_mps_generator": torch.Generator,
+            "torch.accelerator.device_index": nullcontext,
             "torch.backends.cudnn.is_acceptable": lambda _: False,
             "rlbias_core._waiting.SMALL": float("inf"),  # another thread would not see the marks
         }
+        for kind in ("cuda", "mps"):
+            generator = torch.Generator()
+            replacements |= {
+                f"torch.{kind}.manual_seed": generator.manual_seed,
+                f"torch.{kind}.get_rng_state": lambda _, generator=generator: generator.get_state(),
+                f"torch.{kind}.set_rng_state": lambda state, _, generator=generator: generator.set_state(state),
+            }
         for name, replacement in replacements.items():
             undo.enter_context(patch(name, replacement))
         yield devices

@@ -25,7 +25,7 @@ from rlbias_core.value import (
     trajectories,
 )
 from rlbias_core.value._fast_steps import CompiledStepper, DenseStepper, LiveUnitStepper, fastest_stepper
-from rlbias_core.value.ensemble import StackedStepper, can_merge
+from rlbias_core.value.ensemble import StackedStepper, _depends_on_state_alone
 from rlbias_core.value.steps import Stepper
 from rlbias_core.value.update import altered
 
@@ -52,7 +52,7 @@ def with_layer(layer):
 )
 def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch):
     twin = copy.deepcopy(q)
-    fast_calls, plain_calls = spy(stepper, method), spy(Stepper, "evaluate")
+    fast_calls, plain_calls = spy(stepper, method), spy(Stepper, "step")
     fast = train_q(q, BATCH, 0.9, PHASES)
     assert fast_calls and not plain_calls
     monkeypatch.setattr(training, "fastest_stepper", Stepper)
@@ -60,6 +60,17 @@ def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch
     assert len(plain_calls) == 50
     assert_allclose(fast.loss, plain.loss, rtol=1e-9)
     assert_allclose(fast.values, plain.values, atol=1e-10)
+
+
+@pytest.mark.parametrize("widths", [(), (9, 7)])
+def test_backpropagation_by_hand_takes_the_updates_own_loss(widths, monkeypatch):
+    def losses():
+        return train_update(TDUpdate.q_learning(relu(*widths), BATCH, 0.9, loss=torch.cosh), PHASES).loss
+
+    assert type(fastest_stepper(TDUpdate.q_learning(relu(*widths), BATCH, 0.9, loss=torch.cosh))) is DenseStepper
+    fast = losses()
+    monkeypatch.setattr(training, "fastest_stepper", Stepper)
+    assert_allclose(fast, losses(), rtol=1e-9)
 
 
 def hooked():
@@ -82,7 +93,6 @@ class Centred(nn.Module):
 @pytest.mark.parametrize(
     ("q", "stacks"),
     [
-        (hooked(), False),
         (replaced_forward(), True),
         (with_layer(nn.Dropout(1e-6)), False),
         (with_layer(nn.Dropout()).eval(), True),
@@ -93,11 +103,17 @@ class Centred(nn.Module):
 def test_the_probe_allows_only_a_path_that_is_the_modules_own(q, stacks):
     before = copy.deepcopy(q.state_dict())
     update = TDUpdate.q_learning(q, BATCH, 0.9)
-    assert type(fastest_stepper(update)) is Stepper and can_merge(update) == stacks
+    assert type(fastest_stepper(update)) is Stepper and _depends_on_state_alone(update) == stacks
     assert all(torch.equal(before[name], value) for name, value in q.state_dict().items())
 
 
-@pytest.mark.parametrize("option", [{"lagged": relu(8)}, {"loss": torch.cosh}])
+def test_a_hook_rules_out_backpropagation_by_hand():
+    assert type(fastest_stepper(TDUpdate.q_learning(hooked(), BATCH, 0.9))) is Stepper
+
+
+@pytest.mark.parametrize(
+    "option", [{"lagged": relu(8)}, {"batch_size": 5}, {"penalty": lambda q, rows: q[0].bias.sum()}]
+)
 def test_backpropagation_by_hand_is_only_for_the_plain_update(option):
     assert not isinstance(fastest_stepper(TDUpdate.q_learning(relu(8), BATCH, 0.9, **option)), DenseStepper)
 
@@ -156,7 +172,7 @@ def test_factorised_kernels_are_those_of_each_rows_own_gradient(make, factorises
     torch.manual_seed(0)
     update = TDUpdate.q_learning(make(), BATCH, 0.9, double=True)
     monkeypatch.setattr(_factorised, "HEIGHT", 7)  # several blocks
-    calls = spy(spectra, "kernels_of")
+    calls = spy(spectra, "empirical_ntks")
     fast = spectrum(update)
     assert bool(calls) != factorises
     monkeypatch.setattr(spectra, "factorised_ntks", lambda update: None)

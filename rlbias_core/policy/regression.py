@@ -1,4 +1,4 @@
-"""Advantages with less noise than raw returns, and the same mean gradient.
+"""Ridge regression on random ReLU features, which gives a baseline for the advantages, and learned state weights.
 
 A baseline b(s, t) adds b ∇ ln π to each term, and that has mean zero, provided that b has not seen the action. So the
 baseline of an episode is fitted to other episodes. If it fits badly, the estimate is only noisier.
@@ -15,7 +15,8 @@ from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.network import ActorCritic, observation_form
 
-FEATURES = 512  # random ReLU features, at most
+FEATURES = 512  # of a baseline, at most
+WEIGHT_FEATURES = 32  # of the learned weights
 STEPS_A_FEATURE = 40
 FOLDS = 5
 RIDGE = 1e-5
@@ -54,6 +55,27 @@ def fitted_advantages(policy: nn.Module, episodes: Episodes, gamma: float) -> Ar
     return returns - np.concatenate(baseline)
 
 
+def fitted_weights(states: Array, targets: Array) -> Array:
+    """Return each state's fit to some targets, within their range, from the standardised state and features of it."""
+    spread = states.std(0)
+    standard = (states - states.mean(0)) / np.where(spread > 0, spread, 1)
+    hidden = _random_layer(states.shape[1], WEIGHT_FEATURES, np.random.default_rng(0))(standard)
+    features = np.column_stack([standard[:, :WEIGHT_FEATURES], hidden - hidden.mean(0)])
+    fitted = features @ _ridge(features.T @ features, features.T @ targets, 1e-6 * len(states))
+    return np.clip(targets.mean() + fitted, targets.min(), targets.max())
+
+
+def _random_layer(inputs: int, width: int, rng: np.random.Generator) -> Callable[[Array], Array]:
+    mixing = rng.standard_normal((inputs, width))
+    offsets = rng.standard_normal(width)
+    return lambda standard: np.maximum(standard @ mixing / np.sqrt(inputs) + offsets, 0)
+
+
+def _ridge(squares: Array, products: Array, penalty: float) -> Array:
+    """Return the w that minimises |Xw − y|² + penalty |w|², from XᵀX and Xᵀy."""
+    return np.linalg.solve(squares + penalty * np.eye(squares.shape[-1]), products)
+
+
 def _values(agent: ActorCritic, observations: Array) -> Array:
     form = observation_form(agent, observations)
 
@@ -73,14 +95,12 @@ def _random_features(observations: Array, hints: Array) -> Callable[[Array], Arr
     centre = sample.mean(0)
     spread = np.where(np.ptp(sample, axis=0) > 0, sample.std(0), np.inf)  # a constant input is left out
     width = min(len(hints) // STEPS_A_FEATURE, FEATURES)
-    mixing = rng.standard_normal((len(centre), width)) / np.sqrt(len(centre))
-    offsets = rng.standard_normal(width)
+    hidden = _random_layer(len(centre), width, rng)
 
     def features(steps: Array) -> Array:
         standard = (np.column_stack([observations[steps], hints[steps]]) - centre) / spread
         standard = standard.clip(-5, 5)  # the fit must not be carried far beyond its data
-        hidden = np.maximum(standard @ mixing + offsets, 0)
-        return np.column_stack([np.ones(len(steps)), standard[:, -hints.shape[1] :], hidden])
+        return np.column_stack([np.ones(len(steps)), standard[:, -hints.shape[1] :], hidden(standard)])
 
     return features
 
@@ -90,8 +110,7 @@ def _fit_without_each_fold(inputs: Array, targets: Array, folds: Array) -> Array
     parts = [(inputs[folds == fold], targets[folds == fold]) for fold in range(FOLDS)]
     squares = np.array([x.T @ x for x, _ in parts])
     products = np.array([x.T @ y[:, None] for x, y in parts])
-    penalty = (0.1 + RIDGE * len(inputs)) * np.eye(inputs.shape[1])
-    return np.linalg.solve(squares.sum(0) - squares + penalty, products.sum(0) - products)[..., 0]
+    return _ridge(squares.sum(0) - squares, products.sum(0) - products, 0.1 + RIDGE * len(inputs))[..., 0]
 
 
 def _blocks(steps: Array, observations: Array) -> list[Array]:
