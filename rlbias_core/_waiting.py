@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 import torch
 
 WORK_AT_ONCE = 2**25  # operations, which take a fraction of a second
-Result = TypeVar("Result")
 SMALL = 2**18  # numbers in a matrix on which any call ends soon
+Result = TypeVar("Result")
 
 
 def progress_bar(total: int, unit: str, show: bool | None, done: int = 0) -> AbstractContextManager[Any]:

@@ -23,11 +23,11 @@ from rlbias_core._storable import as_json, as_measures
 __all__ = ["FORMAT", "STORED", "ResultError", "Study", "load", "save"]
 
 FORMAT = 1
+END_RECORD = b"PK\x05\x06"  # starts the 22 bytes that close a zip file
+MAX_COUNT = 0xFFFF  # the most entries that they can state
 
 STORED = Path(__file__).parent / "stored"
 """The folder of the book's studies, which come with the package: ``load(STORED / "escapes.npz")``."""
-END_RECORD = b"PK\x05\x06"  # starts the 22 bytes that close a zip file
-MAX_COUNT = 0xFFFF  # the most entries that they can state
 
 
 class ResultError(ValueError):

@@ -145,7 +145,7 @@ def dense_layers(module: nn.Module, *activations: type) -> list[nn.Linear]:
 
 @with_gradients
 def device_for_large_work(module: nn.Module, device: Device, trial: Callable[[], Tensor]) -> torch.device:
-    """Do the same, but by default send a module on the CPU to CUDA, if a trial pass and its gradient run there.
+    """Return the device that is asked for. By default, a module on the CPU gets CUDA if a trial pass runs there.
 
     Nobody asked for that move, so it must break nothing. The module may use CPU tensors or NumPy, and so may a hook,
     on some inputs only.

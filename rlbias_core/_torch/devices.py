@@ -158,7 +158,7 @@ def set_random_states(device: torch.device, states: list[Tensor]) -> None:
 
 @contextmanager
 def numpy_seeded(seed: int) -> Iterator[None]:
-    """Do the same for NumPy's global generator."""
+    """Seed NumPy's global generator, and restore it afterwards."""
     before = np.random.get_state(legacy=False)  # noqa: NPY002
     np.random.seed(seed)  # noqa: NPY002
     try:

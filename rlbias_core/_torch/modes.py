@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 Function = TypeVar("Function", bound=Callable[..., Any])
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 DETACHING = (Tensor.detach, torch.detach)
-KINKED = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "selu", "abs"}  # each bends where its input is 0
+PIECEWISE = {"relu", "relu6", "leaky_relu", "prelu", "rrelu", "selu", "abs"}  # none is smooth at 0
 ARITHMETIC = {"add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "neg", "pow", "square"}
 SHORT = (torch.uint8, torch.int8, torch.int16)
 CHOOSING = {"max": 1, "amax": 1, "argmax": 1, "maximum": 1, "min": -1, "amin": -1, "argmin": -1, "minimum": -1}
@@ -105,7 +105,7 @@ class Trace(TorchFunctionMode):
     Attributes:
         dense: The calls of dense layers.
         norms: The calls of LayerNorm that have a weight. Their ``inputs`` are already normalised.
-        bends: The inputs of functions with a kink at zero, such as ReLU.
+        preactivations: The inputs of functions that are non-differentiable at zero, such as ReLU.
         choices: The options of each maximum or minimum, along a last axis, and signed so that the largest wins.
         wraps: Whether it did arithmetic in short whole numbers, such as bytes, where 0 − 1 is 255.
     """
@@ -114,15 +114,15 @@ class Trace(TorchFunctionMode):
         super().__init__()
         self.dense: list[DenseCall] = []
         self.norms: list[DenseCall] = []
-        self.bends: list[Tensor] = []
+        self.preactivations: list[Tensor] = []
         self.choices: list[Tensor] = []
         self.wraps = False
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "").strip("_")
         given = [*args, *(kwargs or {}).values()]
-        if name in KINKED and given[0].requires_grad:
-            self.bends.append(given[0].detach().clone())
+        if name in PIECEWISE and given[0].requires_grad:
+            self.preactivations.append(given[0].detach().clone())
         if name in CHOOSING and given[0].requires_grad:
             rival = args[1] if len(args) > 1 else (kwargs or {}).get("dim", (kwargs or {}).get("other"))
             self.choices.append(CHOOSING[name] * _options(given[0].detach(), rival))

@@ -154,7 +154,7 @@ def in_float64(module: nn.Module, plain: Pass, rows: int, work: Callable[[], Res
 
     with evaluating(module), sdpa_kernel(SDPBackend.MATH):  # the other kernels of attention have no second derivative
         own = rehearse(module, respond)
-        # The gradient is compared in the module's own precision: on a kink, another would rightly change it.
+        # The gradient is compared in the module's own precision: at a tie, another would rightly change it.
         check_copies(module, lambda: respond().gradient, own.gradient)
         return on_copies(module, probe_then_work, torch.float64, where)
 

@@ -58,7 +58,7 @@ class Features:
 def features_of(
     update: TDUpdate, weights: Tensor, rng: np.random.Generator, directions: int, rates: Tensor | None = None
 ) -> Features:
-    """Linearise an update, inside ``precisely``, with these weights on its rows and any rates on its parameters."""
+    """Linearise an update, inside ``precisely``, with these weights on its transitions, and any step sizes."""
     home = flatten(trainable(update.model))
     root = weights.sqrt().cpu().numpy()
     with moved(update, OFF_TIES * size_or_one(home) * home.new_tensor(rng.standard_normal(len(home)))):
@@ -78,7 +78,7 @@ def features_of(
 
 
 class _Differences:
-    """Gives GGᵀc and G′Gᵀc: how the two sides respond when the rows pull with strengths c."""
+    """Gives GGᵀc and G′Gᵀc: how the two sides respond to a step along Gᵀc."""
 
     def __init__(self, update: TDUpdate, rates: Tensor | None) -> None:
         self.update = update
@@ -88,8 +88,8 @@ class _Differences:
         self.predictions = update.predictions()
         self.here = self._sides_at(self.home)
 
-    def __call__(self, pulls: Array, share: float = STEP) -> Array:
-        move = self.rates * flat_gradient(self.predictions, self.parameters, self.home.new_tensor(pulls))
+    def __call__(self, coefficients: Array, share: float = STEP) -> Array:
+        move = self.rates * flat_gradient(self.predictions, self.parameters, self.home.new_tensor(coefficients))
         step = share * size_or_one(self.home) / size_or_one(move)
         return ((self._sides_at(self.home + step * move) - self.here) / step).cpu().numpy()
 
@@ -103,7 +103,7 @@ class _Differences:
 def _lanczos(
     respond: Callable[[Array], Array], rows: int, steps: int, rng: np.random.Generator
 ) -> tuple[Array, Array, Array]:
-    """Return orthonormal mixtures of the rows, as rows, and each side's responses to them, as columns."""
+    """Return orthonormal mixtures of the transitions, as rows, and each side's responses to them, as columns."""
     mixtures = np.zeros((min(steps, rows), rows))
     predictions, targets = np.zeros((2, rows, len(mixtures)))
     mixture = 1 + rng.standard_normal(rows)
@@ -120,7 +120,7 @@ def _lanczos(
 def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) -> float:
     """Return the factor by which the optimiser's rate can grow before a damped mode overshoots: below 1, it does.
 
-    A target network is held still, as it is between refreshes. The result is NaN unless the optimiser is SGD, or an
+    A target network is constant, as it is between refreshes. The result is NaN unless the optimiser is SGD, or an
     Adam, AdamW or RMSprop that has taken a step.
     """
     optimizer = update.optimizer

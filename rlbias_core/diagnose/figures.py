@@ -29,18 +29,18 @@ from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
 
 BARS = 10
-LAST_BARS = 3  # for the rows that damp most
+LAST_BARS = 3  # for the transitions that damp most
 FIRST_BARS = BARS - LAST_BARS
 REMEDIES = {"smaller_gamma": "γ × 0.9", "without_drivers": "without drivers", "target_held_still": "target held still"}
 
 
 def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
-    """Draw a landscape around a network, and the rows that push its leading mode most and least.
+    """Draw a landscape around a network, and the transitions that contribute most and least to its leading mode.
 
     Args:
         land: On a line or a plane, with the network at 0.
-        rows: The numbers of the rows.
-        growth: Each row's part in the mode's rate of growth.
+        rows: The numbers of the transitions.
+        growth: Each one's contribution to the mode's rate of growth.
     """
     figure, (left, right) = panels(2, height=3.9)
     _draw_section(left, land)
@@ -49,7 +49,7 @@ def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
 
 
 def forecast_figure(risk: Forecast, land: Landscape | None = None) -> Figure:
-    """Draw a forecast's score and those of its remedies, beside its rows or else a landscape.
+    """Draw a forecast's score and those of its remedies, beside its transitions or else a landscape.
 
     Args:
         risk: The forecast.
@@ -98,7 +98,7 @@ def _draw_rows(ax: Axes, rows: Array, parts: Array, xlabel: str) -> None:
 
 
 def _left_out(bars: Array) -> str:
-    """Count the rows between the first bars and the last, and those of them that tie with a bar that is drawn."""
+    """Count the transitions between the first bars and the last, and those that tie with a bar that is drawn."""
     places = ranks(bars)
     hidden = places[FIRST_BARS:-LAST_BARS]
     tied = np.isin(hidden, places[[FIRST_BARS - 1, -LAST_BARS]]).sum()

@@ -24,7 +24,7 @@ EXACT_THRESHOLD = 1e-6  # where the sign decides, only rounding must be allowed 
 MARGIN = 0.75  # a network's features drift, so we score it with γ this much of the way to 1
 LARGEST_MARGIN = 0.075
 DIVERGED = 10  # times the largest possible value
-DIVERGED_UNPAID = 1e6  # if no row is paid, a rare reward may have been missed
+DIVERGED_UNPAID = 1e6  # if no transition is paid, a rare reward may have been missed
 SMALLER_GAMMA = 0.9  # times γ
 PROBED_ROWS = 2000
 LARGE = 1024.0  # a value beside which a reward's rounding does not hide the discount
@@ -37,10 +37,10 @@ class Forecast:
     Attributes:
         score: The growth rate of the fastest-growing change in the values, as a share of the rate at which the
             network fits its targets. Larger is riskier. It is infinite if the values are not finite.
-        values: The least and the greatest prediction at the rows that were used.
+        values: The least and the greatest prediction at the transitions that were used.
         possible: The least and the greatest return that the rewards allow; infinite if we know no bound.
-        rows: The numbers of the rows that were used.
-        pushes: Each one's part in the score; they sum to it.
+        rows: The numbers of those transitions.
+        pushes: Each one's contribution to the score; they sum to it.
         remedies: The score with ``"smaller_gamma"`` (0.9 times as large), ``"without_drivers"``, and with the
             ``"target_held_still"``.
         bootstraps: Whether the targets were seen to move with the model. If not, nothing can grow.
@@ -77,7 +77,7 @@ class Forecast:
 
     @property
     def drivers(self) -> Array:
-        """The fewest rows that give half of all the push, and any that tie with them, strongest first."""
+        """The fewest transitions that give half of the growth, and any that tie with them, strongest first."""
         return self.rows[_strongest(self.pushes)]
 
     @property
@@ -115,12 +115,12 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
     """Forecast from one snapshot whether an update's values will diverge. The model is left untouched.
 
     The score is the top eigenvalue of Φᵀ(Φ′ − Φ), over the trace of ΦᵀΦ. Φ and Φ′ are the gradients of the predictions
-    and of the targets at a sample of the rows, along the 80 directions in which the network learns fastest. A row's
-    weight is w · loss′(δ) / δ, so a row that the Huber loss clips counts for less. Unless the model is linear, Φ′ is
+    and of the targets at a sample of the transitions, along the 80 directions in which the network learns fastest. Each
+    has the weight w · loss′(δ) / δ, so one that the Huber loss clips counts for less. Unless the model is linear, Φ′ is
     lengthened by ¾(1 − γ), or by 7.5% at most, as a margin for the features' drift.
 
     The model stands in for its target network, which delays a divergence. The optimiser plays no part, and an actor is
-    held still. An alarm says more than silence does: one look misses over half of the agents that diverge, the slow
+    fixed. An alarm says more than silence does: one look misses over half of the agents that diverge, the slow
     ones most of all, so keep looking. The book's chapter on forecasting gives the figures.
 
     Args:
@@ -148,21 +148,23 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
 
     features = precisely(sample, lambda precise: features_of(precise, _weights(precise), rng, DIRECTIONS), device)
     gamma = 1.0 if terms is None else float(terms[1].max())
-    pushes = _pushes(features, gamma)
+    contributions = _contributions(features, gamma)
     remaining = np.ones((len(rows), 1))
-    remaining[_strongest(pushes)] = 0
+    remaining[_strongest(contributions)] = 0
     remedies = {
-        "smaller_gamma": _pushes(replace(features, targets=SMALLER_GAMMA * features.targets), SMALLER_GAMMA * gamma),
-        "without_drivers": _pushes(replace(features, predictions=remaining * features.predictions), gamma),
-        "target_held_still": _pushes(replace(features, targets=0 * features.targets), gamma),
+        "smaller_gamma": _contributions(
+            replace(features, targets=SMALLER_GAMMA * features.targets), SMALLER_GAMMA * gamma
+        ),
+        "without_drivers": _contributions(replace(features, predictions=remaining * features.predictions), gamma),
+        "target_held_still": _contributions(replace(features, targets=0 * features.targets), gamma),
     }
     seen_whole = len(rows) == np.count_nonzero(update.data.shares) and features.predictions.shape[1] < DIRECTIONS
     return Forecast(
-        score=float(pushes.sum()),
+        score=float(contributions.sum()),
         values=values,
         possible=bounds(terms),
         rows=rows,
-        pushes=pushes,
+        pushes=contributions,
         remedies={name: float(each.sum()) for name, each in remedies.items()},
         bootstraps=bool(features.targets.any()),
         threshold=EXACT_THRESHOLD if features.fixed and seen_whole else THRESHOLD,
@@ -170,16 +172,16 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
 
 
 def _weights(update: TDUpdate) -> Tensor:
-    """Return the weights with which a squared error would pull as the update's own loss does."""
+    """Return the weights with which a squared TD error has the gradient of the update's own loss."""
     with torch.no_grad():
         errors = update.errors()
-    smallest = 0.01 * errors.abs().median() + 1e-100  # or the absolute error would give one row all the weight
+    smallest = 0.01 * errors.abs().median() + 1e-100  # or the absolute error would give one transition all the weight
     errors = errors.abs().maximum(smallest).copysign(errors)
     return update.weights * (loss_slopes(update, errors).detach() / errors).clamp(min=0)
 
 
-def _pushes(features: Features, gamma: float) -> Array:
-    """Return each row's part in the score."""
+def _contributions(features: Features, gamma: float) -> Array:
+    """Return each transition's contribution to the score."""
     if not features.predictions.any():
         return np.zeros(len(features.predictions))
     margin = 0 if features.fixed else np.clip(MARGIN * (1 - gamma), 0, LARGEST_MARGIN)
@@ -190,13 +192,13 @@ def _pushes(features: Features, gamma: float) -> Array:
     return (predictions.conj() * (targets - predictions)).real / np.square(features.predictions).sum()
 
 
-def _strongest(pushes: Array) -> Array:
-    order = largest_first(pushes)
-    positive = pushes[order][pushes[order] > 0]
+def _strongest(contributions: Array) -> Array:
+    order = largest_first(contributions)
+    positive = contributions[order][contributions[order] > 0]
     if not len(positive):
         return order[:0]
     weakest = positive[np.searchsorted(positive.cumsum(), positive.sum() / 2)]
-    return order[pushes[order] >= (1 - TIE) * weakest]
+    return order[contributions[order] >= (1 - TIE) * weakest]
 
 
 def possible_values(update: TDUpdate) -> tuple[float, float]:
@@ -205,7 +207,7 @@ def possible_values(update: TDUpdate) -> tuple[float, float]:
 
 
 def bounds(terms: tuple[Array, Array] | None) -> tuple[float, float]:
-    """No return passes that of the best row, repeated for ever: r / (1 − γ). Nor that of the worst."""
+    """No return passes that of the best transition, repeated for ever: r / (1 − γ). Nor that of the worst."""
     if terms is None:
         return -math.inf, math.inf
     rewards, discounts = terms
@@ -215,7 +217,7 @@ def bounds(terms: tuple[Array, Array] | None) -> tuple[float, float]:
 
 
 def rewards_and_discounts(update: TDUpdate) -> tuple[Array, Array] | None:
-    """Return r and γ, if each target is r + γ × a value. Of a ``target`` of the user's, at most 2000 rows are asked.
+    """Return r and γ, if each target is r + γ × a value. Of a ``target`` of the user's, it tries 2000 transitions.
 
     If the networks give the value c everywhere, such a target is r + γc. Two values of c find r and γ, and a third
     checks them.

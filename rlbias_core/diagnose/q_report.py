@@ -27,7 +27,7 @@ PLAIN_SCOPE = (
     "This is for plain Q-learning on the squared error. If you train with a target network, the Huber loss or Adam, "
     "give them to TDUpdate.q_learning, and pass that to diagnose_update."
 )
-NAMED = 8  # rows
+NAMED = 8  # transitions
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,20 +39,20 @@ class QReport(Report):
         residual: The residual gradient's.
         angle: Between them, in degrees; NaN if one vanishes.
         stability: The verdict, with its eigenvalues and modes.
-        rows: The rows of the batch that were used.
-        total_rows: The number of rows in the batch.
-        growth: Each used row's part in the leading mode's rate of growth; they sum to that rate.
-        frozen_rate: That rate if the targets were held still.
+        rows: The numbers of the transitions that were used.
+        total_rows: How many the batch has.
+        growth: Each used transition's contribution to the leading mode's rate of growth; they sum to that rate.
+        frozen_rate: That rate if the targets were constant.
         plane: The landscape's axes, as orthonormal rows over the parameters.
         landscape: The effective landscape of the force within that plane. The network is at 0.
         leak: The length of the force that leaves the plane, as a share of the whole, over the square drawn.
         scope: What the analysis leaves out, in words.
-        values: The least and the greatest prediction at the rows that were used.
+        values: The least and the greatest prediction at the transitions that were used.
         possible: The least and the greatest return that the batch's rewards allow; infinite if we know no bound.
-        forecast: The score and the alarm, with the rows responsible and the scores of three remedies.
+        forecast: The score and the alarm, with the transitions responsible and the scores of three remedies.
         headroom: The factor by which the learning rate can grow before a mode that small steps would damp overshoots.
             Below 1 the rate is too large. NaN without an SGD, or an Adam or RMSprop that has taken a step.
-        others: The figures from four other samples of the rows; empty if every row was used.
+        others: The figures from four other samples of the transitions; empty if all were used.
     """
 
     semi: Array
@@ -75,13 +75,13 @@ class QReport(Report):
 
     @property
     def drivers(self) -> Array:
-        """The rows of the batch that push the leading mode to grow, strongest first. See also the forecast's."""
-        pushing = (self.growth > 1e-9 * np.abs(self.growth).max()).sum()
-        return self.rows[largest_first(self.growth)[:pushing]]
+        """The transitions that make the leading mode grow, strongest first. See also the forecast's."""
+        driving = (self.growth > 1e-9 * np.abs(self.growth).max()).sum()
+        return self.rows[largest_first(self.growth)[:driving]]
 
     @property
     def spread(self) -> dict[str, tuple[float, float]]:
-        """The least and the greatest ``score``, ``headroom`` and ``angle`` over five samples of the rows."""
+        """The least and the greatest ``score``, ``headroom`` and ``angle`` over five samples of the transitions."""
         if not self.others:
             return {}
         own = self._figures()
@@ -120,7 +120,7 @@ class QReport(Report):
         return table(["Q-learning", f"{len(self.rows):,} of {self.total_rows:,} rows"], rows)
 
     def figure(self) -> Figure:
-        """Draw the scores and the rows, or the landscape if it keeps a tenth of the motion or more."""
+        """Draw the scores and the contributions, or the landscape if it keeps a tenth of the motion or more."""
         if self._at_rest and self.leak <= LEAKY:
             return q_figure(self.landscape, self.rows, self.growth)
         return forecast_figure(self.forecast, self.landscape if self.leak <= LEAKY else None)
@@ -227,7 +227,7 @@ def on_values(values: tuple[float, float], possible: tuple[float, float]) -> str
 
 
 def on_forecast(risk: Forecast, spread: tuple[float, float] | None) -> list[str]:
-    """Say how firm the alarm is and, if the score set it off, which rows are responsible and what would help."""
+    """Say how firm the alarm is and, if the score set it off, which transitions drive it and what would help."""
     paragraphs = []
     if spread is not None and spread[0] <= risk.threshold < spread[1]:
         paragraphs.append(
@@ -269,9 +269,9 @@ def on_rate(headroom: float) -> list[str]:
     ]
 
 
-def rows_in_words(drivers: Array, pushes: Array) -> str:
-    """Name the rows that push most, given strongest first. ``pushes`` has every row's push, in any order."""
-    strongest = np.sort(pushes)[::-1][: len(drivers)]
+def rows_in_words(drivers: Array, contributions: Array) -> str:
+    """Name the transitions that contribute most, given strongest first. ``contributions`` has them all."""
+    strongest = np.sort(contributions)[::-1][: len(drivers)]
     named = shortlist([str(row) for row in drivers], strongest, NAMED)
     return f"rows {named}" if len(drivers) > 1 else f"row {named}"
 

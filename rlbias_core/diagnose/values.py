@@ -26,7 +26,7 @@ from rlbias_core.value.update import Method, TDUpdate, check_update, decay_as_pe
 
 CELLS = 80
 MAX_PROBES = 500
-SAMPLES = 5  # of the rows, to show how much the figures move
+SAMPLES = 5  # of the transitions, to show how much the figures move
 REACH = 0.1  # by default, a plane extends until the values have changed by this share of their size
 
 
@@ -68,7 +68,7 @@ def diagnose_update(
         radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
         sigma: The landscape's noise; by default the force's largest size times half a cell's width.
         probes: The force is computed at this many points an axis, at most 500, and interpolated between them.
-        max_rows: A longer update is sampled down to this many rows, at most 5000.
+        max_rows: A longer update is sampled down to this many transitions, at most 5000.
         seed: For that sample, and for ``stability``.
         device: By default ``RLBIAS_DEVICE``, or else where the model is. The landscape is solved there too.
 
@@ -160,7 +160,7 @@ def diagnose_q(
         radius: How far the picture reaches.
         sigma: The landscape's noise.
         probes: The force is computed at this many points an axis.
-        max_rows: A longer batch is sampled down to this many rows, at most 5000.
+        max_rows: A longer batch is sampled down to this many transitions, at most 5000.
         seed: For that sample, and for ``stability``.
         device: By default ``RLBIAS_DEVICE``, or else where q is.
 
@@ -178,7 +178,7 @@ def diagnose_q(
 
 
 def _outlook(update: TDUpdate, max_rows: int, seed: int, device: Device) -> tuple[Forecast, float]:
-    """Return the forecast and the learning rate's headroom, from one sample of the rows."""
+    """Return the forecast and the learning rate's headroom, from one sample of the transitions."""
     risk = forecast(update, max_rows=min(max_rows, FORECAST_ROWS), seed=seed, device=device)
     return risk, headroom(update.take(risk.rows), np.random.default_rng(seed), device)
 

@@ -135,7 +135,7 @@ FEATURES = Protocol(
     summary="The pendulum's policy at five stages of training, on 20 seeds (Pan et al., Figures 2 and 9)",
     cost="2 minutes",
 )
-# On the paper's five seeds the smallest gain, that of half the rate, was over s. Twenty resolve 0.63 s.
+# On five seeds, as in Pan et al., the smallest gain, that of half the rate, was over s. Twenty resolve 0.63 s.
 OFF_POLICY = Protocol(
     name="off-policy",
     run=_train,
@@ -146,7 +146,7 @@ OFF_POLICY = Protocol(
     cost="15 minutes",
 )
 # The seeds come from a pilot of five. There the remedy gained 0.68 s or more on four tasks, which 20 seeds resolve.
-# On Reacher, where the paper finds the bias harmful, γᵗ gained 0.48 s, which takes 40, and gets its control too.
+# On Reacher, where Pan et al. find the bias harmful, γᵗ gained 0.48 s, which takes 40, and gets its control too.
 _TASK_ARMS = {
     f"{task}: {bias}, {remedy}": _arm(task, weighting=weighting, **_REMEDIES[remedy])
     | {"probe": (bias, remedy) == ("unbiased", "SGD"), "keep": (bias, remedy) == ("biased", "RMSProp + KL")}

@@ -25,7 +25,7 @@ COVERAGES = {
     "every state, one action": {"both": 0, "single": 8},
     "every state, both actions": {"both": 8, "single": 0},
 }
-# Problems with as many rows as parameters, like the paper's. Then every solution has zero loss.
+# Problems with as many transitions as parameters, like those of Yin et al. Then every solution has zero loss.
 SQUARE: dict[str, Settings] = {
     "1 feature": {"features": 1, "both": 1},
     "2 features": {"features": 2, "both": 2},

@@ -99,11 +99,11 @@ class FiniteMDP:
         return self._sum(chain, matters, gamma, pay)
 
     def visits(self, probabilities: ArrayLike, gamma: float | None = None) -> Array:
-        """Return Σ γᵗ Pr(sₜ = s) under a policy.
+        """Return a policy's discounted state distribution, Σ γᵗ Pr(sₜ = s). It is not scaled to sum to 1.
 
         Args:
             probabilities: The policy, shape ``(S, A)``.
-            gamma: The discount; by default the MDP's own. With 1, these are the expected visits.
+            gamma: The discount; by default the MDP's own. With 1, this is how often an episode is in each state.
         """
         gamma = self.gamma if gamma is None else number("gamma", gamma, 0, 1)
         chain = self._chain(self._policy(probabilities))

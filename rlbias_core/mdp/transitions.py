@@ -24,7 +24,7 @@ class Transitions:
         terminated: True or 1 where s′ is terminal, so that its value is zero. An episode that a
             time limit cut short is *not* terminated.
         n_actions: By default, one more than the largest action. If it is given, a network must have as many outputs.
-        weights: Each row's weight in the loss; equal by default. They are scaled to sum to 1.
+        weights: Each transition's weight in the loss; equal by default. They are scaled to sum to 1.
     """
 
     states: Array
@@ -80,7 +80,7 @@ class Transitions:
     def from_gymnasium(cls, env: Any, steps: int = 1000, seed: int = 0, *, policy: Behaviour | None = None) -> Self:
         """Collect ``steps`` transitions, starting a new episode whenever one ends.
 
-        A truncated episode's last row keeps its true next state, and is not terminated. A Box observation keeps its
+        A truncated episode's last step keeps its true next state, and is not terminated. A Box observation keeps its
         shape and type; discrete ones become one-hot, and dictionaries and tuples are flattened in their space's order.
         Actions count from 0, wherever the space starts.
 
@@ -100,7 +100,7 @@ class Transitions:
         with opened(env) as instance:
             rows, n_actions = stream(instance, seed, policy)
             first = next(rows)
-            row_bytes = 2 * first[0].nbytes + 250  # both states, and the Python objects that hold a row
+            row_bytes = 2 * first[0].nbytes + 250  # both states, and the Python objects that hold them
             check_fits(f"{steps:,} steps of env", steps * row_bytes, "Use fewer steps, or smaller observations.")
             states, actions, rewards, reached, ended = zip(*islice(chain([first], rows), steps), strict=True)
         return cls(

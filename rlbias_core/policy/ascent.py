@@ -1,4 +1,7 @@
-"""Where an exact update leads: the end of the flow dθ/dt = update(θ)."""
+"""Where an exact update leads: the end of the flow dθ/dt = update(θ).
+
+A *boundary* here is a set of non-differentiable points, across which the update jumps.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -13,19 +16,19 @@ from scipy.optimize import brentq
 
 from rlbias_core._checks import Array, as_array, count, positive
 from rlbias_core.mdp import FiniteMDP
-from rlbias_core.policy.estimator import Visits
+from rlbias_core.policy.estimator import ExactWeighting
 from rlbias_core.policy.exact import Field, Point, TablePolicy, exact_gradient
 
 Obstacle = Literal["kink", "plateau"]
 
 TOLERANCE = 1e-6  # the error that one step may make in a parameter
-COARSE_TOLERANCES = (1e-2, 2.5e-3)  # the same, for the two runs along a kink
-NEAR = 10 * TOLERANCE  # a move this short may be held up by a kink
+COARSE_TOLERANCES = (1e-2, 2.5e-3)  # the same, for the two runs along a boundary
+NEAR = 10 * TOLERANCE  # a move this short may be held up by a boundary
 CANCELLED = 1e-11  # an update has vanished if it is this share of the terms that sum to it,
 FADED = 1e-14  # or this share of its largest size,
 FAINT = 1e-9  # or this share, if noise allows no more
 GROWTH = 1e-3  # it is no end while any action's occupancy grows as fast as this power of t
-PATIENCE = 50  # steps without headway, after which a kink or a plateau has stopped the flow
+PATIENCE = 50  # steps without headway, after which a boundary or a plateau has stopped the flow
 MOST_FOR_JACOBIAN = 1000  # with more parameters, the integrator estimates only its diagonal
 
 
@@ -40,8 +43,8 @@ class Ascent:
         settled: Whether the update came to rest.
         at_edge: Whether it stopped because a step, however small, gave no valid policy or endless episodes.
         start_value: The return at the start.
-        obstacle: What the integrator could not pass, if anything: a ``"kink"`` that the flow slides along, or a
-            ``"plateau"`` that it leaves more slowly than rounding can follow.
+        obstacle: What the integrator could not pass, if anything: ``"kink"``, a non-differentiable boundary that the
+            flow slides along; or a ``"plateau"`` that it leaves more slowly than rounding can follow.
     """
 
     theta: Array
@@ -62,7 +65,7 @@ def ascend(
     mdp: FiniteMDP,
     policy: TablePolicy,
     theta: ArrayLike,
-    weighting: Visits = "discounted",
+    weighting: ExactWeighting = "discounted",
     *,
     steps: int = 2000,
     max_move: float = 0.25,
@@ -73,8 +76,8 @@ def ascend(
     passes for an end only if the update there is under 10⁻¹¹ of its terms, or 10⁻¹⁴ of its largest size (10⁻⁹, where
     noise shrinks the steps). The scale of the rewards does not matter.
 
-    No integrator can keep its tolerance while it slides along a kink, as with ReLU units. Such a flow is followed
-    twice more, at two coarse tolerances, and has settled only if both runs settle at one return.
+    No integrator can keep its tolerance while it slides between two linear regions of a ReLU network. Such a flow is
+    followed twice more, at two coarse tolerances, and has settled only if both runs settle at one return.
 
     Args:
         mdp: The process.
@@ -111,7 +114,7 @@ class _Edge(Exception):
     """A step went where the policy is not valid, or episodes never end."""
 
 
-class _Kink(Exception):
+class _Boundary(Exception):
     """The steps have shrunk to the size of the tolerance, and stay there."""
 
 
@@ -147,7 +150,7 @@ def _run(start: Point, steps: int, max_move: float, tolerance: float) -> Ascent:
             previous = point
     except _Edge:
         return _ascent(start, previous, at_edge=True)
-    except _Kink:
+    except _Boundary:
         return _ascent(start, previous, obstacle="kink")
     return _ascent(start, previous)
 
@@ -179,7 +182,7 @@ def _path(point: Point, max_move: float, tolerance: float) -> Iterator[tuple[Poi
                 raise
         if point is origin:
             if first_move < 1e-12:
-                raise _Kink
+                raise _Boundary
             first_move /= 10
 
 
@@ -199,7 +202,7 @@ def _integrate(origin: Point, first_move: float, max_move: float, tolerance: flo
         is_tiny = _distance(solver.y, point.theta) < NEAR and solver.step_size < 1e-3
         tiny_steps = tiny_steps + 1 if is_tiny else 0
         if tiny_steps > PATIENCE:
-            raise _Kink
+            raise _Boundary
 
         curve = solver.dense_output()
         while time < solver.t:
@@ -225,7 +228,7 @@ class _Flow:
     def solver(self, first_move: float, tolerance: float) -> OdeSolver:
         theta = self.origin.theta
         shared = {"t0": 0, "y0": theta, "t_bound": 100, "first_step": first_move, "rtol": 1e-13}
-        if tolerance in COARSE_TOLERANCES:  # an implicit step has no solution on a kink
+        if tolerance in COARSE_TOLERANCES:  # an implicit step has no solution on a boundary
             return RK23(self.velocity, atol=tolerance / np.sqrt(theta.size), **shared)  # its error is a mean
         if theta.size > MOST_FOR_JACOBIAN:
             return LSODA(self.velocity, atol=tolerance, lband=0, uband=0, **shared)

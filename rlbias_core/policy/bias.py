@@ -15,7 +15,7 @@ from rlbias_core._torch.parameters import as_floats, count_trainable, flat_gradi
 from rlbias_core.policy._kernel import is_compiled
 from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.estimator import Estimator, Visits
+from rlbias_core.policy.estimator import Estimator, ExactWeighting
 from rlbias_core.policy.learner import learner_for, ratio_deviation
 from rlbias_core.policy.network import learning_part, log_probability, observation_form, unchecked
 from rlbias_core.policy.probe import check_episodes, precisely
@@ -26,7 +26,7 @@ def sampled_gradients(
     policy: nn.Module,
     episodes: Episodes,
     gamma: float,
-    weighting: Visits = "discounted",
+    weighting: ExactWeighting = "discounted",
     *,
     groups: int | None = None,
     advantages: ArrayLike | None = None,
@@ -44,7 +44,7 @@ def sampled_gradients(
         groups: If given, each row is the mean over one of this many runs of consecutive episodes.
         advantages: Aₜ for each step, as from ``fitted_advantages``; by default, the raw returns.
     """
-    one_of("weighting", weighting, get_args(Visits))
+    one_of("weighting", weighting, get_args(ExactWeighting))
     estimator = Estimator(number("gamma", gamma, 0, 1), weighting)
     check_episodes(policy, episodes)
     if advantages is None:
@@ -88,7 +88,7 @@ class Spread:
     """Distances between policies that were trained for one epoch from one start, each the EARD of equation 25.
 
     Attributes:
-        plain: Between the unbiased and the biased update, with SGD (the paper's dis₂).
+        plain: Between the unbiased and the biased update, with SGD (dis₂ in Pan et al.).
         corrected: The same with RMSProp and KL (dis₁).
         noise: Between two unbiased SGD updates that differ only in the order of their samples.
         plain_step: Between the unbiased SGD update and its start.

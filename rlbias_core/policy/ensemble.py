@@ -35,7 +35,7 @@ def train_policy_ensemble(
 ) -> list[PolicyRun]:
     """Return the runs of ``train_policy``, with all their updates in one batch on a device, which fills a GPU.
 
-    Episodes are played on the CPU, so data cross to the device once an epoch. On a CPU, the paper's network is
+    Episodes are played on the CPU, so data cross to the device once an epoch. On a CPU, a ``PolicyNetwork`` is
     faster through ``train_policy``'s compiled kernel.
 
     Args:

@@ -11,16 +11,16 @@ from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.regression import fitted_weights
 
 Weighting = Literal["uniform", "discounted", "rescaled", "sampled", "matched", "learned", "perturbed"]
-Visits = Literal["discounted", "uniform"]  # the two that need no sample, and so have an exact gradient
-WEIGHTINGS: dict[str, Visits] = {"biased": "uniform", "unbiased": "discounted"}
+ExactWeighting = Literal["discounted", "uniform"]  # the two state distributions, which need no sample
+WEIGHTINGS: dict[str, ExactWeighting] = {"biased": "uniform", "unbiased": "discounted"}
 
 
 @dataclass(frozen=True)
 class Estimator:
     """An update ascends w · (ρ A + α ln π − β ρ ln ρ), where ρ = π / π_t: equations 23 and 24 of Pan et al.
 
-    The advantage A and the state weight w come from episodes of π_t, and are held still. At π = π_t, and without the
-    two penalties, the gradient is w A ∇ ln π. ``PolicyConfig`` describes the fields.
+    The advantage A and the state weight w come from episodes of π_t, and are not differentiated. At π = π_t, and
+    without the two penalties, the gradient is w A ∇ ln π. ``PolicyConfig`` describes the fields.
     """
 
     gamma: float

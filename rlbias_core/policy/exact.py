@@ -16,7 +16,7 @@ from rlbias_core._torch.devices import Device, with_float64
 from rlbias_core._torch.modes import Float64, scripts_in_float64, with_gradients
 from rlbias_core._torch.parameters import flat_gradient, flatten, trainable, unflatten
 from rlbias_core.mdp.finite import FiniteMDP, distributions
-from rlbias_core.policy.estimator import Visits
+from rlbias_core.policy.estimator import ExactWeighting
 from rlbias_core.policy.network import Spaces, distribution
 from rlbias_core.policy.probe import check_policy, likeliest_choices, precisely
 
@@ -26,17 +26,19 @@ ENDLESS = 1e12  # an episode's mean length, beyond which rounding cannot tell th
 
 
 @with_gradients
-def exact_gradient(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weighting: Visits = "discounted") -> Array:
+def exact_gradient(
+    mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weighting: ExactWeighting = "discounted"
+) -> Array:
     """Return Σₛ d(s) Σₐ ∇π(a | s) q(s, a), in the shape of θ.
 
-    This is the mean of the sampled update: d is the state weight, q the advantage, and both are held still.
+    This is the mean of the sampled update: d is the state distribution, and neither it nor q is differentiated.
 
     Args:
         mdp: The process. Its discount defines q under either weighting.
         policy: Maps θ, as a float64 tensor, to probabilities of shape ``(S, A)``.
         theta: The parameters.
         weighting: ``"discounted"`` takes d(s) = Σ γᵗ Pr(sₜ = s), which gives the gradient of the discounted return.
-            ``"uniform"`` counts every visit as 1, which gives the biased update; episodes must then end.
+            ``"uniform"`` drops the γᵗ, which gives the biased update; episodes must then end.
 
     Example:
         The two updates point opposite ways:
@@ -46,7 +48,7 @@ def exact_gradient(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weight
         >>> [exact_gradient(example.mdp, example.policy, 0.4, w).round(3).item() for w in ("discounted", "uniform")]
         [0.1, -0.1]
     """
-    one_of("weighting", weighting, get_args(Visits))
+    one_of("weighting", weighting, get_args(ExactWeighting))
     table = _table(mdp, policy, theta)
     # Without a discount, these say where an episode never ends.
     if weighting == "uniform" or mdp.gamma == 1:
@@ -129,14 +131,19 @@ class Field:
     """The exact update as a function of θ, with its sparse equations prepared for thousands of calls."""
 
     def __init__(
-        self, mdp: FiniteMDP, policy: TablePolicy, shape: tuple[int, ...], weighting: Visits, device: Device = "cpu"
+        self,
+        mdp: FiniteMDP,
+        policy: TablePolicy,
+        shape: tuple[int, ...],
+        weighting: ExactWeighting,
+        device: Device = "cpu",
     ) -> None:
         self.device = device
         self.mdp = mdp
         self.policy = policy
         self.shape = shape
         self.gamma = min(mdp.gamma, 1 - LEAK)
-        self.visit_discount = self.gamma if weighting == "discounted" else 1 - LEAK
+        self.state_discount = self.gamma if weighting == "discounted" else 1 - LEAK
         self.start = mdp.start * ~mdp.terminal
         states = len(mdp.start)
         transitions = mdp.transitions * ~mdp.terminal
@@ -159,7 +166,7 @@ class Point:
     Attributes:
         theta: The flat parameters.
         probabilities: The policy, shape ``(S, A)``.
-        occupancy: The weighted visits to each state and action, likewise.
+        occupancy: d(s) π(a | s), likewise.
         value: The expected discounted return.
         update: The flat update.
         size: Its largest entry, in magnitude.
@@ -171,14 +178,14 @@ class Point:
         self._parameters, self._output = _evaluate(field.mdp, field.policy, theta.reshape(field.shape), field.device)
         self.probabilities = distributions("policy", self._output, field.mdp.rewards.shape)
 
-        self._visit_factors = field.factorise(self.probabilities, field.visit_discount)
-        self._visits = self._visit_factors.solve(field.start)
-        if np.abs(self._visits).sum() > ENDLESS:
+        self._state_factors = field.factorise(self.probabilities, field.state_discount)
+        self._distribution = self._state_factors.solve(field.start)
+        if np.abs(self._distribution).sum() > ENDLESS:
             raise ValueError("Episodes all but never end under this policy.")
-        self.occupancy = np.abs(self._visits[:, None]) * self.probabilities
+        self.occupancy = np.abs(self._distribution[:, None]) * self.probabilities
 
-        if field.gamma == field.visit_discount:
-            self._value_factors = self._visit_factors
+        if field.gamma == field.state_discount:
+            self._value_factors = self._state_factors
         else:
             self._value_factors = field.factorise(self.probabilities, field.gamma)
         values = self._value_factors.solve((self.probabilities * field.mdp.rewards).sum(1), trans="T")
@@ -198,7 +205,7 @@ class Point:
     def jacobian(self) -> Array:
         """Return ∂updateᵢ/∂θⱼ, by the product rule on Σₛ d(s) Σₐ ∇π(a | s) A(s, a)."""
         count = self.theta.size
-        coefficients = self._output.new_tensor(self._visits[:, None] * self._advantages, requires_grad=True)
+        coefficients = self._output.new_tensor(self._distribution[:, None] * self._advantages, requires_grad=True)
         update = flat_gradient(self._output, [self._parameters], coefficients, create_graph=True)
         update = update + 0 * self._parameters.flatten()  # so that a policy linear in θ has a curvature, of zero
         rows = torch.eye(count, dtype=update.dtype, device=update.device)
@@ -209,13 +216,13 @@ class Point:
         policy_slopes = parts[1].cpu().numpy()  # ∂π(a | s)/∂θᵢ, shape (count, S, A)
 
         gains = (policy_slopes * self._advantages).sum(2)
-        arrivals = (policy_slopes * self._visits[:, None]).reshape(count, -1) @ self.field.transitions
+        arrivals = (policy_slopes * self._distribution[:, None]).reshape(count, -1) @ self.field.transitions
         value_slopes = self._value_factors.solve(gains.T, trans="T")
-        visit_slopes = self._visit_factors.solve(self.field.visit_discount * arrivals.T)
-        return curvature + self.field.gamma * arrivals @ value_slopes + gains @ visit_slopes
+        distribution_slopes = self._state_factors.solve(self.field.state_discount * arrivals.T)
+        return curvature + self.field.gamma * arrivals @ value_slopes + gains @ distribution_slopes
 
     @with_gradients
     def _weighted_slopes(self, weights: Array) -> Array:
         """Return Σₛ d(s) Σₐ ∇π(a | s) weights(s, a)."""
-        coefficients = self._output.new_tensor(self._visits[:, None] * weights)
+        coefficients = self._output.new_tensor(self._distribution[:, None] * weights)
         return flat_gradient(self._output, [self._parameters], coefficients).cpu().numpy()

@@ -1,9 +1,7 @@
-"""The paper's policy network, and what we ask of any other policy.
+"""The policy network of Pan et al., and what we ask of any other policy.
 
-Policies that pass a draw through transforms, such as tanh.
-
-Rounding makes tanh(u) exactly 1 from u = 9, and then the action no longer tells what was drawn. So the draw is kept.
-A transform that does not learn adds nothing to ∇ ln π, which can then be taken before it.
+A policy may pass its draw through transforms. Rounding makes tanh(u) exactly 1 from u = 9, and the action then no
+longer tells what was drawn, so the draw is kept. A transform that does not learn adds nothing to ∇ ln π.
 """
 
 from collections.abc import Callable, Iterator

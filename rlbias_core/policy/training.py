@@ -147,8 +147,8 @@ def train_policy(
 
     Args:
         env: A Gymnasium id, a function that makes an environment, an environment, or a ``FiniteMDP``. Actions must
-            be Discrete or a Box; they are clipped only on their way into the environment. The ids of the paper's
-            five v5 tasks run on ``mujoco.batch``.
+            be Discrete or a Box; they are clipped only on their way into the environment. The five v5 tasks
+            of Pan et al. run on ``mujoco.batch``.
         config: The settings.
         seed: For the network's start, the episodes and the order of the samples.
         policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps
@@ -208,7 +208,7 @@ def _checkpoint(policy: nn.Module, spaces: Spaces) -> nn.Module:
 
 
 def default_policy(spaces: Spaces, seed: int) -> PolicyNetwork:
-    """Return the paper's network for an environment."""
+    """Return a ``PolicyNetwork`` for an environment."""
     return PolicyNetwork(math.prod(spaces.observation), spaces.actions, discrete=spaces.discrete, seed=seed)
 
 

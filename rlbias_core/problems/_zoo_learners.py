@@ -57,7 +57,7 @@ class Network:
         self._kept: list[tuple[Array, Array | None]] = []
 
     def __call__(self, x: Array) -> Array:
-        """Return the outputs for some rows, and keep what ``backward`` needs."""
+        """Return the outputs for a minibatch, and keep what ``backward`` needs."""
         self._kept = []
         for kind, parameters in self._layers:
             if kind is nn.ReLU:
@@ -119,7 +119,7 @@ class Learner:
             lagged.theta[:] = critic.theta
 
     def slopes(self, values: Array, rows: Rows, next_values: Array) -> Array:
-        """Return the mean loss's derivative in each row's value."""
+        """Return the mean loss's derivative in each transition's value."""
         errors = values - rows["rewards"] - rows["discounts"] * next_values
         return (errors.clip(-1, 1) if self.recipe.huber else 2 * errors) / len(errors)
 
@@ -137,7 +137,7 @@ class DQN(Learner):
         self.policy = self.critics[0]
 
     def act(self, preferences: Array) -> tuple[Any, Any]:
-        """Return the action for a policy's outputs: as the rows keep it, and as the task takes it."""
+        """Return the action for a policy's outputs: as the replay buffer keeps it, and as the task takes it."""
         action = preferences.argmax()
         return action, self.moves[action]
 
@@ -155,7 +155,7 @@ class DQN(Learner):
         q.step(self.recipe.lr)
 
     def values(self, rows: Rows) -> Array:
-        """Return each row's prediction."""
+        """Return each transition's prediction."""
         return self.critics[0](rows["states"])[np.arange(len(rows["actions"])), rows["actions"]]
 
     def improve(self, states: Array) -> None:
@@ -207,7 +207,7 @@ class ActorCritic(Learner):
         self.policy.step(self.recipe.lr)
 
     def update(self, rows: Rows) -> TDUpdate:
-        """The actor is held still, and two critics take alternate rows."""
+        """The actor is fixed, and two critics take alternate transitions."""
         columns = {
             "inputs": np.hstack([rows["states"], rows["actions"]]),
             "next_inputs": self._with_actions(rows["next_states"]),

@@ -18,7 +18,7 @@ TASKS = {
 
 
 def config(task: str = PENDULUM, **changes: Any) -> PolicyConfig:
-    """Return a task's settings. The paper gives neither γ nor the epochs: ours are 0.99 and 300.
+    """Return a task's settings. Pan et al. give neither γ nor the epochs: ours are 0.99 and 300.
 
     Args:
         task: One of the Gymnasium ids in ``TASKS``.

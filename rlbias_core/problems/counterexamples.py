@@ -37,7 +37,7 @@ def _example(
     rewards: ArrayLike = 0,
     weights: ArrayLike = 1,
 ) -> Counterexample:
-    """A row whose next state has no features ends the episode."""
+    """A transition whose next state has no features ends the episode."""
     ended = ~np.any(reached, axis=1)
     batch = Transitions(
         states=states,

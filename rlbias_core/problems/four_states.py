@@ -14,7 +14,7 @@ REWARD = -0.1
 SIGMA = 2.0**-8
 FEATURES = (1 / 10, 11 / 180, 29 / 180)  # φ(s₁), φ(s₂), φ(s₃); s₄ is terminal
 SUCCESSOR = {1: (2, 3), 2: (1, 4), 3: (1, 4)}  # under a₁ and under a₂
-# The paper's figure of each batch: the state that takes a₁, and the state that takes a₂.
+# Each batch's figure in Yin et al.: the state that takes a₁, and the state that takes a₂.
 FIGURES = {
     4: (1, 1),
     3: (1, 2),
@@ -50,7 +50,7 @@ def batch(first: int = 1, second: int = 1, features: Sequence[float] = FEATURES)
 
 
 def box(data: Transitions, gamma: float = GAMMA, width: float = 9.5, cells: int = 100) -> Grid:
-    """Return the paper's grid: a square centred on the solution, midway between two, or on 0 if none.
+    """Return the grid of Yin et al.: a square centred on the solution, midway between two, or on 0 if none.
 
     Args:
         data: A batch with one feature and two actions.
@@ -64,7 +64,7 @@ def box(data: Transitions, gamma: float = GAMMA, width: float = 9.5, cells: int 
 
 
 def name(figure: int) -> str:
-    """Return the name of the batch in one of the paper's figures, such as "(s₁, s₂)".
+    """Return the name of the batch in a figure of Yin et al., such as "(s₁, s₂)".
 
     Args:
         figure: Its number, one of those in ``FIGURES``.

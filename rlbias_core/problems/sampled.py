@@ -34,13 +34,13 @@ class Arrivals:
 
 @dataclass(frozen=True)
 class SampledQ:
-    """Each step draws one row of a batch, adds Gaussian noise to its reward, and takes θ ← θ − 2η δ ∇Q(s, a).
+    """Each step draws one of a batch's transitions, adds Gaussian noise to its reward, and takes θ ← θ − 2η δ ∇Q(s, a).
 
     Over many small steps this is a diffusion, in the time η × steps. Pass ``force`` and ``diffusion`` to
     ``solve_landscape`` or ``first_passage``, with η as σ.
 
     Attributes:
-        batch: Transitions with one feature and two actions. Rows are drawn by their weights.
+        batch: Transitions with one feature and two actions. They are drawn by their weights.
         gamma: The discount.
         lr: The step size η.
         reward_noise: The standard deviation κ of the noise in a reward.
@@ -73,7 +73,7 @@ class SampledQ:
         return self._problem.force(self._problem.table(theta), "semi")
 
     def diffusion(self, theta: ArrayLike) -> Array:
-        """Return the mean square step over 2η². For each action that is 2 Σ w φ² (δ² + κ²), over its rows.
+        """Return the mean square step over 2η². For each action that is 2 Σ w φ² (δ² + κ²), over its transitions.
 
         Args:
             theta: Parameters, shape ``(..., 2)``.
@@ -91,7 +91,7 @@ class SampledQ:
             grid: The cells of the plane, which serve only to mark the targets.
             targets: As in ``first_passage``.
             max_steps: A run stops after so many. The limit is 10¹³ over all the runs.
-            seed: For the rows and the rewards.
+            seed: For the transitions and the rewards.
 
         Example:
             With no noise in the rewards, runs on either side of the saddle part ways for certain:

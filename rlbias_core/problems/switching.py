@@ -64,7 +64,7 @@ def small_network(dtype: torch.dtype = torch.float32) -> Switch:
 
 
 def grid_world(embedding_seed: int = 4, network_seed: int = 75, stretch: float = 1.0) -> Switch:
-    """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are the paper's.
+    """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are from Yin et al.
 
     Args:
         embedding_seed: For the states' random features.

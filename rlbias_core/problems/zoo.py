@@ -35,7 +35,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
 
 @dataclass(frozen=True)
 class Recipe:
-    """How to build and train one agent. It has two hidden ReLU layers, and takes Adam steps on 32 rows.
+    """How to build and train one agent. It has two hidden ReLU layers, and takes Adam steps on minibatches of 32.
 
     Attributes:
         task: A Gymnasium task with flat observations.
@@ -136,7 +136,7 @@ class Agent:
         return self._learner.update(self._rows(slice(self._size)))
 
     def size(self) -> float:
-        """Return the largest absolute value at some 500 rows, as a share of the largest that the rewards allow."""
+        """Return the largest absolute value at 500 transitions, as a share of the largest that the rewards allow."""
         rows = self._rows(slice(self._size))
         bound = np.abs(rows["rewards"] / (1 - rows["discounts"])).max()
         values = self._learner.values(self._rows(slice(0, self._size, max(self._size // 500, 1))))

@@ -11,7 +11,7 @@ from rlbias_core._waiting import slices
 from rlbias_core.value.linear import LinearProblem
 from rlbias_core.value.steps import Rule
 
-COMPILED_UP_TO = 20_000  # rows × parameters; past this, matrix products beat the compiled loop
+COMPILED_UP_TO = 20_000  # transitions × parameters; past this, matrix products beat the compiled loop
 
 
 class CompiledRows(NamedTuple):

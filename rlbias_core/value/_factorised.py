@@ -32,7 +32,7 @@ def factorised_ntks(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
     targets, target_factors = _factorise(update.targets)
     ntk = _kernel(prediction_factors, prediction_factors, predictions)
     target_ntk = _kernel(target_factors, prediction_factors, predictions)
-    # The probe: for any mixtures u, u′ and v of the rows, (uᵀG + u′ᵀG′)Gᵀv is the inner product of two gradients.
+    # The probe: for any vectors u, u′ and v, (uᵀG + u′ᵀG′)Gᵀv is the inner product of two gradients.
     numbers = torch.arange(1, 3 * len(update) + 1, dtype=predictions.dtype, device=predictions.device)
     u, u_target, v = numbers.square().sin().chunk(3)
     left = flat_gradient(u @ predictions + u_target @ targets, parameters)
@@ -42,7 +42,7 @@ def factorised_ntks(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
 
 
 def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
-    """Return one side of δ, and the factors of the dense layers that gave it one row a transition."""
+    """Return one side of δ, and the factors of the dense layers whose inputs have a row for each transition."""
     with Trace() as trace:
         outputs = side()
     every = trace.dense + trace.norms

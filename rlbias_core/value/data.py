@@ -22,7 +22,7 @@ Rows = dict[str, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Named ``columns`` of N rows, as arrays or tensors, and each row's share of the weight."""
+    """Named ``columns`` of N rows, as arrays or tensors, and each one's share of the weight."""
 
     columns: dict[str, Any]
     shares: Array
@@ -75,7 +75,7 @@ def _copied(name: str, values: Any) -> Tensor | Array:
 
 @dataclass(frozen=True)
 class DistinctStates:
-    """The M states that need a value, in order of first appearance, and which of them is each row's s and s′."""
+    """The M states that need a value, in order of first appearance, and which of them is each transition's s and s′."""
 
     states: Array
     of_state: Array

@@ -85,7 +85,7 @@ def train_q_ensemble(
 
     Args:
         qs: Networks of one architecture.
-        batches: One for all, or one each, with the same numbers of rows and of distinct states.
+        batches: One for all, or one each, with the same numbers of transitions and of distinct states.
         gamma: The discount.
         phases: One list for all, or one each. The lists may differ in everything but their steps.
         device: By default ``RLBIAS_DEVICE``, or CUDA if present, or else where the first network is.
@@ -153,9 +153,6 @@ def _stacked_stepper(updates: Sequence[TDUpdate], device: torch.device) -> Stack
         return None
     stepper = StackedStepper(updates, device)
     return stepper if stepper.stack.agrees(lambda q, inputs: q(inputs.clone()), stepper.inputs) else None
-
-
-# Forward and backward over M states costs about 3M. Row by row it is 3N, and N more for the targets.
 
 
 def _depends_on_state_alone(update: TDUpdate) -> bool:

@@ -32,8 +32,8 @@ class FixedPoint:
             of the least stable policy that meets there.
         kind: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no
             positive one) or ``"undecided"`` (on the boundary, or where rounding hides a mode).
-        policy: The greedy action at each row's next state; −1 where it plays no part.
-        loss: The Bellman loss there. It can be above zero when rows outnumber parameters.
+        policy: The greedy action at each transition's next state; −1 where it plays no part.
+        loss: The Bellman loss there. It can be above zero when transitions outnumber parameters.
         on_boundary: Whether greedy actions tie there.
         directions: Orthonormal rows along which the force stays zero, while the policy holds.
             There are none unless the batch is singular.
@@ -69,28 +69,28 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
     # Work in units that give every feature one size, so that neither "singular" nor "tied" depends on them.
     size = np.sqrt(batch.weights @ (problem.features**2 + problem.successor**2))
     unit = 1 / np.where(size > 0, size, 1)
-    rays, ray_of_row = _rays(problem, unit)
+    rays, ray_of = _rays(problem, unit)
     if n_actions * n_features > MAX_PARAMETERS or n_actions ** len(rays) > MAX_POLICIES:
         raise ValueError(
             f"batch has {n_actions}^{len(rays)} greedy policies and {n_actions * n_features} parameters, past "
             f"the limits of {MAX_POLICIES} and {MAX_PARAMETERS}. Use fewer distinct next states or features."
         )
-    groups: list[list[_Piece]] = []
+    groups: list[list[_Solution]] = []
     for choice in itertools.product(range(n_actions), repeat=len(rays)):
-        piece = _solve_policy(problem, unit, rays, ray_of_row, np.array(choice, dtype=int))
-        if piece is not None:
-            _add_to_group(groups, piece)
+        solution = _solve_policy(problem, unit, rays, ray_of, np.array(choice, dtype=int))
+        if solution is not None:
+            _add_to_group(groups, solution)
     # The end of a set of solutions, seen from the next policy, is not a further solution.
-    sets = [piece for group in groups for piece in group if len(piece.directions) and not len(piece.ties)]
+    sets = [solution for group in groups for solution in group if len(solution.directions) and not len(solution.ties)]
     return [
         _describe(group, problem, np.tile(unit, n_actions))
         for group in groups
-        if not (len(group[0].ties) and any(piece.contains(group[0].theta) for piece in sets))
+        if not (len(group[0].ties) and any(solution.contains(group[0].theta) for solution in sets))
     ]
 
 
 @dataclass(frozen=True)
-class _Piece:
+class _Solution:
     """A solution under one policy, which is greedy wherever ``lead @ theta >= 0``. All is in balanced units."""
 
     theta: Array
@@ -111,31 +111,31 @@ class _Piece:
 
 
 def _rays(problem: LinearProblem, unit: Array) -> tuple[Array, Array]:
-    """Return the distinct directions of the next states, and each row's; −1 for a row that has none."""
+    """Return the distinct directions of the next states, and each transition's; −1 for one that has none."""
     successors = problem.successor * unit
     length = np.linalg.norm(successors, axis=1)
     used = (length > 0) & (problem.batch.weights > 0)
     directions = successors[used] / length[used, None]
     _, first, index = np.unique(directions.round(12), axis=0, return_index=True, return_inverse=True)
-    ray_of_row = np.full(len(length), -1)
-    ray_of_row[used] = index.ravel()
-    return directions[first], ray_of_row
+    ray_of = np.full(len(length), -1)
+    ray_of[used] = index.ravel()
+    return directions[first], ray_of
 
 
-def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of_row: Array, greedy: Array) -> _Piece | None:
+def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of: Array, greedy: Array) -> _Solution | None:
     """Return the solution at which each ray has the greedy action given, if there is one."""
     batch = problem.batch
-    policy = np.append(greedy, -1)[ray_of_row]
+    policy = np.append(greedy, -1)[ray_of]
     units = np.tile(unit, batch.n_actions)
-    pull = 2 * batch.weights * (problem.taken * units).T
-    jacobian = -pull @ (_error_gradients(problem, policy) * units)
+    weighted_gradients = 2 * batch.weights * (problem.taken * units).T
+    jacobian = -weighted_gradients @ (_error_gradients(problem, policy) * units)
     ray, rival = np.nonzero(greedy[:, None] != np.arange(batch.n_actions))
     lead = problem.rows(rays[ray], greedy[ray]) - problem.rows(rays[ray], rival)
-    solution = _solve(jacobian, pull @ batch.rewards, lead)
-    if solution is None:
+    found = _solve(jacobian, weighted_gradients @ batch.rewards, lead)
+    if found is None:
         return None
-    theta, free = solution
-    return _Piece(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
+    theta, free = found
+    return _Solution(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
 
 
 def _error_gradients(problem: LinearProblem, policy: Array) -> Array:
@@ -160,32 +160,32 @@ def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] |
     return (theta, free) if (lead @ theta >= -TIED * np.linalg.norm(theta)).all() else None
 
 
-def _add_to_group(groups: list[list[_Piece]], piece: _Piece) -> None:
+def _add_to_group(groups: list[list[_Solution]], solution: _Solution) -> None:
     """Put a solution with those of other policies at the same point, if there are any."""
     for group in groups:
-        if np.linalg.norm(group[0].theta - piece.theta) <= TIED * np.linalg.norm(piece.theta):
-            group.append(piece)
+        if np.linalg.norm(group[0].theta - solution.theta) <= TIED * np.linalg.norm(solution.theta):
+            group.append(solution)
             return
-    groups.append([piece])
+    groups.append([solution])
 
 
 @dataclass(frozen=True)
 class _Modes:
-    """A piece's eigenvalues, its eigenvectors as rows, and the real part of each that counts as zero."""
+    """The eigenvalues at a solution, the eigenvectors as rows, and the real part of each that counts as zero."""
 
     eigenvalues: Array
     vectors: Array
     zeros: Array
 
 
-def _modes(piece: _Piece, problem: LinearProblem, units: Array) -> _Modes:
+def _modes(solution: _Solution, problem: LinearProblem, units: Array) -> _Modes:
     """Where rounding leaves the slow modes in doubt, their zeros are infinite."""
     stiffness = 2 * problem.batch.weights
     used = stiffness > 0
-    right = stiffness[:, None] * _error_gradients(problem, piece.policy)
+    right = stiffness[:, None] * _error_gradients(problem, solution.policy)
     resolved = resolve(problem.taken[used], stiffness[used], right[used])
     if resolved is None:
-        eigenvalues, vectors = np.linalg.eig(piece.jacobian / units / units[:, None])
+        eigenvalues, vectors = np.linalg.eig(solution.jacobian / units / units[:, None])
         clear = np.abs(eigenvalues.real) > TIED * np.abs(eigenvalues).max()
         return _Modes(eigenvalues, vectors.T, np.where(clear, 0, np.inf))
     zeros = resolved.zeros(SINGULAR)
@@ -200,40 +200,40 @@ def _modes(piece: _Piece, problem: LinearProblem, units: Array) -> _Modes:
     )
 
 
-def _describe(group: list[_Piece], problem: LinearProblem, units: Array) -> FixedPoint:
-    spectra = [_modes(piece, problem, units) for piece in group]
+def _describe(group: list[_Solution], problem: LinearProblem, units: Array) -> FixedPoint:
+    spectra = [_modes(solution, problem, units) for solution in group]
     worst = int(np.argmax([modes.eigenvalues.real.max() for modes in spectra]))
-    piece = group[worst]
+    solution = group[worst]
     modes = spectra[worst]
-    on_boundary = len(group) > 1 or len(piece.ties) > 0
+    on_boundary = len(group) > 1 or len(solution.ties) > 0
     kind = _kind_on_boundary(group, spectra, units) if on_boundary else classify(modes.eigenvalues, modes.zeros)
     if kind == "marginal" and np.isinf(modes.zeros).any():
         kind = "undecided"
-    theta = piece.theta * units
+    theta = solution.theta * units
     return FixedPoint(
         theta=theta,
         eigenvalues=modes.eigenvalues[leading_first(modes.eigenvalues)],
         kind=kind,
-        policy=piece.policy,
+        policy=solution.policy,
         loss=float(problem.loss(problem.table(theta))),
         on_boundary=on_boundary,
-        directions=np.linalg.qr((piece.directions * units).T)[0].T,
+        directions=np.linalg.qr((solution.directions * units).T)[0].T,
     )
 
 
-def _kind_on_boundary(group: list[_Piece], spectra: list[_Modes], units: Array) -> Verdict:
+def _kind_on_boundary(group: list[_Solution], spectra: list[_Modes], units: Array) -> Verdict:
     """Where policies meet, no one Jacobian decides. Look for a way out, or a norm that all shrink."""
     signs = set()
-    for piece, modes in zip(group, spectra, strict=True):
+    for solution, modes in zip(group, spectra, strict=True):
         for value, vector, zero in zip(modes.eigenvalues, modes.vectors.real / units, modes.zeros, strict=True):
-            leads = piece.ties @ vector
+            leads = solution.ties @ vector
             slack = TIED * np.linalg.norm(vector)
             stays = (leads >= -slack).all() or (leads <= slack).all()  # the ray keeps this policy greedy
             if stays and not value.imag and abs(value) > zero:
                 signs.add(np.sign(value.real))
     if 1 in signs:
         return "saddle" if -1 in signs else "unstable"
-    balanced = np.array([piece.jacobian for piece in group])
+    balanced = np.array([solution.jacobian for solution in group])
     euclidean = np.linalg.eigvalsh(balanced + balanced.swapaxes(1, 2)).max() / 2  # its sign is the same in any units
     growth = min(euclidean, _growth_of_largest(balanced), _growth_of_largest(balanced / units))
     if growth < -SINGULAR:
@@ -242,17 +242,17 @@ def _kind_on_boundary(group: list[_Piece], spectra: list[_Modes], units: Array) 
 
 
 def _growth_of_largest(jacobians: Array) -> float:
-    """Return the most that the largest parameter can grow, as a share of the pulls on it."""
+    """Return the most that the largest parameter can grow, as a share of its row of the Jacobian."""
     diagonal = jacobians.diagonal(0, 1, 2)
-    pulls = np.abs(jacobians).sum(2)
-    return float(((pulls - np.abs(diagonal) + diagonal) / np.where(pulls > 0, pulls, 1)).max())
+    row_sizes = np.abs(jacobians).sum(2)
+    return float(((row_sizes - np.abs(diagonal) + diagonal) / np.where(row_sizes > 0, row_sizes, 1)).max())
 
 
 def segment_cosine(batch: Transitions, gamma: float, fractions: ArrayLike = 0.5) -> Array:
     """Check Theorem 5.6 of Yin et al.: does the force point along the line between two solutions?
 
     Returns the cosine between θ_π1 − θ_π2 and the semi-gradient's force at λθ_π1 + (1 − λ)θ_π2. The theorem says +1
-    or −1 when both rows share their state.
+    or −1 when both transitions share their state.
 
     Args:
         batch: Transitions with exactly two isolated solutions.

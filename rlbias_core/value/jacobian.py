@@ -28,8 +28,8 @@ ASIDE = 1e-5  # how far to move from a non-differentiable point that lies within
 TRIES = 10
 OFF_BOUNDARY = 1e-3  # how far to move before a probe, since training may end on the boundary of a linear region
 AGREED = 1e-5
+MIXTURES = 6  # random ones, from which the gradients' sizes are estimated
 Result = TypeVar("Result")
-MIXTURES = 6
 
 
 def as_update(q: nn.Module | TDUpdate, batch: Transitions | None, gamma: float | None) -> TDUpdate:

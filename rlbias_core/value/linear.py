@@ -49,7 +49,7 @@ class LinearProblem:
 
     @cached_property
     def taken(self) -> Array:
-        """∇Q(s, a) for each row's own action, shape (N, A × F)."""
+        """∇Q(s, a) for each transition's own action, shape (N, A × F)."""
         size = len(self.batch) * math.prod(self.shape)
         check_fits("The batch's rows × parameters", 8 * size, "Use fewer rows or features.")
         return self.rows(self.features, self.batch.actions)

@@ -85,7 +85,7 @@ def count_boundaries(update: TDUpdate, scales: Scales) -> tuple[int, int]:
             with trace:
                 update.take(np.resize(bootstraps, max(len(bootstraps), 2))).targets()
         choices = trace.choices
-    bends = sum(int((inputs.abs() <= AT_BOUNDARY * _size(inputs)).sum()) for inputs in trace.bends)
+    bends = sum(int((inputs.abs() <= AT_BOUNDARY * _size(inputs)).sum()) for inputs in trace.preactivations)
     return sum(map(_ties, choices)), bends
 
 
@@ -183,6 +183,7 @@ def perturb_and_run(
     noise = residual_of(update) if uses_minibatches(update) else 0.0
     changes = []
     with moved(update, nudge):
+        stepper.move_target(1.0)  # or a long period would undo the nudge before the target network saw it
         start = size_of(update, update.predictions() - before)
         reach = max(start, share * scales.value, noise, _reach_of_a_step(update, scales) if is_adaptive else 0)
         while stepper.taken < steps:
@@ -199,9 +200,11 @@ def perturb_and_run(
     shake = size_of(update, late.std(0))
     is_elsewhere = drift > max(MOVED * max(scales.value, size_or_one(rewards_of(update))), NEAR * shake, noise)
     is_away = is_elsewhere or (is_adaptive and end > NEAR * reach)
-    if (is_adaptive and end > FAR * reach) or (is_away and here.top > CONVERGED * here.scale):
+    grows = here.top > CONVERGED * here.scale
+    if (is_adaptive and end > FAR * reach) or (is_away and grows):
         return Run("left", stepper.taken, start, end)
-    is_drifting = drift > max(1.1 * early_drift, shake, reach)
+    # If small steps would grow, the run must be seen to come back: a slowly growing mode would pass for staying.
+    is_drifting = drift > (max(0.9 * early_drift, shake) if grows else max(1.1 * early_drift, shake, reach))
     return Run("wandered" if is_away or is_drifting else "stayed", stepper.taken, start, end)
 
 

@@ -27,7 +27,7 @@ from rlbias_core.value.update import (
 
 DIVERGED = 1e12
 CHUNK = 250  # steps between transfers to the host
-CHUNK_ROWS = 2**23  # the most rows × steps between them, since each step keeps its values until then
+CHUNK_ROWS = 2**23  # the most transitions × steps between them: each step keeps its values until then
 FLUSH_EVERY = 50
 
 
@@ -182,7 +182,7 @@ class Stepper:
             optimizer.step()
         self.taken += 1
         if self._schedule is not None and self.taken % self._schedule[0] == 0:
-            self._move_target(self._schedule[1])
+            self.move_target(self._schedule[1])
         return loss.detach(), table
 
     def _minibatch(self) -> TDUpdate:
@@ -197,7 +197,8 @@ class Stepper:
         return altered(update, rows=rows, weights=update.weights.new_full(picked.shape, 1 / len(picked)))
 
     @torch.no_grad()
-    def _move_target(self, share: float) -> None:
+    def move_target(self, share: float) -> None:
+        """Move the target network some share of the way to the model. Its buffers go all the way."""
         for lagged, own in target_pairs(self.update).items():
             if share < 1 and isinstance(own, nn.Parameter):
                 lagged.lerp_(own.to(lagged), share)

@@ -31,7 +31,7 @@ from rlbias_core.value.steps import (
 from rlbias_core.value.update import Method, TDUpdate, altered, check_schedule, check_update, networks, uses_minibatches
 from rlbias_core.value.verdict import stability
 
-# Rows × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
+# Transitions × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
 LARGE = 2**25
 MAX_VALUES = 2**23
 VALUES_A_STEP = 256  # so that recording a large buffer's values does not outlast its minibatch steps
@@ -48,7 +48,7 @@ class History:
             that would take more than 2²³ numbers or, with minibatches, more than a minibatch or 256 of them a step.
         states: The batch's distinct states, then its other non-terminal next states, shape ``(M, ...)``. For an
             update with a ``predict`` of your own, the numbers of its rows.
-        values: V(s) = max Q(s, ·), shape ``(T, M)``; or else each row's prediction.
+        values: V(s) = max Q(s, ·), shape ``(T, M)``; or else each transition's prediction.
         actions: The greedy actions, shape ``(T, M)``; or else zeros.
         methods: Each phase's update.
         switches: The first step of each phase after the first.

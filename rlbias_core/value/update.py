@@ -295,7 +295,7 @@ def _double_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
 
 
 def is_q_learning(update: TDUpdate) -> bool:
-    """Whether δ is still as ``TDUpdate.q_learning`` made it. No probe could tell, since a change may touch few rows."""
+    """Whether δ is still as ``TDUpdate.q_learning`` made it. No probe could tell: a change may be rare."""
     is_plain = type(update) is TDUpdate and isinstance(update.data, QData)
     return is_plain and update.predict is value_taken and update.target in (greedy_target, _double_target)
 

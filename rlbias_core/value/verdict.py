@@ -187,42 +187,44 @@ class _Judge:
 
     def point(self, ideal: TDUpdate) -> Stability:
         """Judge the point that an update is at."""
-        given = self.given
         scales = Scales.of(ideal)
         residual = residual_of(ideal)
         rounding = lost_in_rounding(scales, self.trained_in)
         is_exactly_on = imbalance(ideal, scales) <= rounding
-        is_noisy = uses_minibatches(given) or not is_linear(given.optimizer)
+        is_noisy = uses_minibatches(self.given) or not is_linear(self.given.optimizer)
         at_rest = settle(ideal, scales, math.inf if is_noisy else rounding, self.max_residual)
+
         solved = ideal.penalty is None and is_solved(ideal, scales, self.max_residual) and gradient_is_derivative(ideal)
-        here = ntk_spectrum(ideal) if solved else leading_spectrum(ideal, scales, self.rng)
-        zero = self.tolerance * here.scale
-        zeros = np.full(len(here.eigenvalues), zero)
+        spectrum = ntk_spectrum(ideal) if solved else leading_spectrum(ideal, scales, self.rng)
+        zero = self.tolerance * spectrum.scale
         ties, bends = count_boundaries(ideal, scales)
-        is_smooth = not (ties or bends or gradient_jumps(ideal, scales))
-        is_whole = given.optimizer is not None or has_lag(given)
+        point = Point(
+            given=self.given,
+            twin=self.twin,
+            ideal=ideal,
+            scales=scales,
+            spectrum=spectrum,
+            zeros=np.full(len(spectrum.eigenvalues), zero),
+            solved=solved,
+            is_smooth=not (ties or bends or gradient_jumps(ideal, scales)),
+        )
 
         flow = None
         if not at_rest:
-            found = self.still_moving(residual, here)
-        elif is_smooth:
-            found, here, zeros = self.by_eigenvalues(ideal, scales, here, solved, needs_all=is_whole)
+            found = self.still_moving(residual, spectrum)
+        elif point.is_smooth:
+            found, point = self.by_eigenvalues(point)
         else:
             if ideal.penalty is None:
-                flow = follow(ideal, here, zero, self.flow_steps, scales.nudge(NUDGE, self.rng))
-            found = _at_boundary(
-                flow, here, ties, bends, decays=bool((here.eigenvalues.real < -zero).any()) or not solved
-            )
-            # Where small steps leave, so do SGD's, unless a target network holds them.
-            shows_growth = found.verdict in GROWS and is_linear(given.optimizer) and not has_lag(given)
-            is_whole = flow is None or (is_whole and not shows_growth)
-
-        if at_rest and is_whole:
-            point = Point(given, self.twin, ideal, scales, here, zeros, solved, is_smooth)
+                flow = follow(ideal, spectrum, zero, self.flow_steps, scales.nudge(NUDGE, self.rng))
+            decays = bool((spectrum.eigenvalues.real < -zero).any()) or not solved
+            found = _at_boundary(flow, spectrum, ties, bends, decays)
+        if at_rest and not _small_steps_decide(point, found):
             whole = judge_whole(point, self.flow_steps, self.rng)
             found = whole._replace(reason=f"{whole.reason} For small steps and no lag: {_lowered(found.reason)}")
+
         reason = found.reason
-        if is_exactly_on and is_smooth and found.verdict in GROWS:
+        if is_exactly_on and point.is_smooth and found.verdict in GROWS:
             reason += (
                 f" The parameters are within {self.trained_in}'s rounding of the fixed point, and rounding may keep a "
                 "run there. Nudge them to see it leave."
@@ -231,12 +233,12 @@ class _Judge:
             verdict=found.verdict,
             reason=reason,
             multiplier=found.multiplier,
-            eigenvalues=here.eigenvalues,
-            modes=here.modes,
-            zero=float(zeros[0]) if len(zeros) else zero,
-            error=here.error,
+            eigenvalues=point.spectrum.eigenvalues,
+            modes=point.spectrum.modes,
+            zero=float(point.zeros[0]) if len(point.zeros) else zero,
+            error=point.spectrum.error,
             residual=residual,
-            on_kink=not is_smooth,
+            on_kink=not point.is_smooth,
             ties=ties,
             bends=bends,
             flow=flow,
@@ -249,30 +251,41 @@ class _Judge:
             reason += f" In {self.trained_in}, rounding can stall a run this far short of its fixed point."
         return Finding("not a fixed point", reason)
 
-    def by_eigenvalues(
-        self, ideal: TDUpdate, scales: Scales, quick: Spectrum, solved: bool, needs_all: bool
-    ) -> tuple[Finding, Spectrum, Array]:
-        """Return the verdict for small steps, the spectrum that it rests on, and what counts as zero for each mode.
+    def by_eigenvalues(self, point: Point) -> tuple[Finding, Point]:
+        """Return the verdict for small steps, and the point with the spectrum that this rests on.
 
-        Growth needs only one mode to show it. Any other verdict needs them all.
+        Growth needs only one mode to show it. Any other verdict needs them all, as does an optimiser or a lag.
         """
-        zeros = np.full(len(quick.eigenvalues), self.tolerance * quick.scale)
+        quick = point.spectrum
         doubt = max(self.tolerance * quick.scale, quick.error, CONVERGED * quick.scale)
-        verdict = classify(quick.eigenvalues, doubt)
+        found = Finding(classify(quick.eigenvalues, doubt), _spectrum_in_words(quick))
         is_clear = quick.complete and (np.abs(quick.eigenvalues.real) > doubt).all()
-        if is_clear or (verdict == "saddle" and not needs_all):
-            return Finding(verdict, _spectrum_in_words(quick)), quick, zeros
+        if is_clear or (found.verdict == "saddle" and _small_steps_decide(point, found)):
+            return found, point
 
-        thorough = every_mode(ideal, scales, solved)
+        thorough = every_mode(point.ideal, point.scales, point.solved)
         if thorough is None:
-            found = Finding(verdict, _spectrum_in_words(quick))
-            if verdict not in GROWS:
+            if found.verdict not in GROWS:
                 caveat = "But not every mode could be computed, and one of the others may grow."
                 found = Finding("undecided", f"{found.reason} {caveat}")
-            return found, replace(quick, complete=False), zeros.clip(min=doubt)
+            return found, replace(point, spectrum=replace(quick, complete=False), zeros=point.zeros.clip(min=doubt))
         zeros = thorough.zeros(self.tolerance)
-        here = Spectrum(thorough.eigenvalues, thorough.modes[:MODES], scale=quick.scale, complete=True)
-        return Finding(classify(here.eigenvalues, zeros), _spectrum_in_words(here)), here, zeros
+        every = Spectrum(thorough.eigenvalues, thorough.modes[:MODES], scale=quick.scale, complete=True)
+        found = Finding(classify(every.eigenvalues, zeros), _spectrum_in_words(every))
+        return found, replace(point, spectrum=every, zeros=zeros)
+
+
+def _small_steps_decide(point: Point, found: Finding) -> bool:
+    """Whether the verdict for small steps is that of the whole update."""
+    update = point.given
+    if has_lag(update):
+        return False
+    if point.is_smooth:
+        return update.optimizer is None
+    if point.ideal.penalty is not None:  # then no small steps were taken
+        return False
+    # Where small steps leave a non-differentiable point, so do SGD's.
+    return update.optimizer is None or (found.verdict in GROWS and is_linear(update.optimizer))
 
 
 def _at_boundary(flow: Flow | None, here: Spectrum, ties: int, bends: int, decays: bool) -> Finding:

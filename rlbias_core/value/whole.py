@@ -1,11 +1,8 @@
 """From the verdict for small steps to the verdict for the update that is run.
 
-| The update | How it is judged |
-|---|---|
-| SGD, with any momentum, weight decay and target network | Exactly, by its multipliers |
-| The same, with no learning rate or no schedule given | Likewise for many, which must all agree |
-| The same, on minibatches | Exactly for its mean, and by a run for its sampling noise |
-| An adaptive optimiser; a point with no Jacobian, or too many modes | By a run |
+SGD is judged exactly, by its multipliers. If its learning rate or its target network's schedule was not given, many
+are tried, and they must all agree. On minibatches the mean update is judged so, and a run checks the sampling noise.
+Anything else is judged by a run: an adaptive optimiser, a point with no Jacobian, or too many modes.
 """
 
 import math
@@ -92,9 +89,7 @@ def judge_whole(point: Point, flow_steps: int, rng: np.random.Generator) -> Find
     """Judge an update that has an optimiser, a target network, or a penalty at a non-differentiable point."""
     update = point.given
     missing = _missing(update)
-    linear = None
-    if point.is_smooth and is_linear(update.optimizer):
-        linear = point.as_run(lambda whole: _by_multipliers(point, whole))
+    linear = _by_multipliers(point) if point.is_smooth and is_linear(update.optimizer) else None
     if has_lag(update) and missing:
         return linear or Finding("undecided", f"The verdict may depend on the target network's lag. Give {missing}.")
     if linear is not None and (linear.verdict in GROWS or not uses_minibatches(update)):
@@ -117,10 +112,11 @@ def _missing(update: TDUpdate) -> str:
     return f"the update {', and '.join(wanted)}" if wanted else ""
 
 
-def _by_multipliers(point: Point, whole: TDUpdate) -> Finding | None:
+def _by_multipliers(point: Point) -> Finding | None:
     """Return the exact verdict. If there are too many modes for that, or some are missing, return None."""
+    whole = point.given
     lags = has_lag(whole)
-    rule = _rule_of(whole)
+    rule = point.as_run(_rule_of)
     is_uniform = rule is None or np.ndim(rule.lr) == 0
     if rule is not None and is_uniform and not lags:
         found = _verdict(point, multipliers_of_modes(point.spectrum.eigenvalues, rule), idle=0, period=1)
@@ -139,7 +135,7 @@ def _by_multipliers(point: Point, whole: TDUpdate) -> Finding | None:
         return dense(jacobian_of(update, point.scales), point.scales.parameter)
 
     following = jacobian(point.ideal)
-    frozen = jacobian(altered(point.ideal, lagged=whole.lagged)) if lags else None
+    frozen = point.as_run(lambda run: jacobian(altered(point.ideal, lagged=run.lagged))) if lags else None
 
     def judged(rule: Momentum, schedule: Schedule) -> Finding:
         idle = size - len(point.spectrum.eigenvalues)

@@ -51,7 +51,7 @@ def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
 
 
 def plane_rate(problem: LinearProblem) -> float:
-    """Return the paper's rate, 0.1, or a smaller one if features this large would make the steps coarse.
+    """Return the rate of Yin et al., 0.1, or a smaller one if features this large would make the steps coarse.
 
     Args:
         problem: As ``plane_problem`` returns it.

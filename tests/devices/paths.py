@@ -101,6 +101,25 @@ def lagged_training(device, steps=10):
     return train_update(update, phases(steps), device=device, progress=False).loss
 
 
+def whole_update(make, **settings):
+    q = linear_q(PAIR, [-20 / 9, -38 / 9])
+    lagged = linear_q(PAIR, [-2, -4])
+    return TDUpdate.q_learning(q, PAIR, 0.9, lagged, optimizer=make(q.parameters()), **settings)
+
+
+def whole_training(device):
+    sgd = partial(torch.optim.SGD, lr=0.1, momentum=0.5, weight_decay=0.1)
+    update = whole_update(sgd, refresh_every=3, tau=0.5, batch_size=1, penalty=lambda q, rows: q(rows["states"]).mean())
+    return train_update(update, [Phase("semi", 10)], device=device, progress=False).loss
+
+
+def whole_verdicts(device):
+    exact = stability(whole_update(partial(torch.optim.SGD, lr=0.1, momentum=0.5), tau=0.1), device=device)
+    run = stability(whole_update(torch.optim.Adam, refresh_every=2, batch_size=1), flow_steps=10, device=device)
+    assert "run for" in run.reason
+    return [exact.multiplier, run.eigenvalues[0].real]
+
+
 def optimiser_training(device):
     q = network()
     update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.Adam(q.parameters()))
@@ -246,6 +265,7 @@ PATHS = {
     "train_q, linear": linear_training,
     "train_update": lagged_training,
     "train_update, with an optimiser": optimiser_training,
+    "train_update, with a schedule, minibatches and a penalty": whole_training,
     "train_q, convolutional": convolutional_training,
     "train_q_ensemble": q_ensemble,
     "spectrum": lambda device: spectrum(network(), BATCH, 0.9, device=device)[:5].real,
@@ -254,6 +274,7 @@ PATHS = {
         stability(network(smooth=True), BATCH, 0.9, device=device).eigenvalues.real
     ),
     "stability, on a kink": on_a_kink,
+    "stability, of the whole update": whole_verdicts,
     "stability, at a solution of many rows": at_a_solution,
     "train_policy": policy_training,
     "train_policy, automatic": partial(policy_training, engine="auto"),

@@ -1,4 +1,5 @@
 import csv
+import sys
 
 import gymnasium
 import numpy as np
@@ -87,6 +88,35 @@ def test_the_gradient_is_the_one_that_train_takes(monkeypatch, algorithm, option
     assert np.isfinite([risk.score, *risk.possible]).all() and risk.bootstraps
     expected = gradient_of_train(model, monkeypatch, rows=12, seed=3)
     assert_allclose(force, -expected, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [
+        (DQN, {"target_update_interval": 40, "train_freq": 4}),
+        (DQN, {"target_update_interval": 16, "train_freq": 2, "gradient_steps": 3, "tau": 0.5}),
+        (DQN, {"target_update_interval": 4, "train_freq": 8, "gradient_steps": -1, "tau": 0.1}),
+        (TD3, {"policy_delay": 3}),
+        (DDPG, {"tau": 0.02}),
+        (SAC, {}),
+        (SAC, {"target_update_interval": 3}),
+        (SAC, {"target_update_interval": 3, "gradient_steps": 6}),
+    ],
+)
+def test_the_target_network_moves_as_often_and_as_far_as_in_training(algorithm, options, spy):
+    model = trained(algorithm, **options)
+    update = update_of(model, rows=20)
+    moves = spy(sys.modules[algorithm.train.__module__], "polyak_update")
+    steps = spy(update.optimizer, "step")
+    model.learn(240, reset_num_timesteps=False)
+    calls_a_move = 4 if isinstance(model, TD3) else 2  # parameters and batch statistics, of each network
+    periods = len(steps) / (update.refresh_every or 1)
+    if model.tau == 1:
+        assert update.tau is None and len(moves) / calls_a_move == periods
+    else:
+        kept = (1 - model.tau) ** (len(moves) / calls_a_move)
+        assert (1 - update.tau) ** periods == pytest.approx(kept)
+    assert update.batch_size == 8 * len(update) // 20
 
 
 def test_a_report_takes_the_update():

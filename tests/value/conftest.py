@@ -1,7 +1,12 @@
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from rlbias_core.mdp import Transitions
+
+sys.path.append(str(Path(__file__).parent))  # for plain_loops
 
 
 @pytest.fixture

@@ -70,7 +70,7 @@ def landscape_explorer(
     Args:
         batches: Named batches with one feature and two actions; by default the nine of Yin et al.
         gamma: The discount.
-        sigmas: The noise levels on offer. Each landscape is solved here, in the paper's box.
+        sigmas: The noise levels on offer. Each landscape is solved here, in the box of Yin et al.
     """
     if batches is None:
         batches = {
