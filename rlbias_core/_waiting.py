@@ -34,9 +34,11 @@ def slices(total: int, cost: int) -> Iterator[slice]:
 def interruptibly(function: Callable[..., Result], *arguments: Any, **options: Any) -> Result:
     """Call a function of large arrays on another thread, while this one waits for it or for Ctrl-C.
 
-    After Ctrl-C, that thread finishes its call unheeded.
+    After Ctrl-C, that thread finishes its call unheeded. Work on CUDA stays on this thread, which holds the context
+    and the stream.
     """
-    if all(math.prod(getattr(argument, "shape", ())) < SMALL for argument in arguments):
+    is_small = all(math.prod(getattr(argument, "shape", ())) < SMALL for argument in arguments)
+    if is_small or any(getattr(argument, "is_cuda", False) for argument in arguments):
         return function(*arguments, **options)
     outcome: Future[Result] = Future()
     threads = torch.get_num_threads()

@@ -144,14 +144,14 @@ def dense_layers(module: nn.Module, *activations: type) -> list[nn.Linear]:
 
 
 @with_gradients
-def device_for_large_work(module: nn.Module, device: Device, trial: Callable[[], Tensor]) -> torch.device:
-    """Return the device that is asked for. By default, a module on the CPU gets CUDA if a trial pass runs there.
+def device_for_large_work(module: nn.Module, device: Device, gains: bool, trial: Callable[[], Tensor]) -> torch.device:
+    """Return the device that is asked for, or else the module's own, or CUDA if the work ``gains`` from it.
 
-    Nobody asked for that move, so it must break nothing. The module may use CPU tensors or NumPy, and so may a hook,
-    on some inputs only.
+    Nobody asked for that move, so a trial pass must first run there. The module may use CPU tensors or NumPy, and so
+    may a hook, on some inputs only.
     """
     home = device_of(module)
-    if asked_for(device) is not None or home.type != "cpu" or has_hooks(module):
+    if not gains or asked_for(device) is not None or home.type != "cpu" or has_hooks(module):
         return device_for(module, device)
     best = pick_device(None, gains=True)
     if best == home:

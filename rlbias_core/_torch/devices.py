@@ -15,6 +15,12 @@ from rlbias_core._checks import count
 
 Device = str | torch.device | None
 SETTING = "RLBIAS_DEVICE"
+# From these sizes, work goes to CUDA by default. An H100 overtook 16 CPU threads at about half of each.
+CUDA_FROM = {
+    "cells": 2**16,  # of all the landscapes in a call
+    "values": 2**27,  # transitions × parameters in a step, over all the Q-networks
+    "policies": 2**20,  # parameters of all the policies
+}
 _OVERRIDE: ContextVar[str | None] = ContextVar("override", default=None)
 
 

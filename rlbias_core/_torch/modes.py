@@ -25,6 +25,11 @@ def with_gradients(function: Function) -> Function:
     return torch.inference_mode(False)(torch.enable_grad()(function))
 
 
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
+    """Torch's fused kernel has a wrong second derivative, and on CUDA takes its square root in float32."""
+    return v * (g / torch.norm_except_dim(v, 2, dim))
+
+
 class Float64(TorchFunctionMode):
     """Keeps code in float64, though it may call ``.float()`` or hold float32 tensors of its own.
 
@@ -38,6 +43,9 @@ class Float64(TorchFunctionMode):
         if func is Tensor.float:
             self.needed = True
             func = Tensor.double
+        if func is torch._weight_norm:
+            self.needed = True
+            func = _weight_norm
         return self.call(func, args, kwargs)
 
     def call(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:

@@ -82,7 +82,7 @@ SADDLES = Protocol(
 def _switch(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
     embedding_seed, network_seed = settings.get("seed_pair", (seed, seed))
     problem = switching.grid_world(embedding_seed, network_seed, settings.get("stretch", 1))
-    update = TDUpdate.q_learning(problem.q.to(pick_device(device, gains=True)), problem.batch, problem.gamma)
+    update = TDUpdate.q_learning(problem.q.to(pick_device(device)), problem.batch, problem.gamma)
     residual, semi = (Phase(**phase) for phase in settings["phases"])
     before = train_update(update, [residual], progress=False)
     report = stability(update, flow_steps=settings["flow_steps"])

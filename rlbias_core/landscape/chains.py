@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rlbias_core._checks import Array
-from rlbias_core._torch.devices import Device, pick_device
+from rlbias_core._torch.devices import CUDA_FROM, Device, pick_device
 from rlbias_core.landscape import _compiled_elimination as compiled
 from rlbias_core.landscape.dissection import Level, Plane, dissect
 from rlbias_core.landscape.elimination import DIRECTIONS, Chains, Logarithmic, Plain, eliminate
@@ -19,12 +19,11 @@ from rlbias_core.landscape.process import JumpProcess
 # this times a hitting time, over the least chance. In a stationary state, hitting times are below
 # N / (least rate × least mass). So plain arithmetic is safe while the logarithms of rates and results span less than:
 SAFE_SPAN = 600.0
-GPU_CELLS = 2**18  # from so many, a CPU takes longer than we expect a GPU to need to start. That is not measured
 
 
 def device_for_cells(cells: int, device: Device) -> torch.device:
     """Return where to solve chains with so many cells in all."""
-    return pick_device(device, gains=cells >= GPU_CELLS)
+    return pick_device(device, gains=cells >= CUDA_FROM["cells"])
 
 
 def log_stationary(processes: Sequence[JumpProcess], device: torch.device) -> Array:

@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array, aligned, count
 from rlbias_core._torch.calling import device_for_large_work, has_hooks, on_device, set_mode
-from rlbias_core._torch.devices import Device, cuda_flags, device_for, seeded
+from rlbias_core._torch.devices import CUDA_FROM, Device, cuda_flags, device_for, seeded
 from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import count_trainable
 from rlbias_core._torch.probe import FEW
 from rlbias_core._torch.stacking import Stack, check_stackable
 from rlbias_core._waiting import progress_bar
@@ -44,7 +45,7 @@ def train_policy_ensemble(
         seeds: One for all, or one each.
         policy: Makes a policy; it is called under each seed. If the policies have hooks, or ``torch.vmap`` cannot map
             them, they take their steps one by one.
-        device: Where to update; by default ``RLBIAS_DEVICE``, or else CUDA if present.
+        device: Where to update; by default ``RLBIAS_DEVICE``, or CUDA if the work is large, or else the CPU.
         progress: Whether to show a progress bar; by default, only in a terminal.
     """
     arms, seeds = aligned("configs and seeds", configs, seeds)
@@ -61,7 +62,7 @@ def train_policy_ensemble(
         policies = [_new_policy(policy, world.spaces, seed) for seed in seeds]
         check_stackable(policies)
         check_policy(policies[0], world.spaces)
-        where = _device_for_batch(policies[0], world.spaces, device)
+        where = _device_for_batch(policies, world.spaces, device)
         undo.enter_context(cuda_flags(where, policies[0]))
         learners = [learner_for(each, config) for each, config in zip(policies, arms, strict=True)]
         stacked = stacked_learner_for(learners, world.spaces, where)
@@ -91,8 +92,10 @@ def train_policy_ensemble(
     return [log.finish(each, {}) for log, each in zip(logs, policies, strict=True)]
 
 
-def _device_for_batch(policy: nn.Module, spaces: Spaces, device: Device) -> torch.device:
-    return device_for_large_work(policy, device, lambda: probe_log_probability(policy, spaces, np.arange(FEW)))
+def _device_for_batch(policies: Sequence[nn.Module], spaces: Spaces, device: Device) -> torch.device:
+    first = policies[0]
+    gains = len(policies) * count_trainable(first) >= CUDA_FROM["policies"]
+    return device_for_large_work(first, device, gains, lambda: probe_log_probability(first, spaces, np.arange(FEW)))
 
 
 def _shared_settings(arms: list[Any]) -> PolicyConfig:

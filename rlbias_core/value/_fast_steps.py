@@ -88,10 +88,18 @@ class Layer(NamedTuple):
         if self.bias is not None and self.bias_velocity is not None:
             rule.apply(self.bias, self.bias_velocity, back.sum(0))
         if rule.momentum:
-            self.weight_velocity.addmm_(signal.T, back, beta=rule.momentum, alpha=rule.gain)
+            _add_product(self.weight_velocity, signal.T, back, beta=rule.momentum, alpha=rule.gain)
             self.weight.add_(self.weight_velocity, alpha=-rule.lr)
         else:
-            self.weight.addmm_(signal.T, back, alpha=-rule.lr)
+            _add_product(self.weight, signal.T, back, beta=1, alpha=-rule.lr)
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> None:
+    """Do as ``addmm_``, which on CUDA fails for a transposed matrix with one row."""
+    if len(total) == 1:
+        total[0].addmv_(right.T, left[0], beta=beta, alpha=alpha)
+    else:
+        total.addmm_(left, right, beta=beta, alpha=alpha)
 
 
 class DenseStepper(Stepper):

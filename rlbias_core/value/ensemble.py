@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.calling import device_for_large_work, evaluating, has_hooks, on_device, rehearse
-from rlbias_core._torch.devices import Device, cuda_flags, device_of
+from rlbias_core._torch.devices import CUDA_FROM, Device, cuda_flags, device_of
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import trainable
+from rlbias_core._torch.parameters import count_trainable, trainable
 from rlbias_core._torch.probe import is_pure, rows_are_independent
 from rlbias_core._torch.stacking import Stack, check_stackable
 from rlbias_core._waiting import progress_bar
@@ -88,13 +88,14 @@ def train_q_ensemble(
         batches: One for all, or one each, with the same numbers of transitions and of distinct states.
         gamma: The discount.
         phases: One list for all, or one each. The lists may differ in everything but their steps.
-        device: By default ``RLBIAS_DEVICE``, or CUDA if present, or else where the first network is.
+        device: By default ``RLBIAS_DEVICE``, or CUDA if the work is large, or else where the first network is.
         progress: Whether to show a progress bar; by default, only in a terminal.
     """
     updates, plans = _members(list(qs), batches, gamma, phases)
     first = updates[0]
     with evaluating(nn.ModuleList(update.model for update in updates)):
-        where = device_for_large_work(first.model, device, lambda: first.take(slice(None)).values())
+        gains = len(updates) * len(first) * count_trainable(first.model) >= CUDA_FROM["values"]
+        where = device_for_large_work(first.model, device, gains, lambda: first.take(slice(None)).values())
         with cuda_flags(where, first.model):
             stepper = _stacked_stepper(updates, where)
             histories = {} if stepper is None else _train_together(stepper, updates, plans, progress)

@@ -24,10 +24,12 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value.update import Method, TDUpdate, altered, decay_as_penalty, force_of, penalty_of, target_pairs
 
 STEP = 1e-8  # of a difference, as a share of the parameters' sizes
+LONG_STEP = 3e-7  # one that float32 would notice too
 ASIDE = 1e-5  # how far to move from a non-differentiable point that lies within that step
 TRIES = 10
 OFF_BOUNDARY = 1e-3  # how far to move before a probe, since training may end on the boundary of a linear region
 AGREED = 1e-5
+TOO_ROUGH = "The network is too rough to differentiate. Look for a part that does not compute in float64."
 MIXTURES = 6  # random ones, from which the gradients' sizes are estimated
 Result = TypeVar("Result")
 
@@ -216,8 +218,9 @@ class Differences:
 
     accuracy = 1e-7
 
-    def __init__(self, update: TDUpdate, targets_as_in: Method, scales: Scales) -> None:
+    def __init__(self, update: TDUpdate, targets_as_in: Method, scales: Scales, step: float = STEP) -> None:
         self.update = update
+        self.step = step
         self.targets_as_in = targets_as_in
         self.scales = scales
 
@@ -234,7 +237,7 @@ class Differences:
         sizes = self.scales.parameter
         if not vector.any():
             return vector
-        step = STEP / (vector / sizes).abs().max()
+        step = self.step / (vector / sizes).abs().max()
         if self.targets_as_in == "semi":
             targets = update.sides()[1]
             update = altered(update, target=lambda *_: targets)
@@ -250,7 +253,7 @@ class Differences:
             if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
                 return (ahead - behind) / (2 * step * sizes)
             centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed such a point
-        raise ValueError("The network is too rough to differentiate. Look for a part that does not compute in float64.")
+        raise ValueError(TOO_ROUGH)
 
 
 Jacobian = Autograd | Differences
@@ -265,13 +268,19 @@ def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "resid
         direction *= scales.gradient > 0
     with moved(update, scales.nudge(OFF_BOUNDARY, rng)):
         expected = scales.parameter * Differences(few, "residual", scales).times(direction)
+        slack = AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value)
+
+        def agrees(jacobian: Jacobian) -> bool:
+            return bool((scales.parameter * jacobian.times(direction) - expected).abs().max() <= slack)
+
         try:
-            product = scales.parameter * Autograd(few, "residual").times(direction)
+            by_autograd = agrees(Autograd(few, "residual"))
         except ValueError:  # torch has no second derivative
-            return Differences(update, targets_as_in, scales)
-    if not (product - expected).abs().max() <= AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value):
-        return Differences(update, targets_as_in, scales)
-    return Autograd(update, targets_as_in)
+            by_autograd = False
+        # Over the short step, a part that rounds to float32 may not change at all, and so pass for a constant.
+        if not by_autograd and not agrees(Differences(few, "residual", scales, LONG_STEP)):
+            raise ValueError(TOO_ROUGH)
+    return Autograd(update, targets_as_in) if by_autograd else Differences(update, targets_as_in, scales)
 
 
 def dense(jacobian: Jacobian, like: Tensor) -> Array:

@@ -174,12 +174,16 @@ def perturb_and_run(
     is_adaptive = not is_linear(update.optimizer)
     share = ADAPTIVE_NUDGE if is_adaptive else NUDGE
     nudge = scales.nudge(share, rng)
+    before = update.predictions().detach()
+    along_mode = 0.0
     for mode in here.modes[:1]:
         direction = nudge.new_tensor(mode.real + mode.imag)
-        nudge += share * direction / (direction / scales.parameter).abs().max()
+        direction *= share / (direction / scales.parameter).abs().max()
+        nudge += direction if direction @ nudge >= 0 else -direction  # so that the two do not cancel
+        with moved(update, direction):
+            along_mode = size_of(update, update.predictions() - before)
     stride = steps // RUN_LOOKS | 1  # odd, since a shake often has a period of two steps
     stepper = Stepper(update, seed=int(rng.integers(2**31)))
-    before = update.predictions().detach()
     noise = residual_of(update) if uses_minibatches(update) else 0.0
     changes = []
     with moved(update, nudge):
@@ -204,8 +208,8 @@ def perturb_and_run(
     if (is_adaptive and end > FAR * reach) or (is_away and grows):
         return Run("left", stepper.taken, start, end)
     # If small steps would grow, the run must be seen to come back: a slowly growing mode would pass for staying.
-    is_drifting = drift > (max(0.9 * early_drift, shake) if grows else max(1.1 * early_drift, shake, reach))
-    return Run("wandered" if is_away or is_drifting else "stayed", stepper.taken, start, end)
+    allowed = max(0.9 * early_drift, along_mode / 2) if grows else max(1.1 * early_drift, reach)
+    return Run("wandered" if is_away or drift > max(allowed, shake) else "stayed", stepper.taken, start, end)
 
 
 def _reach_of_a_step(update: TDUpdate, scales: Scales) -> float:

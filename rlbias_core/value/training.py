@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from rlbias_core._checks import Array, count
 from rlbias_core._torch.calling import device_for_large_work, on_device
-from rlbias_core._torch.devices import Device, device_for, device_of, seeded
+from rlbias_core._torch.devices import CUDA_FROM, Device, device_of, seeded
 from rlbias_core._torch.parameters import count_trainable
 from rlbias_core._waiting import progress_bar
 from rlbias_core.mdp import Transitions
@@ -31,8 +31,6 @@ from rlbias_core.value.steps import (
 from rlbias_core.value.update import Method, TDUpdate, altered, check_schedule, check_update, networks, uses_minibatches
 from rlbias_core.value.verdict import stability
 
-# Transitions × parameters from which a step goes to CUDA by default. It is our guess, and has not been measured.
-LARGE = 2**25
 MAX_VALUES = 2**23
 VALUES_A_STEP = 256  # so that recording a large buffer's values does not outlast its minibatch steps
 MAX_JUDGED = 500  # transitions of a run that is judged because it never moved
@@ -56,7 +54,7 @@ class History:
             and 1. The records, and the network, then end at the last step before that.
         watched_steps: The steps at which ``watch`` was called.
         watched: What it returned there.
-        note: Empty, unless the last phase began so exactly on a saddle that rounding kept it there. This then says so,
+        note: Empty, unless the last phase began within rounding of a saddle, and so hardly moved. This then says so,
             as does a warning. It is checked for up to 500 transitions.
     """
 
@@ -166,7 +164,7 @@ class Log:
                 if found.verdict in ("saddle", "unstable"):
                     return (
                         "The run hardly moved, but this fixed point is not stable. The run began within rounding of "
-                        "it, and rounding kept it there. Nudge the parameters, by one part in 10⁶, to see it leave."
+                        "it, too close to be seen leaving. Nudge the parameters, by one part in 10⁶, to see it go."
                     )
         return ""
 
@@ -275,13 +273,10 @@ def train_update(
 def _training_device(update: TDUpdate, device: Device) -> torch.device:
     """Return where to train. No trial can clear an optimiser for a move, so by default it keeps the model at home."""
     size = min(len(update), update.batch_size or len(update)) * count_trainable(update.model)
-    if size < LARGE or update.optimizer is not None:
-        return device_for(update.model, device)
-
-    def trial() -> Tensor:
-        return update.take(slice(None)).objective("residual")
-
-    return device_for_large_work(networks(update), device, trial)
+    gains = size >= CUDA_FROM["values"] and update.optimizer is None
+    return device_for_large_work(
+        networks(update), device, gains, lambda: update.take(slice(None)).objective("residual")
+    )
 
 
 def train_q(

@@ -26,19 +26,27 @@ def wide_network(device, width):
     train_q(q, paths.BATCH, 0.98, paths.phases(250), device=device, progress=False)
 
 
-# Each kind of work comes at sizes on both sides of where we guess that a GPU starts to gain.
+def wide_q(seed):
+    return switching.relu_network((15, 256, 256, 4), seed)
+
+
+def wide_policy():
+    return switching.relu_network((26, 256, 256, 2), 0)
+
+
+# Each kind of work comes at sizes on both sides of where the default device changes.
 TIMED = {
     "One landscape at 100²": partial(paths.landscapes, sigmas=2**-8, cells=100),
     "One landscape at 316²": partial(paths.landscapes, sigmas=2**-8, cells=316),
     "One landscape at 1000²": partial(paths.landscapes, sigmas=2**-8, cells=1000),
     "64 landscapes at 100²": partial(paths.landscapes, sigmas=np.geomspace(2**-8, 2**-4, 64), cells=100),
-    "500 grid-world steps, at half the width": partial(wide_network, width=512),
     "500 grid-world steps": partial(wide_network, width=1024),
-    "4 small Q-networks, 200 steps": partial(paths.q_ensemble, steps=100, members=4),
-    "256 small Q-networks, 200 steps": partial(paths.q_ensemble, steps=100, members=256),
-    "4 policies, 2 epochs": partial(paths.policy_ensemble, steps=50, members=4),
-    "256 policies, 2 epochs": partial(paths.policy_ensemble, steps=50, members=256),
-    "`stability` at 3,000 rows": partial(paths.at_a_solution, rows=3000),
+    "500 grid-world steps, at twice the width": partial(wide_network, width=2048),
+    "4 Q-networks of width 256, 200 steps": partial(paths.q_ensemble, steps=100, members=4, make=wide_q),
+    "64 Q-networks of width 256, 200 steps": partial(paths.q_ensemble, steps=100, members=64, make=wide_q),
+    "4 policies of width 256, 2 epochs": partial(paths.policy_ensemble, steps=25, members=4, make=wide_policy),
+    "64 policies of width 256, 2 epochs": partial(paths.policy_ensemble, steps=25, members=64, make=wide_policy),
+    "`stability` at 3,000 transitions": partial(paths.at_a_solution, rows=3000),
 }
 
 
@@ -101,7 +109,7 @@ def run(device, file, card, timed):
 
 
 def write(file, card, text):
-    """Put a table under its card's name. Other cards' tables stay, and anything before the first one goes."""
+    """Put a table under its card's name. Other cards' tables stay."""
     parts = re.split(r"^### (.+)$", file.read_text(encoding="utf-8"), flags=re.MULTILINE)
     tables = dict(zip(parts[1::2], parts[2::2], strict=True)) | {card: text}
     file.write_text("\n".join(f"### {name}\n\n{each.strip()}\n" for name, each in tables.items()), encoding="utf-8")

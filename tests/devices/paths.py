@@ -168,11 +168,12 @@ def by_the_setting(device):
 
 
 def linear_training(device):
+    """A layer with one input has a weight of one row, which cuBLAS treats apart."""
     return train_q(linear_q(PAIR, [-2, 1]), PAIR, 0.9, phases(10), device=device, progress=False).loss
 
 
-def q_ensemble(device, steps=10, members=3):
-    qs = [network(seed) for seed in range(members)]
+def q_ensemble(device, steps=10, members=3, make=network):
+    qs = [make(seed) for seed in range(members)]
     return [run.loss for run in train_q_ensemble(qs, BATCH, 0.9, phases(steps), device=device, progress=False)]
 
 
@@ -209,6 +210,12 @@ def slow_spectrum(device):
     return spectrum(q, BATCH, 0.9, device=device)[:5].real
 
 
+def weight_normed(device):
+    q = network(smooth=True)
+    torch.nn.utils.parametrizations.weight_norm(q[-1])
+    return stability(q, BATCH, 0.9, device=device).eigenvalues.real
+
+
 def sections(device):
     from rlbias_core.diagnose.values import contributions, section
 
@@ -234,9 +241,10 @@ def policy_training(device, engine="torch"):
     return train_policy(alias.corridor(0.9, 3).mdp, CONFIG, engine=engine, device=device, progress=False).step_sizes
 
 
-def policy_ensemble(device, steps=3, members=3):
+def policy_ensemble(device, steps=3, members=3, make=None):
     mdp = alias.corridor(0.9, steps).mdp
-    return [run.step_sizes for run in train_policy_ensemble(mdp, CONFIG, range(members), device=device, progress=False)]
+    runs = train_policy_ensemble(mdp, CONFIG, range(members), policy=make, device=device, progress=False)
+    return [run.step_sizes for run in runs]
 
 
 def gradients(device):
@@ -273,6 +281,7 @@ PATHS = {
     "stability, matrix-free": lambda device: (
         stability(network(smooth=True), BATCH, 0.9, device=device).eigenvalues.real
     ),
+    "stability, with weight normalisation": weight_normed,
     "stability, on a kink": on_a_kink,
     "stability, of the whole update": whole_verdicts,
     "stability, at a solution of many rows": at_a_solution,

@@ -15,6 +15,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
+from rlbias_core._torch.devices import CUDA_FROM
 from rlbias_core.diagnose import diagnose_policy, diagnose_q, diagnose_update
 from rlbias_core.experiments import PROTOCOLS, Protocol, run_sweep
 from rlbias_core.experiments.cli import main
@@ -63,23 +64,33 @@ def test_each_path_passes_the_gpu_check_and_restores_the_flags(devices, monkeypa
     assert torch.get_deterministic_debug_mode() == 0
 
 
-def test_by_default_only_large_or_batched_work_goes_to_cuda(devices):
-    assert "cuda" in places(devices, lambda: train_q(switching.grid_world().q, BATCH, 0.9, STEPS))
-    assert "cuda" in places(devices, lambda: paths.q_ensemble(None))
-    assert "cuda" in places(devices, lambda: paths.policy_ensemble(None))
-    before = devices.allocations
-    for small in (paths.q_training, paths.policy_training, paths.forecasts, paths.slow_spectrum):
+@pytest.fixture
+def all_is_large(monkeypatch):
+    for measure in CUDA_FROM:
+        monkeypatch.setitem(CUDA_FROM, measure, 1)
+
+
+def test_by_default_small_work_stays_on_the_cpu(devices):
+    train_q(switching.grid_world().q, BATCH, 0.9, STEPS)
+    for small in (paths.q_ensemble, paths.policy_ensemble, paths.policy_training, paths.forecasts, paths.landscapes):
         small(None)
-    assert devices.allocations == before
+    assert not devices.allocations
 
 
-def test_landscapes_go_to_cuda_by_their_cells_in_all(devices, monkeypatch):
-    monkeypatch.setattr("rlbias_core.landscape.chains.GPU_CELLS", 1000)
-    works = [partial(paths.landscapes, sigmas=1), paths.passages, partial(paths.landscapes, sigmas=[1, 2])]
-    assert [on_gpu.where_it_runs(work, None)[1] for work in works] == ["cpu", "cpu", "cuda"]
+@pytest.mark.parametrize(
+    ("measure", "size", "work"),
+    [
+        ("cells", 21 * 30, lambda members, device: paths.landscapes(device, sigmas=[1, 2][:members])),
+        ("values", len(BATCH) * 400, lambda members, device: paths.q_ensemble(device, members=members)),
+        ("policies", 386, lambda members, device: paths.policy_ensemble(device, members=members)),
+    ],
+)
+def test_a_batch_goes_to_cuda_by_its_size_in_all(devices, monkeypatch, measure, size, work):
+    monkeypatch.setitem(CUDA_FROM, measure, 2 * size)
+    assert [on_gpu.where_it_runs(partial(work, members), None)[1] for members in (1, 2)] == ["cpu", "cuda"]
 
 
-def test_the_setting_cpu_never_so_much_as_asks_for_cuda(monkeypatch, tmp_path):
+def test_the_setting_cpu_never_so_much_as_asks_for_cuda(all_is_large, monkeypatch, tmp_path):
     monkeypatch.setenv("RLBIAS_DEVICE", "cpu")
     asked = []
     for name in ("is_available", "device_count", "current_device", "_lazy_init"):
@@ -91,7 +102,7 @@ def test_the_setting_cpu_never_so_much_as_asks_for_cuda(monkeypatch, tmp_path):
     assert asked == []
 
 
-def test_a_default_move_breaks_no_program_that_was_written_for_the_cpu(devices):
+def test_a_default_move_breaks_no_program_that_was_written_for_the_cpu(devices, all_is_large):
     q, twin = switching.grid_world().q, switching.grid_world().q
     view = q[0].bias.detach().numpy()
 
@@ -139,7 +150,7 @@ def unstackable(steps):
     train_policy_ensemble(mdp, CONFIG, [0, 1], policy=lambda: paths.Recurrent(2), device="cuda")
 
 
-def test_what_leaves_a_batch_stays_on_its_device(devices):
+def test_what_leaves_a_batch_stays_on_its_device(devices, all_is_large):
     assert places(devices, lambda: diverging(20))[-1] == "cuda"
     assert places(devices, lambda: unstackable(3))[-1] == "cuda"
 
@@ -232,9 +243,9 @@ def test_a_worker_that_is_used_again_gets_the_present_setting(monkeypatch, tmp_p
     assert run_sweep(protocol, tmp_path / "second", jobs=1)["a"]["picked"].tolist() == ["cpu", "cpu"]
 
 
-def test_a_table_replaces_the_notice_and_keeps_other_cards(tmp_path):
+def test_a_table_replaces_its_own_cards_and_keeps_the_others(tmp_path):
     file = tmp_path / "gpu.md"
-    file.write_text("**The CUDA paths have not been run**\n", encoding="utf-8")
+    file.touch()
     for card, text in [("Card (A)", "old"), ("Card B", "other"), ("Card (A)", "new")]:
         on_gpu.write(file, card, text)
     assert file.read_text(encoding="utf-8") == "### Card (A)\n\nnew\n\n### Card B\n\nother\n"
@@ -246,6 +257,7 @@ def test_a_failure_or_an_interrupt_loses_no_earlier_result(devices, monkeypatch,
 
     file = tmp_path / "gpu.md"
     file.touch()
+    monkeypatch.setitem(CUDA_FROM, "values", 2 * len(BATCH) * 400)
     monkeypatch.setattr(paths, "PATHS", {"broken": lambda device: 1 / 0, "sound": paths.q_training})
     with pytest.raises(KeyboardInterrupt):
         on_gpu.run("cuda", file, "Card", {"one": paths.q_training, "many": paths.q_ensemble, "last": interrupted})

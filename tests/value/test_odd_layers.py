@@ -113,6 +113,25 @@ def test_the_leading_mode_is_that_of_the_networks_own_force(make):
     assert_allclose([report.stability.eigenvalues[0].real, report.growth.sum()], top, rtol=1e-4)
 
 
+class RootInFloat32(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.root = np.sqrt(x.numpy().astype(np.float32)).astype(x.numpy().dtype)
+        return torch.tensor(ctx.root)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / (2 * torch.tensor(ctx.root))
+
+
+@pytest.mark.parametrize("scale", [0.5, 1, 2, 3])
+def test_a_part_that_rounds_to_float32_does_not_pass_for_a_constant(scale):
+    q = Net()
+    q.last.register_forward_hook(lambda layer, _, out: out / RootInFloat32.apply(scale * layer.weight.square().sum(1)))
+    with pytest.raises(ValueError, match="does not compute in float64"):
+        stability(q, BATCH, 0.9)
+
+
 def test_differences_step_aside_from_a_kink():
     def make(squash):
         q = Net(lambda x: squash(x.relu()))

@@ -113,12 +113,12 @@ def test_bad_settings_are_named(settings, message):
 def test_a_run_that_rounding_keeps_on_a_saddle_says_so():
     example = switching.small_network()
     q = example.q.double()
-    phases = [Phase("residual", 30_000, example.phases[0].lr), Phase("semi", 2000, example.phases[1].lr)]
-    with pytest.warns(UserWarning, match="rounding kept it there"):
-        run = train_q(q, example.batch, example.gamma, phases)
-    assert "Nudge" in run.note and run.loss[-1] < 1e-20
+    train_q(q, example.batch, example.gamma, [Phase("residual", 30_000, example.phases[0].lr)])
     found = stability(q, example.batch, example.gamma)
     assert found.verdict == "saddle" and "rounding may keep a run there" in found.reason
+    with pytest.warns(UserWarning, match="within rounding"):
+        run = train_q(q, example.batch, example.gamma, [Phase("semi", 2000, example.phases[1].lr)])
+    assert "Nudge" in run.note and run.loss[-1] < 1e-20
 
 
 def test_a_run_that_rests_at_a_stable_point_has_no_note():

@@ -157,7 +157,7 @@ def four_states_with_adam(theta):
     ("update", "verdicts"),
     [
         (star(adam()), GROWS),
-        (star(adam(), refresh_every=100), ("stable",)),
+        (star(adam(), refresh_every=100), ("stable", "undecided")),  # its shaking is chaotic, so rounding picks which
         (star(adam(weight_decay=0.6)), ("stable",)),
         (mirror(adam(), refresh_every=100), GROWS),
         (four_states_with_adam([2 / 9, 20 / 9]), GROWS),
