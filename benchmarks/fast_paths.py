@@ -8,18 +8,16 @@ from unittest.mock import patch
 
 import numpy as np
 from harness import best_times, one_thread, publish
-from released import replay
 from torch import nn
 
-from rlbias_core.diagnose import diagnose_q
 from rlbias_core.landscape import solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import PolicyNetwork, collect, train_policy, train_policy_ensemble
 from rlbias_core.problems import control, four_states, switching
-from rlbias_core.value import Phase, linear_force, spectrum, stability, train_q, train_q_ensemble, trajectories
+from rlbias_core.value import Phase, linear_force, spectrum, train_q, train_q_ensemble, trajectories
 
 GRID = switching.grid_world().batch
-CHOICE = "value.training._fast.choice"
+STEPS = "value._fast_steps"
 
 
 @dataclass(frozen=True)
@@ -37,14 +35,13 @@ class Case:
             self.work()
 
 
-def network(*widths: int, smooth: bool = False, seed: int = 0) -> nn.Module:
-    layers = switching.relu_network(widths, seed)
-    return nn.Sequential(*(nn.Tanh() if smooth and isinstance(each, nn.ReLU) else each for each in layers))
+def network(*widths: int, seed: int = 0) -> nn.Module:
+    return switching.relu_network(widths, seed)
 
 
-def training(*widths: int, steps: int, smooth: bool = False) -> Callable[[], object]:
+def training(*widths: int, steps: int) -> Callable[[], object]:
     phases = [Phase("semi", steps, 0.01)]
-    return lambda: train_q(network(15, *widths, 4, smooth=smooth), GRID, 0.9, phases, progress=False)
+    return lambda: train_q(network(15, *widths, 4), GRID, 0.9, phases, progress=False)
 
 
 def grid_world() -> None:
@@ -58,8 +55,6 @@ def declined(*_: object) -> None:
 
 def cases() -> list[Case]:
     cart = Transitions.from_gymnasium("CartPole-v1", 500)
-    long_cart = Transitions.from_gymnasium("CartPole-v1", 2000)
-    lake = Transitions.from_gymnasium("FrozenLake-v1", 2000)
     qs = [network(15, 16, 16, 4, seed=seed) for seed in range(32)]
     pair = four_states.batch()
     play = partial(collect, control.PENDULUM, PolicyNetwork(4, 1), 10)
@@ -76,97 +71,67 @@ def cases() -> list[Case]:
             work=partial(
                 solve_landscape, linear_force(pair, 0.9), four_states.box(pair, cells=316), 2**-8, device="cpu"
             ),
-            off=("landscape._fast", "serves", declined),
-        ),
-        Case(
-            path="One table of values",
-            description="A 15–32–32–4 tanh network, 300 steps",
-            work=training(32, 32, steps=300, smooth=True),
-            off=(CHOICE, "can_merge", declined),
+            off=("landscape._compiled_elimination", "serves", declined),
         ),
         Case(
             path="Backpropagation by hand",
-            description="The same with ReLU",
+            description="A 15–32–32–4 ReLU network, 300 steps",
             work=training(32, 32, steps=300),
-            off=(CHOICE, "_layers_by_hand", declined),
+            off=(STEPS, "_layers_by_hand", declined),
         ),
         Case(
             path="Live units only",
             description="The grid world's first 1,000 steps",
             work=grid_world,
-            off=(CHOICE, "SORT_FROM", np.inf),
+            off=(STEPS, "SORT_FROM", np.inf),
         ),
         Case(
             path="Compiled linear steps",
             description="One dense layer, 2,000 steps",
             work=training(steps=2000),
-            off=(CHOICE, "COMPILED_UP_TO", 0),
+            off=(STEPS, "COMPILED_UP_TO", 0),
         ),
         Case(
             path="Compiled trajectories",
             description="100 starts, 5,000 steps",
             work=partial(trajectories, pair, 0.9, np.zeros((100, 2)), steps=5000, lr=0.1, every=100),
-            off=("value.linear._fast", "COMPILED_UP_TO", 0),
+            off=("value.paths", "COMPILED_UP_TO", 0),
         ),
         Case(
             path="Stacked Q-networks",
             description="32 small ones, 100 steps",
             work=partial(train_q_ensemble, qs, GRID, 0.9, [Phase("semi", 100, 0.01)], **quiet),
-            off=("value.training._fast", "stacked_stepper_for", declined),
+            off=("value.ensemble", "_stacked_stepper", declined),
         ),
         Case(
             path="Factorised kernels",
-            description="`spectrum` on 500 rows",
+            description="`spectrum` on 500 transitions",
             work=partial(spectrum, network(4, 64, 64, 2), cart, 0.99),
-            off=("value.stability._fast", "kernels_of", declined),
-        ),
-        Case(
-            path="Leading modes only",
-            description="`stability` on 1,500 solved rows",
-            work=partial(stability, *replay(1500, solved=True)),
-            off=("value.stability._fast", "leading_modes", declined),
-        ),
-        Case(
-            path="The Jacobian by hand",
-            description="`stability` on 2,000 rows of CartPole",
-            work=partial(stability, network(4, 64, 64, 2), long_cart, 0.99),
-            off=("value.stability._fast", "jacobian_for", declined),
-        ),
-        Case(
-            path="A plane's forces by hand",
-            description="`diagnose_q` on the same",
-            work=partial(diagnose_q, network(4, 64, 64, 2), long_cart, 0.99),
-            off=("value.stability._fast", "force_for", declined),
-        ),
-        Case(
-            path="Merged states",
-            description="`diagnose_q` on 2,000 rows of FrozenLake",
-            work=partial(diagnose_q, network(16, 64, 64, 4), lake, 0.9, probes=11),
-            off=("value._fast.merged", "PAYS_BELOW", 0),
+            off=("value.spectra", "factorised_ntks", declined),
         ),
         Case(
             path="Compiled actions",
             description="An epoch's 10 episodes of the pendulum",
             work=play,
-            off=("policy.envs.rollouts", "is_compiled", declined),
+            off=("policy.rollouts", "is_compiled", declined),
         ),
         Case(
             path="Batched MuJoCo",
             description="The same",
             work=play,
-            off=("policy.envs._fast", "TASKS", {}),
+            off=("policy.rollouts", "TASKS", {}),
         ),
         Case(
             path="Compiled policy steps",
             description="2 epochs of the pendulum",
             work=partial(train_policy, control.PENDULUM, config, **quiet),
-            off=("policy.training.loop", "is_compiled", declined),
+            off=("policy.learner", "is_compiled", declined),
         ),
         Case(
             path="Stacked policies",
             description="8 linear ones, 2 epochs of CartPole",
             work=policies,
-            off=("policy.training._fast", "stacked_learner_for", declined),
+            off=("policy.ensemble", "stacked_learner_for", declined),
         ),
     ]
 

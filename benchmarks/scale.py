@@ -1,13 +1,14 @@
 """The time and memory of the larger calls, at a usual size and at ten times that."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
 from harness import footprint, publish
-from released import replay
 from torch import nn
 
 from rlbias_core.diagnose import diagnose_policy, diagnose_q, diagnose_update, forecast
@@ -57,8 +58,26 @@ def sb3_model() -> Any:
     return DQN("MlpPolicy", "CartPole-v1", learning_starts=20_000, seed=0, device="cpu").learn(20_000)
 
 
+def replay(rows: int, solved: bool) -> tuple[nn.Module, Transitions]:
+    """Return a smooth 8–256–256–4 network and random transitions, with rewards that it solves or not."""
+    rng = np.random.default_rng(0)
+    q = switching.relu_network((8, 256, 256, 4), 0).double()
+    q[1] = q[3] = nn.Tanh()
+    states = rng.normal(size=(2, rows, 8))
+    actions = rng.integers(4, size=rows)
+    now, then = q(torch.tensor(states)).detach().numpy()
+    rewards = now[np.arange(rows), actions] - 0.9 * then.max(1) if solved else rng.normal(size=rows)
+    return q, Transitions(states[0], actions, rewards, states[1], np.zeros(rows))
+
+
 def judge_replay(rows: int, solved: bool) -> None:
-    stability(*replay(rows, solved))
+    stability(*replay(rows, solved), 0.9)
+
+
+def judge_whole_update(rows: int) -> None:
+    q, batch = replay(rows, solved=True)
+    sgd = torch.optim.SGD(q.parameters(), 1e-3, momentum=0.9)
+    stability(TDUpdate.q_learning(q, batch, 0.9, deepcopy(q), optimizer=sgd, refresh_every=100))
 
 
 def forecast_dqn(rows: int) -> None:
@@ -88,13 +107,14 @@ def diagnose_episodes(episodes: int) -> None:
 
 
 CASES = [
-    Case("`stability`, by the N × N matrix", partial(judge_replay, solved=True), 300, "rows", warm=False),
-    Case("`stability`, matrix-free", partial(judge_replay, solved=False), 300, "rows", warm=False),
-    Case("`forecast`", forecast_dqn, 10_000, "rows, of which it samples 512"),
-    Case("`diagnose_q`", diagnose_buffer, 10_000, "rows, of which it samples 2,000"),
-    Case("`diagnose_update`", diagnose_dqn, 500, "rows, all used"),
-    Case("`update_of`", read_sb3, 2000, "rows"),
-    Case(f"`train_update`, {STEPS} steps", train_dqn, 2000, "rows"),
+    Case("`stability`, by the N × N matrix", partial(judge_replay, solved=True), 300, "transitions", warm=False),
+    Case("The same, with momentum and a target period", judge_whole_update, 100, "transitions", warm=False),
+    Case("`stability`, matrix-free", partial(judge_replay, solved=False), 300, "transitions", warm=False),
+    Case("`forecast`", forecast_dqn, 10_000, "transitions, of which it samples 512"),
+    Case("`diagnose_q`", diagnose_buffer, 10_000, "transitions, of which it samples 2,000"),
+    Case("`diagnose_update`", diagnose_dqn, 500, "transitions, all used"),
+    Case("`update_of`", read_sb3, 2000, "transitions"),
+    Case(f"`train_update`, {STEPS} steps", train_dqn, 2000, "transitions"),
     Case("`diagnose_policy`", diagnose_episodes, 200, "episodes"),
 ]
 

@@ -318,7 +318,7 @@ views.table(
 assert delay64 - delay32 > 100 and abs(delay64 - delay32 - predicted) < 20
 
 # %% [markdown]
-# So a replication should match the event and its rate, and not the step at which it happens.
+# So a replication should match the event and its rate, and not the step at which it happens. If you lengthen the first phase in float64, the run can end within rounding of the saddle, and the second phase then seems to do nothing. `train_q` warns when that happens: nudge the parameters, and the run leaves.
 #
 # ## Which way does it fall?
 #

@@ -442,7 +442,7 @@ assert abs(sigmas[-1] * barriers[-1] / quasi_potential - 1) < 0.02
 # - **Momentum** adds the share $\beta$ of the last move: $x_{n+1} = x_n + \eta \lambda x_n + \beta (x_n - x_{n-1})$. Try $x_n = z^n$, which works if $z^2 - (1 + \beta + \eta\lambda) z + \beta = 0$. The left side is negative at $z = 1$, so one root is above 1. For small steps it is that of plain steps of size $\eta / (1 - \beta)$, which is our control.
 # - **Adam** divides the force by its recent size. It moves by about its own step size at each step, however weak the force is, until the force falls to its $\epsilon = 10^{-8}$.
 #
-# To test them, we nudge $\theta(a_2)$ below the saddle, and train with torch's own optimisers. A `TDUpdate` describes such an update: the model, its rows, and any target network or optimiser.
+# To test them, we nudge $\theta(a_2)$ below the saddle, and train with torch's own optimisers. A `TDUpdate` describes such an update: the model, its transitions, its optimiser, and any target network with its period.
 
 # %%
 import copy
@@ -457,9 +457,10 @@ def displacement(nudge, optimizer, steps, period=None, **settings):
         batch,
         gamma,
         lagged=copy.deepcopy(q) if period else None,
+        refresh_every=period,
         optimizer=optimizer(q.parameters(), **settings),
     )
-    run = train_update(update, [Phase("semi", steps)], refresh_every=period)
+    run = train_update(update, [Phase("semi", steps)])
     return saddle[1] - run.values[:, 0] / 0.1  # V(s₁) is 0.1 θ(a₂)
 
 

@@ -117,8 +117,8 @@ def dqn(refresh, loss, middle=nn.Identity):
             lagged.load_state_dict(q.state_dict())
         if t % 100 == 0:
             batch = Transitions(**take(buffer, slice(t)))
-            options = dict(lagged=lagged, loss=loss, optimizer=adam)
-            yield TDUpdate.q_learning(q, batch, GAMMA, **options)
+            options = dict(loss=loss, optimizer=adam, refresh_every=refresh)
+            yield TDUpdate.q_learning(q, batch, GAMMA, lagged, **options)
 
 
 # %% [markdown]

@@ -93,6 +93,7 @@ def test_a_batch_goes_to_cuda_by_its_size_in_all(devices, monkeypatch, measure, 
 def test_the_setting_cpu_never_so_much_as_asks_for_cuda(all_is_large, monkeypatch, tmp_path):
     monkeypatch.setenv("RLBIAS_DEVICE", "cpu")
     asked = []
+    monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)  # torch's optimisers ask this
     for name in ("is_available", "device_count", "current_device", "_lazy_init"):
         monkeypatch.setattr(torch.cuda, name, lambda name=name: asked.append(name))
     train_q(switching.grid_world().q, BATCH, 0.9, STEPS)
