@@ -201,11 +201,6 @@ def _strongest(contributions: Array) -> Array:
     return order[contributions[order] >= (1 - TIE) * weakest]
 
 
-def possible_values(update: TDUpdate) -> tuple[float, float]:
-    """Return the least and the greatest return that an update's rewards allow; infinite if we know no bound."""
-    return bounds(rewards_and_discounts(update))
-
-
 def bounds(terms: tuple[Array, Array] | None) -> tuple[float, float]:
     """No return passes that of the best transition, repeated for ever: r / (1 − γ). Nor that of the worst."""
     if terms is None:

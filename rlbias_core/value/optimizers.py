@@ -17,11 +17,13 @@ COUPLED = (optim.SGD, optim.Adam, optim.RMSprop, optim.Adagrad, optim.Adadelta, 
 
 
 def check_optimizer(optimizer: optim.Optimizer | None, model: nn.Module) -> None:
-    """Refuse an optimiser that would not move the model."""
+    """Refuse an optimiser that would not move the model, or that needs a closure."""
     if optimizer is None:
         return
     if not isinstance(optimizer, optim.Optimizer):
         raise ValueError(f"optimizer must be a torch optimiser or None, but is a {type(optimizer).__name__}.")
+    if isinstance(optimizer, optim.LBFGS):
+        raise ValueError("optimizer must step from one gradient, which LBFGS does not. Give another, or none.")
     if groups_of(optimizer).keys().isdisjoint(trainable(model)):
         raise ValueError("optimizer holds none of the model's parameters. Make it from model.parameters().")
 

@@ -22,7 +22,7 @@ from rlbias_core.value.optimizers import groups_of, is_linear
 from rlbias_core.value.rest import residual_of, size_of
 from rlbias_core.value.spectra import Spectrum, ntk_spectrum
 from rlbias_core.value.steps import Rule, Stepper, longest_chunk
-from rlbias_core.value.update import TDUpdate, is_q_learning, uses_minibatches
+from rlbias_core.value.update import TDUpdate, is_q_learning, penalty_of, uses_minibatches
 
 AT_BOUNDARY = 1e-5  # a gap or a ReLU input below this share of its typical size counts as zero
 NUDGE = 1e-7  # as a share of the parameters' sizes
@@ -61,12 +61,12 @@ def gradient_jumps(update: TDUpdate, scales: Scales) -> bool:
     mixture = update.weights.sqrt().repeat(2) * update.weights.new_tensor(rng.uniform(1, 2, 2 * len(update)))
     nudge = scales.nudge(NUDGE, rng)
     gradients = []
-    for shift in (-nudge, 0 * nudge, nudge):
-        with moved(update, shift):
-            sides = torch.cat(update.sides("residual"))
-            gradients.append(scales.parameter * flat_gradient(sides, trainable(update.model), mixture))
-    behind, here, ahead = gradients
-    return bool((ahead - 2 * here + behind).abs().max() > NUDGE * (here.abs().max() + scales.value))
+    for multiple in (-1, 0, 1, 2):  # with only three, the jump of |x| at 0 would look like a straight line
+        with moved(update, multiple * nudge):
+            total = mixture @ torch.cat(update.sides("residual")) + penalty_of(update) / scales.value
+            gradients.append(scales.parameter * flat_gradient(total, trainable(update.model)))
+    second_differences = torch.stack(gradients).diff(n=2, dim=0)
+    return bool(second_differences.abs().max() > NUDGE * (gradients[1].abs().max() + scales.value))
 
 
 def count_boundaries(update: TDUpdate, scales: Scales) -> tuple[int, int]:
@@ -189,7 +189,9 @@ def perturb_and_run(
     with moved(update, nudge):
         stepper.move_target(1.0)  # or a long period would undo the nudge before the target network saw it
         start = size_of(update, update.predictions() - before)
-        reach = max(start, share * scales.value, noise, _reach_of_a_step(update, scales) if is_adaptive else 0)
+        stepper.run(rule, 1)
+        first = size_of(update, update.predictions() - before)  # a penalty with a corner pulls hard from however near
+        reach = max(start, first, share * scales.value, noise, _reach_of_a_step(update, scales) if is_adaptive else 0)
         while stepper.taken < steps:
             stepper.run(rule, stride)
             changes.append(update.predictions().detach() - before)

@@ -31,6 +31,7 @@ Schedule = tuple[int, float]  # the period, and τ
 MAX_EXACT = 1000  # modes, where the multipliers need a whole matrix
 MAX_SCANNED = 200  # and where they are needed for many settings
 RESOLUTION = 1e-9  # a multiplier nearer to 1 belongs to a slow mode, whose own eigenvalue says more
+LEAST_TAU = 1e-8  # the multipliers of a slower target network are lost in rounding
 RUN_LENGTH = 10  # times flow_steps. Adam's step size takes thousands of steps to forget its first gradients
 LAGS = 20  # the fewest lags of the target network, or growth times of a mode, over which a run shows anything
 
@@ -119,7 +120,7 @@ def _by_multipliers(point: Point) -> Finding | None:
     rule = point.as_run(_rule_of)
     is_uniform = rule is None or np.ndim(rule.lr) == 0
     if rule is not None and is_uniform and not lags:
-        found = _verdict(point, multipliers_of_modes(point.spectrum.eigenvalues, rule), idle=0, period=1)
+        found = _verdict(point, multipliers_of_modes(point.spectrum.eigenvalues, rule), idle=0, schedule=(1, 1.0))
         return _if_sound(point, found, whole)
 
     parameters = len(point.scales.parameter)
@@ -127,6 +128,8 @@ def _by_multipliers(point: Point) -> Finding | None:
     is_known = not (lags and _missing(whole))
     size = len(whole) if by_ntk else parameters
     if size > (MAX_EXACT if is_known else MAX_SCANNED) or (lags and not target_pairs(whole)):
+        return None
+    if (whole.tau or 1) < LEAST_TAU:
         return None
 
     def jacobian(update: TDUpdate) -> Array:
@@ -139,7 +142,7 @@ def _by_multipliers(point: Point) -> Finding | None:
 
     def judged(rule: Momentum, schedule: Schedule) -> Finding:
         idle = size - len(point.spectrum.eigenvalues)
-        return _verdict(point, multipliers(following, rule, frozen, *schedule), idle, period=schedule[0])
+        return _verdict(point, multipliers(following, rule, frozen, *schedule), idle, schedule)
 
     if rule is not None and is_known:
         return _if_sound(point, judged(rule, schedule_of(whole) or (1, 1.0)), whole)
@@ -162,12 +165,13 @@ def _rule_of(whole: TDUpdate) -> Momentum | None:
     return Momentum(*settings.T)
 
 
-def _verdict(point: Point, values: Array, idle: int, period: int) -> Finding:
+def _verdict(point: Point, values: Array, idle: int, schedule: Schedule) -> Finding:
     """Name a point by a period's multipliers. Those of the ``idle`` directions, and of a zero eigenvalue, are 1."""
     eigenvalues = point.spectrum.eigenvalues
     is_zero = np.abs(eigenvalues) <= point.zeros
     values = values[np.argsort(np.abs(values - 1))][idle + is_zero.sum() :]
-    rounding = RESOLUTION + 1e-14 * period
+    period, tau = schedule
+    rounding = RESOLUTION * min(1, 1000 * tau) + 1e-14 * period  # a small τ brings every multiplier near to 1
     is_slow = np.abs(values - 1) <= rounding
     slowest = np.argsort(np.abs(eigenvalues))[: is_zero.sum() + is_slow.sum()]
     growth = np.append(np.abs(values[~is_slow]) - 1, eigenvalues[slowest].real)

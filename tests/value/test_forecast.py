@@ -8,7 +8,7 @@ from torch import nn
 
 from rlbias_core.diagnose import features, forecast
 from rlbias_core.diagnose.features import headroom
-from rlbias_core.diagnose.forecasting import possible_values
+from rlbias_core.diagnose.forecasting import bounds, rewards_and_discounts
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import counterexamples
 from rlbias_core.value import TDUpdate, linear_q
@@ -118,9 +118,9 @@ def test_the_range_of_a_users_own_target_is_found():
     def target(q, lagged, rows):
         return rows["pay"] + 0.9 * (1 - rows["over"]) * lagged(rows["s"])[:, 0].detach()
 
-    assert_allclose(possible_values(own_update(target)), (-10, 50), rtol=1e-5)
+    assert_allclose(bounds(rewards_and_discounts(own_update(target))), (-10, 50), rtol=1e-5)
     squashed = own_update(lambda *arguments: target(*arguments).tanh())
-    assert possible_values(squashed) == (-np.inf, np.inf)
+    assert bounds(rewards_and_discounts(squashed)) == (-np.inf, np.inf)
 
 
 def test_a_target_that_ignores_the_model_is_called_out():

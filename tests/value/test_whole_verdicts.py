@@ -177,6 +177,25 @@ def test_a_slowly_growing_mode_does_not_pass_for_stable():
     assert found.eigenvalues[0].real > 0 and found.verdict != "stable"
 
 
+@pytest.mark.parametrize(("tau", "verdict"), [(1e-4, "stable"), (1e-8, "stable"), (1e-12, "undecided")])
+def test_a_very_slow_target_does_not_pass_for_no_lag(tau, verdict):
+    """As τ falls the update becomes fitted Q-iteration, damped by τ, which converges on both."""
+    assert stability(star(tau=tau), flow_steps=10).verdict == verdict
+    assert stability(mirror(tau=tau), flow_steps=10).verdict == verdict
+
+
+@pytest.mark.parametrize("size", [lambda w: w.abs().sum(), torch.linalg.norm], ids=["lasso", "norm"])
+def test_a_penalty_with_a_corner_has_no_multiplier(size):
+    """Near the origin these hold the star's weights, though they add nothing to its Jacobian there."""
+    found = stability(star(penalty=lambda q, rows: 0.1 * size(q.weight)), flow_steps=100)
+    assert found.on_kink and found.verdict == "undecided"
+
+
+def test_an_optimiser_that_needs_a_closure_is_refused():
+    with pytest.raises(ValueError, match="LBFGS"):
+        star(torch.optim.LBFGS)
+
+
 def test_a_run_too_short_to_span_the_lag_is_undecided():
     found = stability(star(adam(), refresh_every=1000), flow_steps=100)
     assert found.verdict == "undecided" and "raise flow_steps" in found.reason
