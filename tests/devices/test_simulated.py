@@ -72,9 +72,16 @@ def all_is_large(monkeypatch):
 
 def test_by_default_small_work_stays_on_the_cpu(devices):
     train_q(switching.grid_world().q, BATCH, 0.9, STEPS)
-    for small in (paths.q_ensemble, paths.policy_ensemble, paths.policy_training, paths.forecasts, paths.landscapes):
+    for small in (paths.q_training, paths.policy_training, paths.forecasts, paths.slow_spectrum):
         small(None)
+    for small_batch in (paths.q_ensemble, paths.policy_ensemble, paths.landscapes, paths.passages):
+        small_batch(None)
     assert not devices.allocations
+
+
+def test_by_default_a_wider_grid_world_goes_to_cuda(devices):
+    q = switching.relu_network((15, 1024, 2048, 2048, 4), 0)
+    assert "cuda" in places(devices, lambda: train_q(q, BATCH, 0.9, STEPS))
 
 
 @pytest.mark.parametrize(
