@@ -175,29 +175,33 @@ def perturb_and_run(
     share = ADAPTIVE_NUDGE if is_adaptive else NUDGE
     nudge = scales.nudge(share, rng)
     before = update.predictions().detach()
+
+    def distance() -> float:
+        return size_of(update, update.predictions() - before)
+
     along_mode = 0.0
     for mode in here.modes[:1]:
         direction = nudge.new_tensor(mode.real + mode.imag)
         direction *= share / (direction / scales.parameter).abs().max()
         nudge += direction if direction @ nudge >= 0 else -direction  # so that the two do not cancel
         with moved(update, direction):
-            along_mode = size_of(update, update.predictions() - before)
+            along_mode = distance()
     stride = steps // RUN_LOOKS | 1  # odd, since a shake often has a period of two steps
     stepper = Stepper(update, seed=int(rng.integers(2**31)))
     noise = residual_of(update) if uses_minibatches(update) else 0.0
     changes = []
     with moved(update, nudge):
         stepper.move_target(1.0)  # or a long period would undo the nudge before the target network saw it
-        start = size_of(update, update.predictions() - before)
+        start = distance()
         stepper.run(rule, 1)
-        first = size_of(update, update.predictions() - before)  # a penalty with a corner pulls hard from however near
+        first = distance()  # a penalty with a corner pulls hard from however near
         reach = max(start, first, share * scales.value, noise, _reach_of_a_step(update, scales) if is_adaptive else 0)
         while stepper.taken < steps:
             stepper.run(rule, stride)
             changes.append(update.predictions().detach() - before)
-            distance = size_of(update, changes[-1])
-            if not distance <= GONE * reach:
-                return Run("left", stepper.taken, start, distance)
+            latest = size_of(update, changes[-1])
+            if not latest <= GONE * reach:
+                return Run("left", stepper.taken, start, latest)
 
     _, early, _, late = torch.stack(changes).tensor_split(4)
     end = size_of(update, late.square().mean(0).sqrt())

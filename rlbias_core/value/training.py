@@ -19,6 +19,7 @@ from rlbias_core._waiting import progress_bar
 from rlbias_core.mdp import Transitions
 from rlbias_core.value._fast_steps import fastest_stepper
 from rlbias_core.value.data import QData
+from rlbias_core.value.eigenvalues import GROWS
 from rlbias_core.value.steps import (
     CHUNK,
     Phase,
@@ -161,7 +162,7 @@ class Log:
         if began_at_rest and np.ptp(loss) <= (1e-3 * size) ** 2:
             with suppress(ValueError):  # not every network that can be trained can be judged
                 found = stability(self._update)
-                if found.verdict in ("saddle", "unstable"):
+                if found.verdict in GROWS:
                     return (
                         "The run hardly moved, but this fixed point is not stable. The run began within rounding of "
                         "it, too close to be seen leaving. Nudge the parameters, by one part in 10⁶, to see it go."
