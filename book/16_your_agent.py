@@ -160,7 +160,7 @@ report
 
 # %% [markdown]
 # <a id="fig-sick-report"></a>
-# **The report on a sick DQN.** The values are still well inside their range, but the alarm is on, on all five samples of the rows. No few rows are to blame: each gives a small part of the score. The report cannot see the refresh itself, only where faster refreshing has already taken the network.
+# **The report on a sick DQN.** The values are still well inside their range, but the alarm is on, on all five samples of the rows. No few rows are to blame: each gives a small part of the score. The score cannot see the refresh itself, only where faster refreshing has already taken the network.
 
 # %% [markdown]
 # The report scores three changes. To score one of your own, describe the update that you *would* run, and give it to `forecast`, the quick part of the report. In CartPole only the rare last row of an episode holds the values down, and its error is large, so the Huber loss clips its pull. What if we had the squared error?
