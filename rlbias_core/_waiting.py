@@ -1,10 +1,11 @@
 """Long work: show its progress, and let Ctrl-C stop it. Python sees that signal only between calls of compiled code."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from threading import Thread
+from time import perf_counter
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ import torch
 
 WORK_AT_ONCE = 2**25  # operations, which take a fraction of a second
 SMALL = 2**18  # numbers in a matrix on which any call ends soon
+PATIENCE = 5  # seconds
 Result = TypeVar("Result")
 
 
@@ -22,6 +24,21 @@ def progress_bar(total: int, unit: str, show: bool | None, done: int = 0) -> Abs
     from tqdm import tqdm
 
     return tqdm(total=total, initial=done, unit=unit, disable=None if show is None else not show)
+
+
+def with_progress(items: Iterator[Result], total: int, unit: str, show: bool) -> Generator[Result, None, None]:
+    """Yield some items. If they take over ``PATIENCE`` seconds, show a progress bar for the rest."""
+    start = perf_counter()
+    done = 0
+    for item in items:
+        yield item
+        done += 1
+        if perf_counter() - start > PATIENCE:
+            break
+    with progress_bar(total, unit, show and done < total, done) as bar:
+        for item in items:
+            bar.update()
+            yield item
 
 
 def slices(total: int, cost: int) -> Iterator[slice]:

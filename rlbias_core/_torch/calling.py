@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from inspect import isfunction
 from typing import Any, TypeVar
 
@@ -24,7 +24,7 @@ from rlbias_core._torch.devices import (
     seeded,
 )
 from rlbias_core._torch.modes import SHORT, Trace, with_gradients
-from rlbias_core._torch.parameters import as_floats, as_tensor, flat_gradient, tensors_of, trainable
+from rlbias_core._torch.parameters import as_floats, as_tensor, count_trainable, flat_gradient, tensors_of, trainable
 
 Result = TypeVar("Result")
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -64,7 +64,7 @@ def rehearse(module: nn.Module, work: Callable[[], Result]) -> Result:
     buffers = {buffer: buffer.clone() for buffer in module.buffers()}
     device = device_of(module)
     try:
-        with seeded(None, device), cuda_flags(device, module), _uncompiled():
+        with seeded(None, device), cuda_flags(device, module), uncompiled():
             return call_with(module, buffers, work)
     finally:
         for part, saved in attributes.items():
@@ -72,7 +72,7 @@ def rehearse(module: nn.Module, work: Callable[[], Result]) -> Result:
             vars(part).update(saved)
 
 
-def _uncompiled() -> AbstractContextManager[object]:
+def uncompiled() -> AbstractContextManager[object]:
     """Run a compiled module as it was written: a compiled backward pass can be neither repeated nor differentiated."""
     nothing_is_compiled = "torch._dynamo" not in sys.modules  # and importing the compiler takes seconds
     return nullcontext() if nothing_is_compiled else torch.compiler.set_stance("force_eager")
@@ -124,6 +124,21 @@ def has_hooks(module: nn.Module) -> bool:
     on_parts = any(getattr(part, kind) for part in module.modules() for kind in HOOKS)
     on_parameters = any(getattr(parameter, kind) for parameter in module.parameters() for kind in GRADIENT_HOOKS)
     return on_all_modules or on_parts or on_parameters
+
+
+def multiplications(module: nn.Module, work: Callable[[], object]) -> int:
+    """Estimate how many some work with a module takes. In float64 a convolution's are slow, and each counts as 16."""
+    counts = []
+
+    def count(part: Any, _inputs: object, outputs: Tensor) -> None:
+        counts.append(outputs.numel() * part.weight[0].numel() * (1 if isinstance(part, nn.Linear) else 16))
+
+    with ExitStack() as hooks:
+        for part in module.modules():
+            if isinstance(part, nn.Linear | nn.modules.conv._ConvNd):
+                hooks.enter_context(part.register_forward_hook(count))
+        work()
+    return max(sum(counts), count_trainable(module))
 
 
 def is_stock(module: nn.Module, *kinds: type) -> bool:

@@ -191,7 +191,7 @@ def _check_outputs(plain: Pass, rows: int, own: Response) -> None:
             )
         raise ValueError(
             "The network's outputs for one state depend on the other states. Look for a mean() or softmax() "
-            "that lacks its dim=1, or a recurrent layer that runs along the batch."
+            "that lacks its dim=1, a recurrent layer that runs along the batch, or BatchNorm in training mode."
         )
     slack = SAME_FUNCTION * float(precise.values.abs().max()) + HALF_ROUNDING * own.sensitivity
     if own.values.isfinite().all() and not own.has_values(precise.values, slack):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from textwrap import fill
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -23,6 +24,7 @@ from rlbias_core._drawing.style import (
     panels,
 )
 from rlbias_core.diagnose.forecasting import Forecast
+from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import largest_first, ranks
 from rlbias_core.landscape import Landscape
 from rlbias_core.policy import Ascent
@@ -31,7 +33,7 @@ from rlbias_core.statistics import Interval
 BARS = 10
 LAST_BARS = 3  # for the transitions that damp most
 FIRST_BARS = BARS - LAST_BARS
-REMEDIES = {"smaller_gamma": "γ × 0.9", "without_drivers": "without drivers", "target_held_still": "target held still"}
+SIZES = (0.01, 100)  # that a figure of a run ahead shows
 
 
 def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
@@ -44,31 +46,42 @@ def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
     """
     figure, (left, right) = panels(2, height=3.9)
     _draw_section(left, land)
-    _draw_rows(right, rows, growth, "part of its rate of growth")
+    _draw_rows(right, rows, growth)
     return figure
 
 
 def forecast_figure(risk: Forecast, land: Landscape | None = None) -> Figure:
-    """Draw a forecast's score and those of its remedies, beside its transitions or else a landscape.
+    """Draw a run ahead, beside the scores of its remedies, or else any landscape.
 
     Args:
         risk: The forecast.
         land: As in ``q_figure``.
     """
-    figure, (left, right) = panels(2, height=3.3 if land is None else 3.9)
-    scores = {"as it is": risk.score} | {REMEDIES[name]: score for name, score in risk.remedies.items()}
-    lowest = risk.threshold / 100
-    shown = np.clip(list(scores.values()), lowest, 1e6)
-    left.scatter(shown, range(len(scores)), s=60, c=np.where(shown > risk.threshold, PURPLE, GREEN), clip_on=False)
-    left.axvline(risk.threshold, color=GREY, linestyle="--", label="the alarm's threshold")
-    left.set_yticks(range(len(scores)), scores)
-    limits = {"xlim": (lowest, 3 * max(shown.max(), 30 * risk.threshold)), "ylim": (len(scores) - 0.5, -1)}
-    finish(left, "The score, and with each remedy", xscale="log", xlabel="score (lower ones at the edge)", **limits)
-    if land is None:
-        _draw_rows(right, risk.rows, risk.pushes, "part of the score")
-    else:
+    if risk.remedies:
+        figure, (left, right) = panels(2)
+        _draw_remedies(right, risk)
+    elif land is not None:
+        figure, (left, right) = panels(2, height=3.9)
         _draw_section(right, land)
+    else:
+        figure, left = panels()
+    level = np.ones(2)
+    ends = [0, max(risk.horizon, 1)]
+    left.plot(risk.steps, risk.sizes.clip(*SIZES), "o-", color=PURPLE if risk.alarm else GREEN, markersize=3)
+    levels = {"the alarm's threshold": risk.threshold * level, "the edge of the range": level}
+    labels = {"xlabel": "gradient steps from now", "ylabel": "largest value ÷ range"}
+    curves(left, ends, {}, dashed=levels, title="The run ahead", yscale="log", **labels)
     return figure
+
+
+def _draw_remedies(ax: Axes, risk: Forecast) -> None:
+    scores = {"no change": risk.score} | {fill(IN_WORDS[name], 16): score for name, score in risk.remedies.items()}
+    shown = np.clip(list(scores.values()), *SIZES)
+    ax.scatter(shown, range(len(scores)), s=60, c=np.where(shown > risk.threshold, PURPLE, GREEN), clip_on=False)
+    ax.axvline(risk.threshold, color=GREY, linestyle="--")
+    ax.set_yticks(range(len(scores)), scores)
+    limits = {"xlim": SIZES, "ylim": (len(scores) - 0.5, -0.5)}
+    finish(ax, "Changes, each run ahead", xscale="log", xlabel="largest value ÷ range", **limits)
 
 
 def _draw_section(ax: Axes, land: Landscape) -> None:
@@ -83,9 +96,9 @@ def _draw_section(ax: Axes, land: Landscape) -> None:
         draw_arrows(ax, land.grid, {"force": land.force})
 
 
-def _draw_rows(ax: Axes, rows: Array, parts: Array, xlabel: str) -> None:
+def _draw_rows(ax: Axes, rows: Array, parts: Array) -> None:
     order = largest_first(parts)
-    labels = [f"row {row}" for row in rows[order]]
+    labels = [str(row) for row in rows[order]]
     bars = parts[order]
     if len(bars) > BARS:
         labels[FIRST_BARS:-LAST_BARS] = [_left_out(bars)]
@@ -94,7 +107,13 @@ def _draw_rows(ax: Axes, rows: Array, parts: Array, xlabel: str) -> None:
     ax.set_yticks(range(len(bars)), labels)
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.locator_params("x", nbins=4)
-    finish(ax, "Rows that drive (+) and damp (−) the mode", xlabel=xlabel, ylim=(max(len(bars), 4) - 0.5, -0.5))
+    finish(
+        ax,
+        "What drives (+) and damps (−) the mode",
+        xlabel="part of its rate of growth",
+        ylabel="transition",
+        ylim=(max(len(bars), 4) - 0.5, -0.5),
+    )
 
 
 def _left_out(bars: Array) -> str:

@@ -1,59 +1,81 @@
-"""Will this update diverge? A score from one snapshot, and the alarm that it sets off."""
+"""Will this update diverge? Run it ahead, and see whether its values leave their range."""
 
 import math
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from rlbias_core._checks import Array, count
-from rlbias_core._torch.devices import Device
-from rlbias_core.diagnose.features import Features, features_of
+from rlbias_core._torch.calling import call_with, on_device, rehearse
+from rlbias_core._torch.devices import Device, device_for, device_of
+from rlbias_core._torch.modes import with_gradients
+from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable
+from rlbias_core._torch.sandbox import repeatable, sandbox
+from rlbias_core._waiting import with_progress
+from rlbias_core.diagnose.ahead import SEGMENTS, SPEED, Progress, run_ahead
+from rlbias_core.diagnose.ranges import Range, range_of
 from rlbias_core.diagnose.report import TIE, largest_first
-from rlbias_core.value.jacobian import loss_slopes, precisely
+from rlbias_core.value.jacobian import MIXTURES, size_or_one
 from rlbias_core.value.spectra import MAX_ROWS
-from rlbias_core.value.update import TDUpdate, check_update, is_q_learning, read
+from rlbias_core.value.update import (
+    TDUpdate,
+    altered,
+    check_update,
+    in_minibatches,
+    networks,
+    schedule_of,
+    target_pairs,
+)
 
 FORECAST_ROWS = 512
-DIRECTIONS = 80
-THRESHOLD = 1.1e-3  # 8% of the healthy agents score more, on the zoo's tasks for fitting
-EXACT_THRESHOLD = 1e-6  # where the sign decides, only rounding must be allowed for
-MARGIN = 0.75  # a network's features drift, so we score it with γ this much of the way to 1
-LARGEST_MARGIN = 0.075
-DIVERGED = 10  # times the largest possible value
+THRESHOLD = 2.0  # times the range
+DIVERGED = 10  # likewise
 DIVERGED_UNPAID = 1e6  # if no transition is paid, a rare reward may have been missed
-SMALLER_GAMMA = 0.9  # times γ
-PROBED_ROWS = 2000
-LARGE = 1024.0  # a value beside which a reward's rounding does not hide the discount
+TRACKED = 8  # minibatches, on which the values are followed
+ASSUMED_BATCH = 64
+UNKNOWN_HORIZON = 100  # with no known range, the values may move by so many times the largest TD error
+UNPAID_HORIZON = 10  # and with no reward, by so many
+WRONG_SIGN = 1000  # times the largest reward: the most that a value of a sign that no reward has may reach
+HITS, FALSE_ALARMS = 0.0, 0.0  # of one look, on the fresh tasks of the stored zoo
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast:
-    """What ``forecast`` found.
+    """What ``forecast`` found. A *size* is the largest absolute value, as a share of the largest that is possible.
 
     Attributes:
-        score: The growth rate of the fastest-growing change in the values, as a share of the rate at which the
-            network fits its targets. Larger is riskier. It is infinite if the values are not finite.
-        values: The least and the greatest prediction at the transitions that were used.
-        possible: The least and the greatest return that the rewards allow; infinite if we know no bound.
+        score: The largest size that the run ahead reached. It is infinite if the values were not finite.
+        horizon: How many of the update's gradient steps the run stood for. It stops early at a size of 10.
+        steps: The steps from now at which it was measured, from 0 to the horizon.
+        sizes: The size at each.
+        diverged: Whether the size is already 10 or more; or, if no transition is paid, a value is 10⁶ or more.
+        assumed: What the update did not say, and what stood in for it, in words.
+        values: The least and the greatest prediction now, at the transitions that were sampled.
+        possible: The least and the greatest value that the rewards allow; infinite if we know no bound.
         rows: The numbers of those transitions.
-        pushes: Each one's contribution to the score; they sum to it.
-        remedies: The score with ``"smaller_gamma"`` (0.9 times as large), ``"without_drivers"``, and with the
-            ``"target_held_still"``.
+        pushes: Each one's contribution to the growth: w Δprediction (Δtarget − Δprediction) over the run, divided by
+            Σ w Δprediction². The run is a power iteration, so these are the terms of the leading eigenvector.
         bootstraps: Whether the targets were seen to move with the model. If not, nothing can grow.
-        threshold: A score above this sets off the alarm. It is nearly 0 for a linear model that was seen whole.
+        remedies: The score of each change that was run ahead. Only ``diagnose_update`` tries any, after an alarm.
+        threshold: A score above this sets off the alarm.
     """
 
     score: float
+    horizon: int
+    steps: Array
+    sizes: Array
+    diverged: bool
+    assumed: tuple[str, ...]
     values: tuple[float, float]
     possible: tuple[float, float]
     rows: Array
     pushes: Array
-    remedies: dict[str, float] = field(default_factory=dict)
     bootstraps: bool = True
+    remedies: dict[str, float] = field(default_factory=dict)
     threshold: float = THRESHOLD
 
     @property
@@ -63,43 +85,52 @@ class Forecast:
 
     @property
     def size(self) -> float:
-        """The largest absolute value, as a share of the largest that is possible; NaN if that is 0 or unknown."""
+        """The largest absolute value now, as a share of the largest that is possible; NaN if that is 0 or unknown."""
         bound = max(map(abs, self.possible))
         return max(map(abs, self.values)) / bound if 0 < bound < math.inf else math.nan
 
     @property
-    def diverged(self) -> bool:
-        """Whether a value is not finite, or passes both 10 and ten times the largest possible; 10⁶, if that is 0."""
-        bound = max(map(abs, self.possible))
-        # A new network's values are near 1, however small the rewards are.
-        limit = DIVERGED * max(1, bound) if bound else DIVERGED_UNPAID
-        return not all(abs(value) < limit for value in self.values)
+    def onset(self) -> float:
+        """After how many steps the size passed the threshold; NaN if the alarm is off."""
+        return float(self.steps[np.argmax(self.sizes > self.threshold)]) if self.alarm else math.nan
 
     @property
     def drivers(self) -> Array:
         """The fewest transitions that give half of the growth, and any that tie with them, strongest first."""
-        return self.rows[_strongest(self.pushes)]
+        order = largest_first(self.pushes)
+        positive = self.pushes[order][self.pushes[order] > 0]
+        if not len(positive):
+            return self.rows[:0]
+        weakest = positive[np.searchsorted(positive.cumsum(), positive.sum() / 2)]
+        return self.rows[order[self.pushes[order] >= (1 - TIE) * weakest]]
 
     @property
     def reason(self) -> str:
-        """Why the alarm is on or off, in a sentence or two."""
-        if math.isinf(self.score):
-            return "The alarm is on: the values, or their targets, are no longer finite."
-        side = "above" if self.score > self.threshold else "below"
-        score = f"The score, {self.score:.2g}, is {side} the threshold of {self.threshold:g}."
+        """Whether the values are likely to diverge, how soon, how reliable that is, and what was assumed."""
+        if not np.isfinite(self.values).all():
+            return "The values have already diverged: they are no longer finite. The alarm is on."
         if self.diverged:
-            return f"The alarm is on: the values are already far outside what these rewards allow. {score}"
+            return "The values have already diverged: they are far outside what the rewards allow. The alarm is on."
         if self.alarm:
-            return f"The alarm is on: a change in the values comes back larger through their own targets. {score}"
+            when = f"within about {_rounded(self.onset)} gradient steps" if self.onset else "from where they are"
+            outlook = f"likely to diverge {when}"
+        else:
+            outlook = f"unlikely to diverge in the next {_rounded(self.horizon)} gradient steps"
+        text = (
+            f"The values are {outlook}, by a test that flagged {HITS:.0%} of the diverging agents in our study, and "
+            f"{FALSE_ALARMS:.0%} of the healthy ones. The alarm is {'on' if self.alarm else 'off'}."
+        )
         if not self.bootstraps:
-            return f"The alarm is off, since no target moves with the model. If one should, look at target. {score}"
-        return f"The alarm is off, which does not rule out a later divergence. {score}"
+            text += " Note that no target moves with the model. If one should, look at target and lagged."
+        return f"{text} This assumes {'; '.join(self.assumed)}." if self.assumed else text
 
     def as_dict(self) -> dict[str, float]:
         """Return the figures as plain numbers, for a logger. The alarm is 0 or 1; what is not finite is left out."""
         figures = {
             "score": self.score,
             "alarm": int(self.alarm),
+            "horizon": self.horizon,
+            "onset": self.onset,
             "least_value": self.values[0],
             "greatest_value": self.values[1],
             "least_possible": self.possible[0],
@@ -111,23 +142,31 @@ class Forecast:
         return self.reason
 
 
-def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, device: Device = None) -> Forecast:
-    """Forecast from one snapshot whether an update's values will diverge. The model is left untouched.
+def _rounded(steps: float) -> str:
+    return f"{float(f'{steps:.2g}'):,.0f}"
 
-    The score is the top eigenvalue of Φᵀ(Φ′ − Φ), over the trace of ΦᵀΦ. Φ and Φ′ are the gradients of the predictions
-    and of the targets at a sample of the transitions, along the 80 directions in which the network learns fastest. Each
-    has the weight w · loss′(δ) / δ, so one that the Huber loss clips counts for less. Unless the model is linear, Φ′ is
-    lengthened by ¾(1 − γ), or by 7.5% at most, as a margin for the features' drift.
 
-    The model stands in for its target network, which delays a divergence. The optimiser plays no part, and an actor is
-    fixed. An alarm says more than silence does: one look misses over half of the agents that diverge, the slow
-    ones most of all, so keep looking. The book's chapter on forecasting gives the figures.
+def forecast(
+    update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, device: Device = None, progress: bool = True
+) -> Forecast:
+    """Forecast whether an update's values will diverge, by running it ahead. Everything is then put back as it was.
+
+    It takes 320 of the update's steps, or of its own ``step``, on the data that it has now. Each stands for up to ten:
+    the learning rates are that much larger, and the momentum and the target network's lag are shorter. So the horizon
+    is up to 3,200 steps. The alarm goes off if the values pass twice their range, which counts as at least ±1.
+
+    What the update does not say is assumed, and the result says so: Adam, or SGD for a single layer, at a rate that
+    suits the model; a target network that follows the model; and minibatches of 64, past ``max_rows`` transitions.
+
+    New data can rescue an agent that learns online, and a divergence can start after the horizon. The book's chapter
+    on forecasting counts both kinds of error.
 
     Args:
-        update: What to forecast.
-        max_rows: The size of that sample, at most 5000. The threshold was fitted at the default.
-        seed: For the sample, and the search for directions.
-        device: By default ``RLBIAS_DEVICE``, or else where the model is.
+        update: What to forecast. Its networks run in the mode that they are in.
+        max_rows: The values are measured at a sample of this many transitions, at most 5000. The steps draw from all.
+        seed: For that sample, the minibatches, and the global generators during the run.
+        device: By default ``RLBIAS_DEVICE``, or else where the model is. An update's own ``step`` always runs there.
+        progress: Whether a run of over five seconds shows a progress bar.
 
     Example:
         >>> from rlbias_core.problems import counterexamples
@@ -136,108 +175,163 @@ def forecast(update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, 
         [False, True]
     """
     check_update(update)
-    rng = np.random.default_rng(count("seed", seed, 0))
-    rows = update.data.sample(count("max_rows", max_rows, 1, MAX_ROWS), rng)
-    sample = update.take(rows)
-    with torch.no_grad():
-        predictions, targets = read(sample, lambda: torch.stack(sample.sides()))
-    values = float(predictions.min()), float(predictions.max())
-    terms = rewards_and_discounts(update)
-    if not (predictions - targets).isfinite().all():
-        return Forecast(score=math.inf, values=values, possible=bounds(terms), rows=rows, pushes=np.zeros(len(rows)))
+    return forecast_at(update, count("max_rows", max_rows, 1, MAX_ROWS), count("seed", seed, 0), device, progress)
 
-    features = precisely(sample, lambda precise: features_of(precise, _weights(precise), rng, DIRECTIONS), device)
-    gamma = 1.0 if terms is None else float(terms[1].max())
-    contributions = _contributions(features, gamma)
-    remaining = np.ones((len(rows), 1))
-    remaining[_strongest(contributions)] = 0
-    remedies = {
-        "smaller_gamma": _contributions(
-            replace(features, targets=SMALLER_GAMMA * features.targets), SMALLER_GAMMA * gamma
-        ),
-        "without_drivers": _contributions(replace(features, predictions=remaining * features.predictions), gamma),
-        "target_held_still": _contributions(replace(features, targets=0 * features.targets), gamma),
-    }
-    seen_whole = len(rows) == np.count_nonzero(update.data.shares) and features.predictions.shape[1] < DIRECTIONS
+
+@with_gradients
+def forecast_at(
+    update: TDUpdate, max_rows: int, seed: int, device: Device, progress: bool, lr_scale: float = 1.0
+) -> Forecast:
+    """Forecast an update whose learning rates are multiplied by ``lr_scale``."""
+    rng = np.random.default_rng(seed)
+    rows = update.data.sample(max_rows, rng)
+    update, assumed = _with_schedule(update, max_rows)
+    with _restored(update, seed, device):
+        sample = update.take(rows)
+        start = _sides(sample)
+        values = float(start[0].min()), float(start[0].max())
+        possible = range_of(update, rows)
+        limits = _limits(possible, start)
+        path = [Progress(0, _size(start[0], limits))]
+        diverged = path[0].size >= DIVERGED or (not possible.reward and max(map(abs, values)) >= DIVERGED_UNPAID)
+        if math.isinf(possible.high):
+            assumed.append(f"that the values may reach ±{limits[1]:.3g}, since the target gave no range")
+        nudged = end = start
+        if start.isfinite().all() and not diverged:
+            tracked = sample.take(sample.data.sample(TRACKED * max(update.batch_size or max_rows, 8), rng))
+            rate = _fitting_rate(tracked, max(-limits[0], limits[1]))
+            if update.optimizer is None and update.step is None:
+                update.optimizer = _usual_optimizer(tracked, rate, rng)
+                name, lr = type(update.optimizer).__name__, update.optimizer.defaults["lr"]
+                assumed.insert(0, f"{name} at a learning rate of {lr:.2g}, since no optimizer was given")
+            _nudge(update, rate / 10, rng)
+            nudged = _sides(sample)
+            path += _follow(update, tracked, limits, seed, lr_scale, progress)
+            end = _sides(sample)
+    steps, sizes = np.array([(each.steps, each.size) for each in path]).T
+    # Values that start far off and come back are no cause for alarm.
+    counted = np.append(sizes[:-1] <= THRESHOLD, True).argmax()
     return Forecast(
-        score=float(contributions.sum()),
+        score=float(sizes[counted:].max()) if start.isfinite().all() else math.inf,
+        horizon=round(steps[-1]),
+        steps=steps.round(),
+        sizes=sizes,
+        diverged=bool(diverged),
+        assumed=tuple(assumed),
         values=values,
-        possible=bounds(terms),
+        possible=(possible.low, possible.high),
         rows=rows,
-        pushes=contributions,
-        remedies={name: float(each.sum()) for name, each in remedies.items()},
-        bootstraps=bool(features.targets.any()),
-        threshold=EXACT_THRESHOLD if features.fixed and seen_whole else THRESHOLD,
+        pushes=_contributions(end - nudged, sample.data.shares),
+        bootstraps=len(path) == 1 or not (torch.equal(nudged[1], start[1]) and torch.equal(end[1], start[1])),
     )
 
 
-def _weights(update: TDUpdate) -> Tensor:
-    """Return the weights with which a squared TD error has the gradient of the update's own loss."""
-    with torch.no_grad():
-        errors = update.errors()
-    smallest = 0.01 * errors.abs().median() + 1e-100  # or the absolute error would give one transition all the weight
-    errors = errors.abs().maximum(smallest).copysign(errors)
-    return update.weights * (loss_slopes(update, errors).detach() / errors).clamp(min=0)
+def _with_schedule(update: TDUpdate, max_rows: int) -> tuple[TDUpdate, list[str]]:
+    """Give an update any minibatch size or schedule that it lacks, and say so."""
+    assumed = []
+    update = altered(update)
+    for converted in ("rows", "weights"):  # the run may be on another device
+        vars(update).pop(converted, None)
+    if update.batch_size is None and len(update) > max_rows:
+        update.batch_size = ASSUMED_BATCH
+        if update.step is None:
+            assumed.append(f"minibatches of {ASSUMED_BATCH}, since no batch_size was given")
+    if update.lagged is not None and schedule_of(update) is None:
+        update.refresh_every = 1
+        fate = "follows the model at every step" if target_pairs(update) else "never changes"
+        assumed.append(f"a target network that {fate}, since no refresh_every or tau was given")
+    return update, assumed
 
 
-def _contributions(features: Features, gamma: float) -> Array:
-    """Return each transition's contribution to the score."""
-    if not features.predictions.any():
-        return np.zeros(len(features.predictions))
-    margin = 0 if features.fixed else np.clip(MARGIN * (1 - gamma), 0, LARGEST_MARGIN)
-    features = replace(features, targets=(1 + margin) * features.targets)
-    rates, modes = np.linalg.eig(features.matrix())
-    mode = modes[:, rates.real.argmax()]
-    predictions, targets = features.predictions @ mode, features.targets @ mode
-    return (predictions.conj() * (targets - predictions)).real / np.square(features.predictions).sum()
-
-
-def _strongest(contributions: Array) -> Array:
-    order = largest_first(contributions)
-    positive = contributions[order][contributions[order] > 0]
-    if not len(positive):
-        return order[:0]
-    weakest = positive[np.searchsorted(positive.cumsum(), positive.sum() / 2)]
-    return order[contributions[order] >= (1 - TIE) * weakest]
-
-
-def bounds(terms: tuple[Array, Array] | None) -> tuple[float, float]:
-    """No return passes that of the best transition, repeated for ever: r / (1 − γ). Nor that of the worst."""
-    if terms is None:
-        return -math.inf, math.inf
-    rewards, discounts = terms
-    with np.errstate(divide="ignore"):
-        for_ever = rewards[rewards != 0] / (1 - discounts[rewards != 0]).clip(min=0)
-    return float(for_ever.min(initial=0)), float(for_ever.max(initial=0))
-
-
-def rewards_and_discounts(update: TDUpdate) -> tuple[Array, Array] | None:
-    """Return r and γ, if each target is r + γ × a value. Of a ``target`` of the user's, it tries 2000 transitions.
-
-    If the networks give the value c everywhere, such a target is r + γc. Two values of c find r and γ, and a third
-    checks them.
-    """
-    if is_q_learning(update):
-        return update.data.columns["rewards"], update.data.columns["discounts"]
-    sample = update.take(update.data.sample(PROBED_ROWS, np.random.default_rng(0)))
-    try:
-        (_, rewards), (_, large), (predictions, check) = (_sides_if_all(sample, c) for c in (0.0, LARGE, -1.0))
-    except (RuntimeError, ValueError):  # a scripted module takes no hook, and a constant may make no sense
-        return None
-    discounts = (large - rewards) / LARGE
-    is_plain = np.allclose(predictions, -1) and np.allclose(check, rewards - discounts, rtol=1e-3, atol=1e-3)
-    return (rewards, discounts) if is_plain and discounts.any() else None
+@contextmanager
+def _restored(update: TDUpdate, seed: int, device: Device) -> Iterator[None]:
+    both = networks(update)
+    where = device_for(update.model, device) if update.step is None else device_of(update.model)
+    with on_device(both, where, update.optimizer), repeatable(seed, where), sandbox(both):
+        yield
 
 
 @torch.no_grad()
-def _sides_if_all(update: TDUpdate, value: float) -> Array:
-    """Return the predictions and the targets, as they would be if every output of the networks had one value."""
+def _sides(sample: TDUpdate) -> Tensor:
+    """Return the predictions, and the targets once the target network has caught up: shape (2, N), on the CPU."""
+    pairs = target_pairs(sample)
 
-    def overwrite(_module: object, _inputs: object, outputs: object) -> object:
-        return tree_map_only(Tensor, lambda output: torch.full_like(output, value), outputs)
+    def both_sides() -> Tensor:
+        return in_minibatches(sample, lambda some: torch.stack(some.sides()))
 
-    with ExitStack() as hooks:
-        for network in (update.model, update.lagged):
-            if network is not None:
-                hooks.enter_context(network.register_forward_hook(overwrite))
-        return read(update, lambda: torch.stack(update.sides())).cpu().double().nan_to_num().numpy()
+    caught_up = {lagged: own.detach().to(lagged, copy=True) for lagged, own in pairs.items()}
+    both = networks(sample)
+    return rehearse(both, lambda: call_with(both, caught_up, both_sides)).cpu().double()
+
+
+def _limits(possible: Range, sides: Tensor) -> tuple[float, float]:
+    """Return the negative and the positive value whose size is 1. A new network's values are near 1 in any task."""
+    predictions, targets = sides.nan_to_num(0, 0, 0)
+    bound = max(-possible.low, possible.high)
+    if 0 < bound < math.inf:
+        least = max(min(bound, WRONG_SIGN * possible.reward), 1)
+        return min(possible.low, -least), max(possible.high, least)
+    # Even a stable update may carry the values some way before it brings them back.
+    steps = UNKNOWN_HORIZON if bound else UNPAID_HORIZON
+    reach = max(float(predictions.abs().max() + steps * (targets - predictions).abs().max()), 1)
+    return -reach, reach
+
+
+def _size(predictions: Tensor, limits: tuple[float, float]) -> float:
+    if not predictions.isfinite().all():
+        return math.inf
+    return max(float(predictions.min()) / limits[0], float(predictions.max()) / limits[1])
+
+
+def _fitting_rate(sample: TDUpdate, limit: float) -> float:
+    """Return 1% of the parameters' size, or less if moving each by so much would move the values by 3% of a limit."""
+    parameters = trainable(sample.model)
+    few = sample.take(slice(sample.batch_size))
+    gradient = rehearse(networks(few), lambda: flat_gradient(few.predictions().mean(), parameters))
+    return min(0.01 * size_or_one(flatten(parameters)), 0.03 * limit / max(float(gradient.abs().sum()), 1e-30))
+
+
+def _usual_optimizer(sample: TDUpdate, rate: float, rng: np.random.Generator) -> torch.optim.Optimizer:
+    """Return Adam for a network. One layer gets SGD, at a rate that its NTK's trace shows to be safe."""
+    parameters = trainable(sample.model)
+    layers = [part for part in sample.model.modules() if any(each.requires_grad for each in part.parameters(False))]
+    if len(layers) > 1:
+        return torch.optim.Adam(parameters, rate)
+    mixtures = sample.weights.sqrt() * sample.weights.new_tensor(rng.choice([-1, 1], (MIXTURES, len(sample))))
+    errors = rehearse(networks(sample), sample.errors)
+    trace = np.mean([float(flat_gradient(errors, parameters, each).square().sum()) for each in mixtures])
+    typical = errors.new_full((1,), size_or_one(errors))
+    stiffness = float(sample.loss(typical) / typical**2 * trace)  # which allows for a loss that clips
+    return torch.optim.SGD(parameters, 0.75 / SPEED / (stiffness or 1))
+
+
+def _nudge(update: TDUpdate, size: float, rng: np.random.Generator) -> None:
+    """At an exact fixed point no step would move, however unstable it is."""
+    parameters = trainable(update.model)
+    here = flatten(parameters)
+    assign(parameters, here + size * here.new_tensor(rng.uniform(-1, 1, len(here))))
+
+
+def _follow(
+    update: TDUpdate, tracked: TDUpdate, limits: tuple[float, float], seed: int, lr_scale: float, progress: bool
+) -> list[Progress]:
+    """Run ahead until the steps are spent, or the values have diverged."""
+
+    @torch.no_grad()
+    def measure() -> float:
+        return _size(rehearse(update.model, lambda: in_minibatches(tracked, TDUpdate.predictions)), limits)
+
+    path: list[Progress] = []
+    segments = with_progress(run_ahead(update, measure, seed, lr_scale), SEGMENTS, "segment", progress)
+    with closing(segments):
+        for here in segments:
+            if here.steps > (path[-1].steps if path else 0):
+                path.append(here)
+            if here.size >= DIVERGED:
+                break
+    return path
+
+
+def _contributions(changes: Tensor, shares: Array) -> Array:
+    predictions, targets = (changes / size_or_one(changes[0])).nan_to_num(0, 0, 0).numpy()
+    return shares * predictions * (targets - predictions) / (shares @ predictions**2 or 1)

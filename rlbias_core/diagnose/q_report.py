@@ -10,6 +10,7 @@ from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, table
 from rlbias_core.diagnose.figures import forecast_figure, q_figure
 from rlbias_core.diagnose.forecasting import Forecast
+from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import Report, largest_first, ranks
 from rlbias_core.landscape import Landscape
 from rlbias_core.value import Stability
@@ -23,59 +24,64 @@ VERDICTS = {
     "marginal": "This point is marginal: nothing grows, but the update does not undo every change.",
     "undecided": "We could not decide whether this point is stable.",
 }
-PLAIN_SCOPE = (
-    "This is for plain Q-learning on the squared error. If you train with a target network, the Huber loss or Adam, "
-    "give them to TDUpdate.q_learning, and pass that to diagnose_update."
-)
 NAMED = 8  # transitions
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class QReport(Report):
     """What ``diagnose_update`` or ``diagnose_q`` found.
 
+    The fields from ``semi`` on analyse the present parameters. If that was ``left_out``, they are None or NaN.
+
     Attributes:
+        forecast: Whether the values will diverge, with the transitions responsible and the scores of any remedies.
+        traits: What sets those transitions apart from the others, in a few phrases.
+        values: The least and the greatest prediction at the transitions that were used.
+        possible: The least and the greatest value that the rewards allow; infinite if we know no bound.
+        rows: The numbers of those transitions.
+        total_rows: How many the update has.
+        scope: What the analysis takes in, in words.
+        left_out: What could not be analysed and why, in words; empty if nothing.
+        others: The figures from four other samples of the transitions; empty if all were used, or it was too costly.
         semi: The semi-gradient's force, over the flat trainable parameters.
         residual: The residual gradient's.
         angle: Between them, in degrees; NaN if one vanishes.
-        stability: The verdict, with its eigenvalues and modes.
-        rows: The numbers of the transitions that were used.
-        total_rows: How many the batch has.
-        growth: Each used transition's contribution to the leading mode's rate of growth; they sum to that rate.
+        stability: The verdict of ``stability``, with the eigenvalues.
+        growth: Each transition's contribution to the leading mode's rate of growth; they sum to that rate.
         frozen_rate: That rate if the targets were constant.
         plane: The landscape's axes, as orthonormal rows over the parameters.
         landscape: The effective landscape of the force within that plane. The network is at 0.
         leak: The length of the force that leaves the plane, as a share of the whole, over the square drawn.
-        scope: What the analysis leaves out, in words.
-        values: The least and the greatest prediction at the transitions that were used.
-        possible: The least and the greatest return that the batch's rewards allow; infinite if we know no bound.
-        forecast: The score and the alarm, with the transitions responsible and the scores of three remedies.
         headroom: The factor by which the learning rate can grow before a mode that small steps would damp overshoots.
-            Below 1 the rate is too large. NaN without an SGD, or an Adam or RMSprop that has taken a step.
-        others: The figures from four other samples of the transitions; empty if all were used.
+            Below 1 the rate is too large. NaN without an SGD, or an Adam or RMSprop that has taken a step, and under
+            BatchNorm in training mode.
     """
 
-    semi: Array
-    residual: Array
-    angle: float
-    stability: Stability
-    rows: Array
-    total_rows: int
-    growth: Array
-    frozen_rate: float
-    plane: Array
-    landscape: Landscape
-    leak: float
-    scope: str
+    forecast: Forecast
+    traits: list[str]
     values: tuple[float, float]
     possible: tuple[float, float]
-    forecast: Forecast
-    headroom: float
-    others: list[dict[str, float]]
+    rows: Array
+    total_rows: int
+    scope: str
+    left_out: str = ""
+    others: Sequence[dict[str, float]] = ()
+    semi: Array | None = None
+    residual: Array | None = None
+    angle: float = np.nan
+    stability: Stability | None = None
+    growth: Array | None = None
+    frozen_rate: float = np.nan
+    plane: Array | None = None
+    landscape: Landscape | None = None
+    leak: float = np.nan
+    headroom: float = np.nan
 
     @property
     def drivers(self) -> Array:
-        """The transitions that make the leading mode grow, strongest first. See also the forecast's."""
+        """The transitions that make the leading mode grow, strongest first; or the forecast's, if it was left out."""
+        if self.growth is None:
+            return self.forecast.drivers
         driving = (self.growth > 1e-9 * np.abs(self.growth).max()).sum()
         return self.rows[largest_first(self.growth)[:driving]]
 
@@ -103,50 +109,56 @@ class QReport(Report):
                 return form.format(figure)
             return f"{form} ({form} to {form} over five samples)".format(figure, *self.spread[name])
 
+        is_known = np.isfinite(self.possible).any()
         rows: list[tuple[str, object]] = [
-            ("values", "{:.3g} to {:.3g}".format(*self.values)),
-            ("possible values", "{:.3g} to {:.3g}".format(*self.possible) if self._bounded else "not known"),
             ("alarm", "on" if self.forecast.alarm else "off"),
-            ("score", with_spread("score", self.forecast.score, "{:.2g}")),
+            ("values now", span(self.values)),
+            ("possible values", span(self.possible) if is_known else "not known"),
+            ("largest value ahead ÷ range", with_spread("score", self.forecast.score, "{:.3g}")),
+            ("gradient steps looked ahead", f"{self.forecast.horizon:,}"),
         ]
         if np.isfinite(self.headroom):
             rows.append(("rate at which steps overshoot", with_spread("headroom", self.headroom, "{:.3g}×")))
         if self._updates_differ:
             rows.append(("angle to the residual gradient", with_spread("angle", self.angle, "{:.1f}°")))
-        rows.append(("root-mean-square δ", self.stability.residual))
-        rows.append(("as a resting point", self.stability.verdict))
-        if self._at_rest:
-            rows.append(("leading eigenvalues", self._eigenvalues()))
-        return table(["Q-learning", f"{len(self.rows):,} of {self.total_rows:,} rows"], rows)
+        if self.stability is not None:
+            rows.append(("root-mean-square TD error δ", self.stability.residual))
+        if (at_rest := self._at_rest) is not None:
+            rows += [("as a fixed point", at_rest.verdict), ("leading eigenvalues", _eigenvalues(at_rest))]
+        return table(["TD update", f"{len(self.rows):,} of {self.total_rows:,} transitions"], rows)
 
     def figure(self) -> Figure:
-        """Draw the scores and the contributions, or the landscape if it keeps a tenth of the motion or more."""
-        if self._at_rest and self.leak <= LEAKY:
-            return q_figure(self.landscape, self.rows, self.growth)
-        return forecast_figure(self.forecast, self.landscape if self.leak <= LEAKY else None)
+        """Draw the run ahead, or at a fixed point its leading mode. A landscape is drawn if it keeps some motion."""
+        landscape = self.landscape if self.leak <= LEAKY else None
+        if self._at_rest is not None and landscape is not None and self.growth is not None:
+            return q_figure(landscape, self.rows, self.growth)
+        return forecast_figure(self.forecast, landscape)
 
     @property
     def reading(self) -> list[str]:
         """What it means, in a few short paragraphs, with what matters most first."""
-        paragraphs = [f"{on_values(self.values, self.possible)} {self.forecast.reason}"]
-        paragraphs += on_forecast(self.forecast, self.spread.get("score"))
-        paragraphs += on_rate(self.headroom)
-        if self._at_rest:
-            paragraphs += [f"{VERDICTS[self.stability.verdict]} {self.stability.reason}", self._leading_mode()]
-        return [*paragraphs, f"{self._angle()} {self._plane()}".strip(), self._scope()]
+        paragraphs = [
+            f"{self.forecast.reason} {on_values(self.values, self.possible)}",
+            on_doubt(self.forecast, self.spread.get("score")),
+            on_drivers(self.forecast, self.traits),
+            on_remedies(self.forecast),
+            on_rate(self.headroom),
+        ]
+        if (at_rest := self._at_rest) is not None:
+            paragraphs += [f"{VERDICTS[at_rest.verdict]} {at_rest.reason}", self._leading_mode(at_rest), self._plane()]
+        return [each for each in (*paragraphs, self._angle(), self.scope, self.left_out) if each]
 
     @property
-    def _at_rest(self) -> bool:
-        return self.stability.verdict != "not a fixed point"
+    def _at_rest(self) -> Stability | None:
+        """The verdict, if this is a fixed point."""
+        return None if self.stability is None or self.stability.verdict == "not a fixed point" else self.stability
 
     @property
     def _updates_differ(self) -> bool:
         """Behind a target network the two are the same, and their angle says nothing."""
-        return not (np.isnan(self.angle) or np.allclose(self.semi, self.residual, rtol=1e-6, atol=0))
-
-    @property
-    def _bounded(self) -> bool:
-        return bool(np.isfinite(self.possible).any())
+        if self.semi is None or self.residual is None or np.isnan(self.angle):
+            return False
+        return not np.allclose(self.semi, self.residual, rtol=1e-6, atol=0)
 
     def _figures(self) -> dict[str, float]:
         return {
@@ -156,124 +168,110 @@ class QReport(Report):
             "greatest_value": self.values[1],
             "headroom": self.headroom,
             "angle": float(self.angle),
-            "td_error": self.stability.residual,
+            "td_error": np.nan if self.stability is None else self.stability.residual,
             "leak": self.leak,
         }
 
-    def _eigenvalues(self) -> str:
-        eigenvalues = self.stability.eigenvalues
-        names = [f"{value if value.imag else value.real:+.3g}" for value in eigenvalues]
-        return shortlist(names, eigenvalues.real, LEADING) if names else "none"
-
-    def _scope(self) -> str:
-        if len(self.rows) < self.total_rows:
-            return f"{self.scope} It rests on a random sample of {len(self.rows):,} rows."
-        return self.scope
-
-    def _leading_mode(self) -> str:
-        top = self.stability.leading.real.max(initial=0)
-        if top <= max(self.stability.zero, self.stability.error):
+    def _leading_mode(self, found: Stability) -> str:
+        top = found.leading.real.max(initial=0)
+        if top <= max(found.zero, found.error) or self.growth is None:
             return "No mode of this point's Jacobian is seen to grow."
-        if self.stability.verdict == "stable":
+        if found.verdict == "stable":
             return "Small steps with no lag would make a mode grow. The update's own optimiser and schedule hold it."
         if self.frozen_rate <= 0:
             cause = "bootstrapping is what makes it grow"
         else:
             cause = "it grows even without bootstrapping: the network's own curvature has a part"
-        idealised = "With small steps and no lag, the" if np.isfinite(self.stability.multiplier) else "The"
+        idealised = "With small steps and no lag, the" if np.isfinite(found.multiplier) else "The"
         return (
             f"{idealised} leading mode doubles in about {np.log(2) / top:.2g} / lr steps. "
-            f"With the targets held still its rate would be {self.frozen_rate:+.2g}, so {cause}. "
-            f"It is pushed by {rows_in_words(self.drivers, self.growth)}."
+            f"With constant targets its rate would be {self.frozen_rate:+.2g}, so {cause}. "
+            f"Its growth comes from {_numbered(self.drivers, self.growth)}."
         )
 
     def _angle(self) -> str:
-        if np.isnan(self.angle):
-            return "The semi-gradient or the residual gradient vanishes here, so there is no angle between them."
         if not self._updates_differ:
             return ""
         effect = "lowers" if self.angle < 90 else "does not lower"
-        return f"The two gradients are {self.angle:.0f}° apart, so a small semi-gradient step {effect} the loss."
+        return f"The semi-gradient is {self.angle:.0f}° from the loss's gradient, so a small step {effect} the loss."
 
     def _plane(self) -> str:
-        if self.leak > LEAKY:
-            return f"No landscape is drawn: {self.leak:.0%} of the update's length would leave its plane."
-        faithful = "shows most of the motion" if self.leak < 0.5 else "is only a slice of the motion"
-        text = f"Over the picture, {self.leak:.0%} of the update's length leaves the plane, so it {faithful}."
+        if self.landscape is None or self.leak > LEAKY:
+            return ""
+        text = "The landscape shows most of the motion" if self.leak < 0.5 else "The landscape is only a slice"
         if self.landscape.held_by_a_wall:
-            text += " Its lowest ground is at an edge: the update leads out of the picture."
-        return text
+            return f"{text}. Its lowest point is at an edge: the update leads out of the picture."
+        return f"{text}."
+
+
+def span(ends: tuple[float, float]) -> str:
+    """Write two values to three figures, with no exponent below a million."""
+    return " to ".join(f"{float(f'{end:.3g}'):,g}" for end in ends)
 
 
 def on_values(values: tuple[float, float], possible: tuple[float, float]) -> str:
-    """Say whether the values are possible. A network may stray by the range's own width and be well."""
-    low, high = possible
-    start = f"The values run from {values[0]:.3g} to {values[1]:.3g}"
+    """Set the present values beside the possible ones."""
+    start = f"The values now run from {span(values)}"
     if not np.isfinite(possible).any():
-        return f"{start}. We know no bound on them, as γ is 1 or the target is not a reward plus γ times a value."
-    allowed = f"{low:.4g} to {high:.4g}"
-    excess = max(low - values[0], values[1] - high)
-    width = high - low if high > low else 1.0
-    if excess <= 0:
-        return f"{start}, inside the range that the rewards allow, {allowed}."
-    if excess <= 0.01 * width < np.inf:
-        return f"{start}, all but inside the range that the rewards allow, {allowed}."
-    if excess <= width:
-        return f"{start}, somewhat outside the range that the rewards allow, {allowed}."
-    return (
-        f"{start}, but these rewards allow only {allowed}. Unless larger rewards lie outside these rows, the network "
-        "has diverged, or started far off."
+        return f"{start}, and we know no bound on them."
+    return f"{start}, and the rewards allow {span(possible)}."
+
+
+def on_doubt(risk: Forecast, spread: tuple[float, float] | None) -> str:
+    """Say so if other samples disagree about the alarm."""
+    if spread is None or not spread[0] <= risk.threshold < spread[1]:
+        return ""
+    return "That is a close call: of five runs ahead, only some set off the alarm. Ask again a little later."
+
+
+def on_drivers(risk: Forecast, traits: list[str]) -> str:
+    """Say which transitions drive a divergence, and what they have in common."""
+    drivers = risk.drivers
+    if not (risk.alarm and len(drivers)):
+        return ""
+    text = (
+        f"Half of the growth comes from {len(drivers):,} of {len(risk.rows):,} transitions, whose targets moved "
+        "further than their own predictions."
     )
+    if traits:
+        text += f" Among them, {'; '.join(traits)}."
+    else:
+        text += " No reward, action or single feature sets them apart."
+    return f"{text} See {_numbered(drivers, risk.pushes)}."
 
 
-def on_forecast(risk: Forecast, spread: tuple[float, float] | None) -> list[str]:
-    """Say how firm the alarm is and, if the score set it off, which transitions drive it and what would help."""
-    paragraphs = []
-    if spread is not None and spread[0] <= risk.threshold < spread[1]:
-        paragraphs.append(
-            f"That is a close call: on five samples of {len(risk.rows):,} rows, the score falls on both sides of the "
-            "threshold. Ask again a little later."
-        )
-    if risk.score <= risk.threshold or not risk.remedies:
-        return paragraphs
-
-    def outcome(remedy: str) -> str:
-        score = risk.remedies[remedy]
-        if score > risk.threshold:
-            return f"{score:.2g}, still above the threshold"
-        return f"{score:.2g}, below the threshold" if score > 0 else "0 or less"
-
-    return [
-        *paragraphs,
-        f"Of the {len(risk.rows):,} rows that were scored, half of the push or more comes from "
-        f"{rows_in_words(risk.drivers, risk.pushes)}. Their targets move further than their own predictions.",
-        f"We scored three changes. With γ nine tenths as large, the score is {outcome('smaller_gamma')}. "
-        f"Without those rows it is {outcome('without_drivers')}; others like them may lie outside a sample. "
-        f"With the target held still it is {outcome('target_held_still')}, as for any regression. That lasts only "
-        "until the next refresh: a slower target network buys time. Rerun to see whether a change is enough.",
-    ]
+def on_remedies(risk: Forecast) -> str:
+    """Say which of the changes that were run ahead turned the alarm off, and which did not."""
+    if not risk.remedies:
+        return ""
+    outcomes = {name: f"{IN_WORDS[name]} (to {score:.3g} times the range)" for name, score in risk.remedies.items()}
+    helped = [words for name, words in outcomes.items() if risk.remedies[name] <= risk.threshold]
+    failed = [words for words in outcomes.values() if words not in helped]
+    text = "Changes that were run ahead in the same way:"
+    if helped:
+        text += f" there is no alarm with {', or with '.join(helped)}"
+    if failed:
+        text += f"{', but' if helped else ''} the values still diverge with {', and with '.join(failed)}"
+    return f"{text}. A change may only delay a divergence past the horizon, so keep looking." if helped else f"{text}."
 
 
-def on_rate(headroom: float) -> list[str]:
-    """Say whether the optimiser's steps overshoot, if we know."""
-    if not np.isfinite(headroom):
-        return []
-    if headroom >= 1:
-        return [
-            f"Steps do not overshoot here: a damped mode would do so at {headroom:.3g} times this learning rate. That "
-            "is no advice to raise it, since noise and the network's curvature set lower limits."
-        ]
-    return [
-        f"The learning rate is too large. A mode that small steps would damp overshoots at {headroom:.2g} times this "
-        "rate. Plain steps then diverge; Adam and RMSprop shorten theirs after a spike in the loss."
-    ]
+def on_rate(headroom: float) -> str:
+    """Say so if the optimiser's steps overshoot."""
+    if not headroom < 1:
+        return ""
+    return f"The learning rate is too large: steps overshoot from {headroom:.2g} times this rate."
 
 
-def rows_in_words(drivers: Array, contributions: Array) -> str:
+def _eigenvalues(found: Stability) -> str:
+    names = [f"{value if value.imag else value.real:+.3g}" for value in found.eigenvalues]
+    return shortlist(names, found.eigenvalues.real, LEADING) if names else "none"
+
+
+def _numbered(drivers: Array, contributions: Array) -> str:
     """Name the transitions that contribute most, given strongest first. ``contributions`` has them all."""
     strongest = np.sort(contributions)[::-1][: len(drivers)]
     named = shortlist([str(row) for row in drivers], strongest, NAMED)
-    return f"rows {named}" if len(drivers) > 1 else f"row {named}"
+    return f"transitions {named}" if len(drivers) > 1 else f"transition {named}"
 
 
 def shortlist(names: Sequence[str], values: Array, limit: int) -> str:

@@ -1,48 +1,39 @@
 """Compute the report on a temporal-difference update."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from scipy.interpolate import RegularGridInterpolator
-from torch import Tensor, nn
+from torch import nn
 
-from rlbias_core._checks import Array, as_array, count, number, positive
+from rlbias_core._checks import Array, count, number, positive
+from rlbias_core._torch.calling import multiplications
 from rlbias_core._torch.devices import Device
-from rlbias_core._torch.parameters import assign, count_trainable, flatten, trainable
+from rlbias_core._torch.parameters import count_trainable
 from rlbias_core.diagnose.angles import angle_between
-from rlbias_core.diagnose.features import headroom
-from rlbias_core.diagnose.forecasting import FORECAST_ROWS, Forecast, forecast
-from rlbias_core.diagnose.q_report import PLAIN_SCOPE, QReport
-from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
+from rlbias_core.diagnose.drivers import describe
+from rlbias_core.diagnose.forecasting import FORECAST_ROWS, Forecast, forecast_at
+from rlbias_core.diagnose.headroom import headroom
+from rlbias_core.diagnose.q_report import QReport
+from rlbias_core.diagnose.remedies import try_remedies
+from rlbias_core.diagnose.sections import checked_plane, landscape_of, orthonormal, section
 from rlbias_core.mdp import Transitions
 from rlbias_core.value import stability
-from rlbias_core.value.eigenvalues import orthogonalise
-from rlbias_core.value.jacobian import Scales, jacobian_of, moved, precisely, rewards_of
+from rlbias_core.value.jacobian import Scales, jacobian_of, precisely, rewards_of
 from rlbias_core.value.spectra import MAX_ROWS
-from rlbias_core.value.update import Method, TDUpdate, check_update, decay_as_penalty, force_of
+from rlbias_core.value.update import Method, TDUpdate, check_update, read
 
-CELLS = 80
 MAX_PROBES = 500
 SAMPLES = 5  # of the transitions, to show how much the figures move
-REACH = 0.1  # by default, a plane extends until the values have changed by this share of their size
-
-
-@dataclass(frozen=True)
-class Section:
-    """The semi-gradient on a plane.
-
-    Attributes:
-        offsets: Where it was probed, along each axis.
-        force: Its part within the plane at those places.
-        leak: The length of its part that leaves the plane, as a share of the whole.
-    """
-
-    offsets: Array
-    force: Array
-    leak: float
+AFFORDABLE = 5e11  # multiplications in forward passes, for the analysis of the present parameters: about a minute
+OTHER_PASSES = 300  # that it takes besides the landscape's
+ANALYSES = "the learning rate's headroom, the stability verdict, the eigenvalues, the angle and the landscape"
+PLAIN_SCOPE = (
+    "This is for plain Q-learning on the squared error. If you train with a target network, the Huber loss or Adam, "
+    "give them to TDUpdate.q_learning, and pass that to diagnose_update."
+)
 
 
 def diagnose_update(
@@ -58,9 +49,12 @@ def diagnose_update(
 ) -> QReport:
     """Report on a semi-gradient update at its model's present parameters. The model is left untouched.
 
-    It says whether the values are possible, and gives the ``forecast``, with the transitions responsible and what would
-    help. If the update has an optimiser, it checks the learning rate. The verdict is that of ``stability``, on the
-    whole update. The modes and the landscape are for small steps, with a target that follows the model.
+    It gives the ``forecast``. After an alarm it describes the transitions responsible, and runs some remedies ahead.
+    It then analyses the present parameters: the learning rate's headroom, the verdict of ``stability`` on the whole
+    update, and the modes and the landscape for small steps, with a target that follows the model.
+
+    That analysis is left out, by name, if it would take minutes, as on a large convolutional network, or if the values
+    are not finite. It is also left out if it refuses an update that has its own ``step``.
 
     Args:
         update: What to report on.
@@ -81,7 +75,7 @@ def diagnose_update(
     """
     check_update(update)
     size = count_trainable(update.model)
-    given_plane = None if plane is None else _checked_plane(plane, size)
+    given_plane = None if plane is None else checked_plane(plane, size)
     radius = None if radius is None else positive("radius", radius)
     sigma = None if sigma is None else positive("sigma", sigma)
     probes = count("probes", probes, 3, MAX_PROBES)
@@ -90,51 +84,37 @@ def diagnose_update(
     max_rows = count("max_rows", number("max_rows", max_rows, 1, MAX_ROWS))
     rows = update.data.sample(max_rows, rng)
     sample = update.take(rows)
-    risk, room = _outlook(update, max_rows, seed, device)
-    others = (
-        _other_samples(update, max_rows, seed, device) if len(risk.rows) < np.count_nonzero(update.data.shares) else []
+
+    def look(candidate: TDUpdate, lr_scale: float = 1.0, seed: int = seed) -> Forecast:
+        return forecast_at(candidate, min(max_rows, FORECAST_ROWS), seed, device, True, lr_scale)
+
+    risk = look(update)
+    parts: dict[str, Any] = {"values": risk.values, "rows": risk.rows}
+    obstacle = _obstacle(sample, risk, probes)
+    if not obstacle:
+        try:
+            parts = _analyse(sample, given_plane, radius, sigma, probes, rng, seed, device) | {"rows": rows}
+            parts["headroom"] = headroom(update.take(risk.rows), np.random.default_rng(seed), device)
+        except ValueError as error:
+            if update.step is None:
+                raise
+            obstacle = str(error)
+    if not obstacle and len(risk.rows) < np.count_nonzero(update.data.shares):
+        others = range(seed + 1, seed + SAMPLES)
+        parts["others"] = [_figures(update, look(update, seed=other), max_rows, other, device) for other in others]
+    traits = []
+    if risk.alarm and not risk.diverged:
+        traits = describe(update.data, risk.drivers, risk.rows) if len(risk.drivers) else []
+        risk = replace(risk, remedies=try_remedies(update, risk, parts.get("headroom", np.nan) < 1, look))
+    return QReport(
+        forecast=risk,
+        traits=traits,
+        possible=risk.possible,
+        total_rows=len(update),
+        scope="" if obstacle else _scope(update, len(rows)),
+        left_out=obstacle and f"Left out: {ANALYSES}. {obstacle}",
+        **parts,
     )
-    # The modes let the target follow the model. The forces themselves come from the real target network.
-    lagged_forces = None if update.lagged is None else _forces(sample)
-
-    found = stability(sample, seed=seed, device=device)
-
-    def examine(precise: TDUpdate) -> QReport:
-        scales = Scales.of(precise)
-        semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
-        only_rounding = found.residual <= 1e-13 * rewards_of(precise).abs().max()
-        growth = np.zeros(len(rows))
-        frozen_rate = 0.0
-        if len(found.modes):
-            growth = contributions(precise, scales, found.modes[0])
-            frozen_rate = float(contributions(precise, scales, found.modes[0], "semi").sum())
-        basis = given_plane
-        if basis is None:
-            modes = [part for mode in found.modes for part in (mode.real, mode.imag)]
-            basis = _orthonormal([*modes, semi, residual, *rng.standard_normal((2, size))])
-        predictions = precise.predictions().detach()
-        on_plane = section(precise, basis, radius, probes)
-        return QReport(
-            semi=semi,
-            residual=residual,
-            angle=np.nan if only_rounding else angle_between(semi, residual),
-            stability=found,
-            rows=rows,
-            total_rows=len(update),
-            growth=growth,
-            frozen_rate=frozen_rate,
-            plane=basis,
-            landscape=_landscape(on_plane, sigma, precise.weights.device),
-            leak=on_plane.leak,
-            scope=_scope(update),
-            values=(float(predictions.min()), float(predictions.max())),
-            possible=risk.possible,
-            forecast=risk,
-            headroom=room,
-            others=others,
-        )
-
-    return precisely(sample, examine, device)
 
 
 def diagnose_q(
@@ -177,76 +157,88 @@ def diagnose_q(
     )
 
 
-def _outlook(update: TDUpdate, max_rows: int, seed: int, device: Device) -> tuple[Forecast, float]:
-    """Return the forecast and the learning rate's headroom, from one sample of the transitions."""
-    risk = forecast(update, max_rows=min(max_rows, FORECAST_ROWS), seed=seed, device=device)
-    return risk, headroom(update.take(risk.rows), np.random.default_rng(seed), device)
+def _obstacle(sample: TDUpdate, risk: Forecast, probes: int) -> str:
+    """Say why the present parameters cannot be analysed, if that is known beforehand."""
+    if not np.isfinite(risk.values).all():
+        return "They need finite values."
+    few = sample.take(np.zeros(2, int))
+    work = multiplications(sample.model, lambda: read(few, few.predictions)) / 2 * (probes**2 + OTHER_PASSES)
+    if work * len(sample) <= AFFORDABLE:
+        return ""
+    remedy = f" With max_rows={int(AFFORDABLE / work)} they would not." if AFFORDABLE / work >= 2 else ""
+    return f"On a network of this size they would take minutes.{remedy}"
 
 
-def _other_samples(update: TDUpdate, max_rows: int, seed: int, device: Device) -> list[dict[str, float]]:
-    """Return the figures that the next few seeds would give."""
-    samples = []
-    for other in range(seed + 1, seed + SAMPLES):
-        risk, room = _outlook(update, max_rows, other, device)
-        figures = {"score": risk.score, "headroom": room}
-        if max_rows < np.count_nonzero(update.data.shares):
-            sample = update.take(update.data.sample(max_rows, np.random.default_rng(other)))
-            figures["angle"] = angle_between(*_forces(sample))
-        samples.append(figures)
-    return samples
+def _analyse(
+    sample: TDUpdate,
+    plane: Array | None,
+    radius: float | None,
+    sigma: float | None,
+    probes: int,
+    rng: np.random.Generator,
+    seed: int,
+    device: Device,
+) -> dict[str, Any]:
+    """Return the fields of a report that describe the present parameters."""
+    # The modes let the target follow the model. The forces themselves come from the real target network.
+    lagged_forces = None if sample.lagged is None else _forces(sample)
+    found = stability(sample, seed=seed, device=device)
+
+    def examine(precise: TDUpdate) -> dict[str, Any]:
+        scales = Scales.of(precise)
+        semi, residual = _forces(precise) if lagged_forces is None else lagged_forces
+        only_rounding = found.residual <= 1e-13 * rewards_of(precise).abs().max()
+        growth = np.zeros(len(sample))
+        frozen_rate = 0.0
+        if len(found.modes):
+            growth = contributions(precise, scales, found.modes[0])
+            frozen_rate = float(contributions(precise, scales, found.modes[0], "semi").sum())
+        basis = plane
+        if basis is None:
+            modes = [part for mode in found.modes for part in (mode.real, mode.imag)]
+            basis = orthonormal([*modes, semi, residual, *rng.standard_normal((2, len(semi)))])
+        predictions = precise.predictions().detach()
+        on_plane = section(precise, basis, radius, probes)
+        return {
+            "semi": semi,
+            "residual": residual,
+            "angle": np.nan if only_rounding else angle_between(semi, residual),
+            "stability": found,
+            "growth": growth,
+            "frozen_rate": frozen_rate,
+            "plane": basis,
+            "landscape": landscape_of(on_plane, sigma, precise.weights.device),
+            "leak": on_plane.leak,
+            "values": (float(predictions.min()), float(predictions.max())),
+        }
+
+    return precisely(sample, examine, device)
+
+
+def _figures(update: TDUpdate, risk: Forecast, max_rows: int, seed: int, device: Device) -> dict[str, float]:
+    """Return the figures that another seed gives."""
+    figures = {"score": risk.score, "headroom": headroom(update.take(risk.rows), np.random.default_rng(seed), device)}
+    if max_rows < np.count_nonzero(update.data.shares):
+        sample = update.take(update.data.sample(max_rows, np.random.default_rng(seed)))
+        figures["angle"] = angle_between(*_forces(sample))
+    return figures
 
 
 def _forces(update: TDUpdate) -> tuple[Array, Array]:
     return update.force("semi"), update.force("residual")
 
 
-def _scope(update: TDUpdate) -> str:
-    if update.lagged is update.optimizer is update.penalty is None and update.loss is torch.square:
-        return PLAIN_SCOPE
-    text = "This uses the update's own loss and target, at the present parameters."
+def _scope(update: TDUpdate, used: int) -> str:
+    sentences = []
+    if update.lagged is update.optimizer is update.penalty is update.step is None and update.loss is torch.square:
+        sentences.append(PLAIN_SCOPE)
+    if update.step is not None:
+        sentences.append("The forecast ran the update's own step. The other figures use only its TD error and loss.")
     if update.lagged is not None:
-        text += (
-            " The gradients, and any check of the rate, hold the target network still. The score and the picture are "
-            "for a target that has caught up with the model and follows it, so they cannot see how often yours is "
-            "refreshed."
-        )
-    if decay_as_penalty(update).penalty is not None:
-        text += " The score and the check of the rate leave out any penalty and weight decay."
-    return text
-
-
-def _orthonormal(candidates: list[Array]) -> Array:
-    """Return the first two independent directions, or the only one, made orthonormal."""
-    kept: list[Array] = []
-    for vector in candidates:
-        rest, _ = orthogonalise(vector, np.reshape(kept, (-1, len(vector))))
-        if len(kept) < 2 and np.linalg.norm(rest) > 1e-6 * np.linalg.norm(vector):
-            kept.append(rest / np.linalg.norm(rest))
-    return np.array(kept)
-
-
-def _checked_plane(plane: ArrayLike, size: int) -> Array:
-    directions = as_array("plane", plane)
-    if directions.shape != (2, size):
-        raise ValueError(
-            f"plane must be two directions over the parameters, shape (2, {size}), but has shape {directions.shape}."
-        )
-    basis = _orthonormal(list(directions))
-    if len(basis) < 2:
-        raise ValueError("plane must be two independent directions, but they are parallel, or one is zero.")
-    return basis
-
-
-def _landscape(on_plane: Section, sigma: float | None, device: Device) -> Landscape:
-    dimensions = on_plane.force.shape[-1]
-    grid = Grid([on_plane.offsets[[0, -1]]] * dimensions, CELLS)
-    if sigma is None:
-        strongest = np.abs(on_plane.force).max()
-        sigma = float(strongest * grid.spacing[0] / 2) if strongest else 1.0
-    force = RegularGridInterpolator([on_plane.offsets] * dimensions, on_plane.force)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* held by a wall", LandscapeWarning)  # the reading says so
-        return solve_landscape(force, grid, sigma, device=device)
+        sentences.append("Any mode or landscape is for a target network that has caught up with the model.")
+    if used < len(update):
+        sentences.append(f"The present parameters were analysed on a random sample of {used:,} transitions.")
+    return " ".join(sentences)
 
 
 def contributions(update: TDUpdate, scales: Scales, mode: Array, targets_as_in: Method = "residual") -> Array:
@@ -257,43 +249,3 @@ def contributions(update: TDUpdate, scales: Scales, mode: Array, targets_as_in: 
     jacobian = jacobian_of(update, scales, targets_as_in)
     parts = [update.weights.new_tensor(part) for part in (mode.real, mode.imag) if part.any()]
     return torch.stack([jacobian.terms(part) for part in parts]).sum(0).cpu().numpy()
-
-
-def section(update: TDUpdate, basis: Array, radius: float | None, probes: int) -> Section:
-    """Probe the force at θ + u · basis, for u in a square. The rows of ``basis`` are orthonormal."""
-    parameters = trainable(update.model)
-    home = flatten(parameters)
-    axes = home.new_tensor(basis)
-    if radius is None:
-        radius = _reach(update, axes)
-    offsets = np.linspace(-radius, radius, probes)
-    places = np.stack(np.meshgrid(*[offsets] * len(basis), indexing="ij"), -1)
-    coordinates = home.new_tensor(places.reshape(-1, len(basis)))
-    within = []
-    leaving = home.new_zeros(())  # the sum of squares
-    for place in coordinates:
-        assign(parameters, home + place @ axes)
-        force = force_of(update)
-        within.append(axes @ force)
-        leaving += (force - within[-1] @ axes).square().sum()
-    assign(parameters, home)
-    on_plane = torch.stack(within).cpu().numpy().reshape(places.shape)
-    total = float(leaving) + (on_plane**2).sum()
-    return Section(offsets, on_plane, float(np.sqrt(float(leaving) / total)) if total else 0.0)
-
-
-@torch.no_grad()
-def _reach(update: TDUpdate, axes: Tensor) -> float:
-    """Halve a radius, from half of θ's length, until no step of it along an axis changes the values by much."""
-    home = flatten(trainable(update.model))
-    here = torch.stack(update.sides())  # and not every action's value, since some may be masked
-    typical = float(here.square().mean() + rewards_of(update).square().mean())
-
-    def changes_much(shift: Tensor) -> bool:
-        with moved(update, shift):
-            return bool((torch.stack(update.sides()) - here).square().mean() > REACH**2 * typical)
-
-    radius = float(home.norm()) / 2 if home.any() else 1.0
-    while typical and any(changes_much(radius * direction) for direction in (*axes, *-axes)):
-        radius /= 2
-    return radius

@@ -1,5 +1,6 @@
 """The zoo's protocol: train many agents, forecast along the way, and see what becomes of them."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -8,64 +9,107 @@ import torch
 from matplotlib.figure import Figure
 
 from rlbias_core import views
+from rlbias_core._checks import Array
 from rlbias_core._torch.devices import Device
 from rlbias_core._torch.parameters import flatten, trainable
-from rlbias_core.diagnose import forecast
+from rlbias_core.diagnose import Forecast, forecast
 from rlbias_core.experiments.protocol import Protocol, Settings
 from rlbias_core.problems import zoo
 from rlbias_core.results import Study
 from rlbias_core.value import TDUpdate, spectrum
+from rlbias_core.value.update import altered
 
-FITTED = {"CartPole-v1": [False], "MountainCar-v0": [False], "Acrobot-v1": [False]}
-FITTED |= dict.fromkeys(["Pendulum-v1", "Swimmer-v5"], [False, True])
-HELD_OUT = dict.fromkeys(["InvertedPendulum-v5", "Reacher-v5", "Hopper-v5", "Walker2d-v5"], [False, True])
+DISCRETE = ("CartPole-v1", "MountainCar-v0", "Acrobot-v1")
+DESIGN = (*DISCRETE, "Pendulum-v1", "Swimmer-v5", "InvertedPendulum-v5", "Reacher-v5", "Hopper-v5", "Walker2d-v5")
+FRESH = ("MountainCarContinuous-v0", "InvertedDoublePendulum-v5", "Pusher-v5", "HalfCheetah-v5", "Ant-v5")
+LONGEST = 20_000  # gradient steps
+LOOK_EVERY = 2500
+SCHEDULE: Settings = {"every": 100, "looks": list(range(200, LONGEST, LOOK_EVERY)), "headline": 200, "diverged": 10}
+RIVAL_ROWS = 256
+
+
+def of_looks(forecasts: Iterable[Forecast]) -> dict[str, Array]:
+    """Return what is stored of a run's forecasts, with NaN for the looks that it did not reach."""
+    figures = np.full((len(SCHEDULE["looks"]), 3), np.nan)
+    for row, risk in zip(figures, forecasts, strict=False):
+        row[:] = risk.score, risk.onset, risk.horizon
+    return dict(zip(("scores", "onsets", "horizons"), figures.T, strict=True))
+
+
+def _sizes(agent: zoo.Agent, settings: Settings, pause: Callable[[], object]) -> Array:
+    """Train an agent until its run ends or it diverges, and pause whenever its size is taken."""
+    sizes = np.full(LONGEST // settings["every"], np.nan, np.float32)
+    for i in range(settings["steps"] // settings["every"]):
+        agent.train(settings["every"])
+        sizes[i] = np.nan_to_num(agent.size(), nan=np.inf)
+        if sizes[i] >= settings["diverged"]:
+            break
+        pause()
+    return sizes
 
 
 def _raise_agent(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
-    recipe = zoo.Recipe.draw(settings["task"], settings["critic"], seed)
+    recipe = zoo.Recipe.draw(settings["task"], settings["critic"], seed, settings["slow"])
     agent = zoo.Agent(recipe, seed)
-    looks = settings["looks"]
-    sizes = np.full(settings["steps"] // settings["every"], np.nan, np.float32)
-    scores = np.full(len(looks), np.nan)
-    rivals = {"eigenvalue": np.nan, "length": np.nan}
-    for i in range(len(sizes)):
-        agent.train(settings["every"])
-        sizes[i] = agent.size()
-        if sizes[i] >= settings["diverged"]:
-            break
-        if agent.steps in looks and sizes[i] <= 1:
-            update = agent.update()
-            risk = forecast(update, device=device)
-            scores[looks.index(agent.steps)] = risk.score
-            if agent.steps == settings["headline"]:
-                rivals = _yue_et_al(update.take(risk.rows))
-    return asdict(recipe) | rivals | {"sizes": sizes, "scores": scores}
+    forecasts = []
+    rivals = dict.fromkeys(("untold", "eigenvalue", "length"), np.nan)
+
+    def look() -> None:
+        if agent.steps == settings["headline"]:
+            rivals.update(_rivals(agent.update(), device))
+        if agent.steps in (settings["looks"] if settings["held_out"] else [settings["headline"]]):
+            forecasts.append(forecast(agent.update(), device=device, progress=False))
+
+    sizes = _sizes(agent, settings, look)
+    rerun = _rerun(recipe, seed, settings) if settings["held_out"] else np.nan
+    return asdict(recipe) | rivals | of_looks(forecasts) | {"sizes": sizes, "rerun": rerun}
 
 
-def _yue_et_al(update: TDUpdate) -> dict[str, float]:
-    """Return the top eigenvalue of the whole N × N matrix for δ², and the length of θ, by which they scale it."""
-    squared = TDUpdate(update.model, update.rows, update.predict, update.target, loss=torch.square)
-    rates = spectrum(squared).real
-    return {"eigenvalue": float(rates[0]), "length": float(flatten(trainable(update.model)).norm())}
+def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings) -> float:
+    """Return the largest size of a whole run that shares the headline snapshot, and then draws other minibatches."""
+    twin = zoo.Agent(recipe, seed)
+
+    def part_ways() -> None:
+        if twin.steps == settings["headline"]:
+            twin.reseed(seed)
+
+    return float(np.nanmax(_sizes(twin, settings, part_ways)))
+
+
+def _rivals(update: TDUpdate, device: Device) -> dict[str, float]:
+    """Return the score when the forecast is told only the TD error and the loss, and what Yue et al. measure.
+
+    That is the top eigenvalue of the N × N matrix for δ², and the length of θ, by which they scale it.
+    """
+    untold = altered(update, optimizer=None, step=None, refresh_every=None, tau=None, batch_size=None)
+    sample = untold.take(update.data.sample(RIVAL_ROWS, np.random.default_rng(0)))
+    return {
+        "untold": forecast(untold, device=device, progress=False).score,
+        "eigenvalue": float(spectrum(altered(sample, loss=torch.square), device=device).real.max(initial=-np.inf)),
+        "length": float(flatten(trainable(update.model)).norm()),
+    }
 
 
 def _draw_zoo(study: Study) -> dict[str, Figure]:
-    fates = zoo.Fates(study)
-    return {"forecasts": views.zoo_figure(fates, fates.threshold())}
+    return {"forecasts": views.zoo_figure(zoo.Fates(study), Forecast.threshold)}
 
 
-_SCHEDULE = {"steps": 10_000, "every": 100, "looks": [100, 200, 500, 1000, 2000, 5000], "headline": 200, "diverged": 10}
+_ARMS: dict[str, Settings] = {
+    f"{task} {'critic' if critic else 'DQN'}{', slow target' if slow else ''}": SCHEDULE
+    | {"task": task, "critic": critic, "slow": slow, "held_out": task in FRESH, "steps": LONGEST if slow else 10_000}
+    for task in DESIGN + FRESH
+    for critic in ([False] if task in DISCRETE else [False, True])
+    for slow in (False, True)
+}
 ZOO = Protocol(
     name="zoo",
     run=_raise_agent,
-    arms={
-        f"{task} {'critic' if critic else 'DQN'}": {"task": task, "critic": critic, "held_out": task in HELD_OUT}
-        | _SCHEDULE
-        for task, kinds in (FITTED | HELD_OUT).items()
-        for critic in kinds
+    arms=_ARMS,
+    seeds={
+        arm: range(100 * settings["slow"], 100 * settings["slow"] + (24 if settings["held_out"] else 8))
+        for arm, settings in _ARMS.items()
     },
-    seeds=range(36),
     draw=_draw_zoo,
-    summary="The forecast of divergence, and its rivals, on 540 agents whose fate is known",
-    cost="2 hours",
+    summary="The forecast of divergence, and its rivals, on 720 agents whose fate is known",
+    cost="1 hour",
 )

@@ -14,14 +14,15 @@ from torch import Tensor, nn
 from rlbias_core._checks import Array
 from rlbias_core._compiled import compiled
 from rlbias_core._torch.parameters import flatten, unflatten
-from rlbias_core.mdp import Transitions
-from rlbias_core.value.update import TDUpdate, td_target
+from rlbias_core.value.update import TDUpdate, double_target, greedy_target, td_target, value_taken
 
 if TYPE_CHECKING:
     from rlbias_core.problems.zoo import Recipe
 
 Rows = dict[str, Array]
 ACTOR_WIDTH = 64
+BATCH = 32
+ACT_EVERY = 2  # steps of the critic for each step of the actor, and for each online step in the task
 
 
 class Network:
@@ -98,6 +99,23 @@ class Network:
         self._steps += 1
         _adam(self.theta, self._gradient, *self._moments, lr, self._steps)
 
+    def adam_state(self) -> dict[Tensor, dict[str, Tensor]]:
+        """Return a copy of Adam's state, as torch keeps it."""
+        parameters = list(self.module.parameters())
+        means, squares = (unflatten(torch.tensor(moment), parameters) for moment in self._moments)
+        return {
+            parameter: {"step": torch.tensor(float(self._steps)), "exp_avg": mean, "exp_avg_sq": square}
+            for parameter, mean, square in zip(parameters, means, squares, strict=True)
+        }
+
+
+def adam_of(networks: list[Network], lr: float) -> torch.optim.Adam:
+    """Return torch's Adam, as it would be if it had trained some networks so far."""
+    state = {parameter: each for network in networks for parameter, each in network.adam_state().items()}
+    adam = torch.optim.Adam(list(state), lr)
+    adam.state.update(state)
+    return adam
+
 
 class Learner:
     """Some critics, and their target networks. With a period of 1, each critic is its own."""
@@ -108,15 +126,18 @@ class Learner:
 
         self.recipe = recipe
         self.critics = make()
-        self.lagged = make() if recipe.period > 1 else self.critics
+        self.lagged = make() if recipe.period > 1 or recipe.tau < 1 else self.critics
         self.loss = nn.HuberLoss(reduction="none") if recipe.huber else torch.square
-        self.schedule: dict[str, Any] = {"refresh_every": recipe.period} if recipe.period > 1 else {}
-        self.refresh()
+        self.settings: dict[str, Any] = {"batch_size": BATCH}
+        if self.lagged is not self.critics:
+            self.settings |= {"refresh_every": recipe.period, "tau": recipe.tau}
+        self.refresh(1.0)
 
-    def refresh(self) -> None:
-        """Copy the critics into their target networks."""
+    def refresh(self, share: float) -> None:
+        """Move the target networks some share of the way to the critics."""
         for critic, lagged in zip(self.critics, self.lagged, strict=True):
-            lagged.theta[:] = critic.theta
+            if lagged is not critic:
+                lagged.theta[:] = critic.theta if share == 1 else lagged.theta + share * (critic.theta - lagged.theta)
 
     def slopes(self, values: Array, rows: Rows, next_values: Array) -> Array:
         """Return the mean loss's derivative in each transition's value."""
@@ -163,16 +184,10 @@ class DQN(Learner):
 
     def update(self, rows: Rows) -> TDUpdate:
         """Return the update that ``step`` takes."""
-        batch = Transitions(
-            states=rows["states"],
-            actions=rows["actions"],
-            rewards=rows["rewards"],
-            next_states=rows["next_states"],
-            terminated=rows["discounts"] == 0,
-            n_actions=self.outputs,
-        )
-        q, lagged = self.critics[0].module, self.lagged[0].module
-        return TDUpdate.q_learning(q, batch, self.recipe.gamma, lagged, self.recipe.double, self.loss, **self.schedule)
+        (q,), (lagged,) = self.critics, self.lagged
+        target = double_target if self.recipe.double else greedy_target
+        adam = adam_of(self.critics, self.recipe.lr)
+        return TDUpdate(q.module, rows, value_taken, target, lagged.module, self.loss, optimizer=adam, **self.settings)
 
 
 class ActorCritic(Learner):
@@ -207,33 +222,56 @@ class ActorCritic(Learner):
         self.policy.step(self.recipe.lr)
 
     def update(self, rows: Rows) -> TDUpdate:
-        """The actor is fixed, and two critics take alternate transitions."""
-        columns = {
-            "inputs": np.hstack([rows["states"], rows["actions"]]),
-            "next_inputs": self._with_actions(rows["next_states"]),
-            "rewards": rows["rewards"],
-            "discounts": rows["discounts"],
-            "critic": np.arange(len(rows["rewards"])) % len(self.critics),
-        }
-        q = _SideBySide(each.module for each in self.critics)
-        lagged = None if self.lagged is self.critics else _SideBySide(each.module for each in self.lagged)
-        return TDUpdate(q, columns, _own_critic, _least_next, lagged, self.loss, **self.schedule)
+        """Its own step is ``step`` and ``improve``, in torch. In its sides, two critics take alternate transitions."""
+        q = nn.ModuleList(each.module for each in self.critics)
+        lagged = q if self.lagged is self.critics else nn.ModuleList(each.module for each in self.lagged)
+        critics_adam, actor_adam = (adam_of(each, self.recipe.lr) for each in (self.critics, [self.policy]))
+        columns = {name: torch.tensor(column) for name, column in rows.items()}
+        actor = self.policy.module
+
+        def value(critic: nn.Module, states: Tensor, actions: Tensor | None = None) -> Tensor:
+            return critic(torch.cat([states, actor(states).tanh() if actions is None else actions], dim=1))[:, 0]
+
+        def predict(q: nn.ModuleList, rows: dict[str, Tensor]) -> Tensor:
+            values = torch.stack([value(critic, rows["states"], rows["actions"]) for critic in q], dim=1)
+            return values.gather(1, rows["critic"][:, None])
+
+        def target(_: nn.Module, lagged: nn.ModuleList, rows: dict[str, Tensor]) -> Tensor:
+            actions = actor(rows["next_states"]).tanh()
+            next_values = torch.stack([value(critic, rows["next_states"], actions) for critic in lagged])
+            return td_target(rows["rewards"], rows["discounts"], next_values.amin(0))
+
+        def step() -> None:
+            picked = torch.randint(len(columns["rewards"]), (BATCH,))
+            batch = {name: column[picked] for name, column in columns.items()}
+            with torch.no_grad():
+                targets = target(q, lagged, batch)
+            errors = torch.cat([value(critic, batch["states"], batch["actions"]) - targets for critic in q])
+            _descend(critics_adam, update.loss(errors).sum() / BATCH)
+            if next(iter(critics_adam.state.values()))["step"] % ACT_EVERY == 0:
+                _descend(actor_adam, -value(q[0], batch["states"]).mean())
+
+        update = TDUpdate(
+            model=q,
+            rows=rows | {"critic": np.arange(len(rows["rewards"])) % len(q)},
+            predict=predict,
+            target=target,
+            lagged=lagged,
+            loss=self.loss,
+            optimizer=critics_adam,
+            step=step,
+            **self.settings,
+        )
+        return update
 
     def _with_actions(self, states: Array) -> Array:
         return np.hstack([states, np.tanh(self.policy(states))])
 
 
-class _SideBySide(nn.ModuleList):
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.cat([critic(inputs) for critic in self], dim=1)
-
-
-def _own_critic(q: nn.Module, rows: dict[str, Tensor]) -> Tensor:
-    return q(rows["inputs"]).gather(1, rows["critic"][:, None])
-
-
-def _least_next(q: nn.Module, lagged: nn.Module, rows: dict[str, Tensor]) -> Tensor:
-    return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_inputs"]).amin(1))
+def _descend(optimizer: torch.optim.Optimizer, loss: Tensor) -> None:
+    optimizer.zero_grad()
+    loss.backward(inputs=optimizer.param_groups[0]["params"])
+    optimizer.step()
 
 
 def _times(x: Array, matrix: Array) -> Array:

@@ -7,15 +7,13 @@ import numpy as np
 
 from rlbias_core._checks import Array, count, one_of
 from rlbias_core._torch.devices import seeded
-from rlbias_core.problems._zoo_learners import DQN, ActorCritic, Rows
+from rlbias_core.problems._zoo_learners import ACT_EVERY, BATCH, DQN, ActorCritic, Rows
 from rlbias_core.results import Study
 from rlbias_core.value import TDUpdate
 
-__all__ = ["CHOICES", "Agent", "Fates", "Recipe"]
+__all__ = ["CHOICES", "Agent", "Fates", "Recipe", "SLOW_TARGETS"]
 
-BATCH = 32
 EPISODE = 200  # steps, at most
-ACT_EVERY = 2  # steps of the critic for each step of the actor, and for each online step in the task
 HEALTHY = 2  # the largest size that a healthy agent ever reaches
 FALSE_ALARMS = 0.08  # the share of healthy agents above a fitted threshold: a little under the aim of a tenth
 EXPLORATION = {"random": 1.0, "narrow": 0.1, "fixed": 0.0, "online": 0.1}  # the share of random actions
@@ -31,6 +29,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "lr": (3e-4, 1e-3),
     "huber": (False, True),
 }
+SLOW_TARGETS = ((100, 1.0), (250, 1.0), (1000, 1.0), (2000, 1.0), (1, 0.005), (1, 0.02))  # a period, and τ
 
 
 @dataclass(frozen=True)
@@ -52,6 +51,8 @@ class Recipe:
         lr: Adam's rate.
         huber: Whether the loss is Huber's, and not δ².
         rows: The size of an offline batch. An online agent starts with as many random steps.
+        tau: The share of the way that a refresh moves the target network. Below 1 it is Polyak averaging.
+        n_steps: How many rewards a target adds up before it bootstraps.
     """
 
     task: str
@@ -66,18 +67,25 @@ class Recipe:
     lr: float = 1e-3
     huber: bool = False
     rows: int = 1000
+    tau: float = 1.0
+    n_steps: int = 1
 
     @staticmethod
-    def draw(task: str, critic: bool, seed: int) -> "Recipe":
+    def draw(task: str, critic: bool, seed: int, slow: bool = False) -> "Recipe":
         """Draw each other setting from ``CHOICES``, independently.
 
         Args:
             task: As above.
             critic: As above.
             seed: For the draw, which also depends on the task.
+            slow: Whether to draw the target network from ``SLOW_TARGETS``. A third then get three-step returns.
         """
         rng = np.random.default_rng([count("seed", seed, 0), critic, *task.encode()])
-        return Recipe(task, critic, **{name: each[rng.integers(len(each))] for name, each in CHOICES.items()})
+        drawn = {name: each[rng.integers(len(each))] for name, each in CHOICES.items()}
+        if slow:
+            drawn["period"], drawn["tau"] = SLOW_TARGETS[rng.integers(len(SLOW_TARGETS))]
+            drawn["n_steps"] = int(rng.choice([1, 1, 3]))
+        return Recipe(task, critic, **drawn)
 
 
 class Agent:
@@ -104,13 +112,14 @@ class Agent:
             self._learner = (ActorCritic if recipe.critic else DQN)(recipe, len(self._state), self._env.action_space)
         self._buffer: Rows = {}
         self._size = 0
+        self._episode_start = 0
         for _ in range(recipe.rows):
             self._play(exploration=1.0)
         seen = self._buffer["states"][: self._size]
         self._centre = seen.mean(0)
         self._linear_policy = self._rng.standard_normal((self._learner.outputs, seen.shape[1])) / (seen.std(0) + 1e-3)
         if recipe.data in ("narrow", "fixed"):
-            self._size = 0
+            self._size = self._episode_start = 0
             for _ in range(recipe.rows):
                 self._play(EXPLORATION[recipe.data])
 
@@ -124,16 +133,29 @@ class Agent:
             rows = self._rows(self._rng.integers(self._size, size=BATCH))
             self._learner.step(rows)
             self.steps += 1
-            if self.recipe.period > 1 and self.steps % self.recipe.period == 0:
-                self._learner.refresh()
+            if self.steps % self.recipe.period == 0:
+                self._learner.refresh(self.recipe.tau)
             if self.steps % ACT_EVERY == 0:
                 self._learner.improve(rows["states"])
                 if self.recipe.data == "online":
                     self._play(EXPLORATION["online"])
 
+    def reseed(self, seed: int) -> None:
+        """Draw other minibatches, and other random actions, from here on.
+
+        Args:
+            seed: For those.
+        """
+        self._rng = np.random.default_rng([count("seed", seed, 0), self.steps])
+
     def update(self) -> TDUpdate:
-        """Return its update, on its whole buffer. The networks are its own, so they go on changing as it trains."""
-        return self._learner.update(self._rows(slice(self._size)))
+        """Return its update, on its whole buffer and with a copy of its optimisers.
+
+        The networks are its own, so they go on changing as it trains.
+        """
+        update = self._learner.update(self._rows(slice(self._size)))
+        update.steps_taken = self.steps
+        return update
 
     def size(self) -> float:
         """Return the largest absolute value at 500 transitions, as a share of the largest that the rewards allow."""
@@ -156,14 +178,17 @@ class Agent:
             preferences = self._linear_policy @ (state - self._centre)
         action, move = self._learner.act(preferences)
         next_state, reward, terminated, truncated, _ = self._env.step(move)
-        self._keep(
-            states=state,
-            actions=action,
-            rewards=np.float32(self.recipe.reward_scale * float(reward)),
-            next_states=next_state.astype(np.float32),
-            discounts=np.float32(0 if terminated else self.recipe.gamma),
-        )
-        self._state = self._env.reset()[0] if terminated or truncated else next_state
+        paid = np.float32(self.recipe.reward_scale * float(reward))
+        discount = np.float32(0 if terminated else self.recipe.gamma)
+        for earlier in range(max(self._episode_start, self._size + 1 - self.recipe.n_steps), self._size):
+            self._buffer["rewards"][earlier] += self._buffer["discounts"][earlier] * paid
+            self._buffer["discounts"][earlier] *= discount
+            self._buffer["next_states"][earlier] = next_state
+        self._keep(states=state, actions=action, rewards=paid, next_states=np.float32(next_state), discounts=discount)
+        self._state = next_state
+        if terminated or truncated:
+            self._state = self._env.reset()[0]
+            self._episode_start = self._size
 
     def _keep(self, **row: Array | np.generic) -> None:
         for name, value in row.items():
@@ -176,7 +201,7 @@ class Agent:
 
 @dataclass(frozen=True)
 class Fates:
-    """The study ``zoo``, with one entry an agent. ``fates["width"]`` gives any stored measure or ``Recipe`` field.
+    """The study ``zoo`` or ``zoo-sb3``, with one entry an agent. ``fates["width"]`` gives any measure or setting.
 
     Args:
         study: The stored study.
@@ -185,22 +210,28 @@ class Fates:
     study: Study
 
     def __getitem__(self, name: str) -> Array:
-        return np.concatenate([runs[name] for runs in self.study.arms.values()])
+        study = self.study
+        return np.concatenate(
+            [
+                runs[name] if name in runs else [study.config[arm][name]] * len(study.seeds[arm])
+                for arm, runs in study.arms.items()
+            ]
+        )
 
     @property
     def schedule(self) -> dict[str, Any]:
-        """The settings that all the arms share, such as the ``looks`` and the ``headline`` one."""
+        """The first arm's settings. All the arms share some, such as the ``looks`` and the ``headline`` one."""
         return next(iter(self.study.config.values()))
 
     @property
     def steps(self) -> Array:
-        """The steps at which the ``sizes`` were taken. A size is as in ``Agent.size``."""
+        """The steps at which the ``sizes`` were taken. A size is as in ``Agent.size``, and NaN after the run's end."""
         return self.schedule["every"] * (1 + np.arange(self["sizes"].shape[1]))
 
     @property
     def held_out(self) -> Array:
-        """Whether each agent's task was kept out of the score's design and the threshold's fit."""
-        return np.array([self.study.config[arm]["held_out"] for arm in self.study.arms for _ in self.study.seeds[arm]])
+        """Whether each agent was kept out of the forecast's design."""
+        return self["held_out"]
 
     @property
     def diverged(self) -> Array:
@@ -215,23 +246,28 @@ class Fates:
     @property
     def in_range(self) -> Array:
         """Whether its size was at most 1 at the headline look, so that there was something left to forecast."""
-        return np.isfinite(self.measures["forecast"])
+        return self._sizes_at([self.schedule["headline"]])[:, 0] <= 1
 
     @property
     def measures(self) -> dict[str, Array]:
-        """The forecast's score and its rivals, at the headline look."""
+        """The forecast's score and those of its rivals that the study has, at the headline look."""
         headline = self.schedule["headline"]
-        before, now = self["sizes"][:, self.steps <= headline][:, -2:].T
-        return {
-            "forecast": self["scores"][:, self.schedule["looks"].index(headline)],
-            "top eigenvalue": self["eigenvalue"],
-            "SEEM": self["eigenvalue"] / self["length"] ** 4,  # the kernel of three layers grows as |θ|⁴
-            "|Q|": now,
-            "growth of |Q|": now / before,
-        }
+        before, now = self._sizes_at([headline - self.schedule["every"], headline]).T
+        stored = next(iter(self.study.arms.values()))
+        measures = {"forecast": self["scores"][:, self.schedule["looks"].index(headline)]}
+        if "eigenvalue" in stored:
+            measures["top eigenvalue"] = self["eigenvalue"]
+            measures["SEEM"] = self["eigenvalue"] / self["length"] ** 4  # the kernel of three layers grows as |θ|⁴
+        return measures | {"|Q|": now, "growth of |Q|": now / before}
+
+    @property
+    def watched(self) -> Array:
+        """The highest score of all its looks. For an agent that diverged, only those while its size was at most 1."""
+        in_time = self._sizes_at(self.schedule["looks"]) <= 1
+        return np.fmax.reduce(np.where(in_time | ~self.diverged[:, None], self["scores"], np.nan), axis=1)
 
     def threshold(self, measure: str = "forecast") -> float:
-        """Return the value that 8% of the healthy agents pass, on the tasks for fitting.
+        """Return the value that 8% of the healthy agents pass, on the tasks for design.
 
         Args:
             measure: One of ``measures``.
@@ -247,3 +283,6 @@ class Fates:
         """
         above = (self["sizes"] > size) & (self.steps > self.schedule["headline"])
         return np.where(above.any(1), self.steps[above.argmax(1)], np.nan)
+
+    def _sizes_at(self, steps: list[int]) -> Array:
+        return self["sizes"][:, self.steps.searchsorted(steps)]

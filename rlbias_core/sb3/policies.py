@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.distributions import AffineTransform, Distribution, TanhTransform, TransformedDistribution
 
 from rlbias_core.policy import ActorCritic
-from rlbias_core.sb3.updates import kept
+from rlbias_core.sb3.stepping import kept
 
 
 def policy_of(model: OnPolicyAlgorithm) -> ActorCritic:

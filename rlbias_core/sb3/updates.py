@@ -1,29 +1,50 @@
-"""The temporal-difference update that a DQN, TD3 or SAC really takes."""
+"""The temporal-difference update that an off-policy model really takes."""
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from stable_baselines3 import DQN, SAC, TD3
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from torch import Tensor, nn
 
 from rlbias_core._checks import count
 from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core._torch.devices import numpy_seeded, seeded
-from rlbias_core.value.update import TDUpdate, greedy_target, td_target, value_taken
+from rlbias_core._torch.parameters import tensors_of
+from rlbias_core.diagnose.remedies import SMALLER_GAMMA, with_smaller_gamma
+from rlbias_core.sb3.replay import Rows, check_normaliser, nested, range_of_buffer, sample_of
+from rlbias_core.sb3.stepping import Train, kept, schedule
+from rlbias_core.value.update import TDUpdate, altered, greedy_target, td_target, value_taken
 
-Rows = dict[str, Tensor]
 MAX_ROWS = 1_000_000
+DESCRIBED = ("DQN", "TD3", "SAC")  # whose loss is a function of one TD error a transition and critic
+ONLY_RUN = ("QRDQN", "TQC", "CrossQ")  # from sb3-contrib
 
 
-def update_of(model: DQN | TD3 | SAC, rows: int = 2000, seed: int = 0) -> TDUpdate:
+class ModelUpdate(TDUpdate):
+    """An update whose ``step`` is a model's own ``train()``."""
+
+    step: Train
+
+
+@with_smaller_gamma.register
+def _(update: ModelUpdate) -> TDUpdate:
+    return altered(update, step=Train(update.step.original, SMALLER_GAMMA))
+
+
+def update_of(model: OffPolicyAlgorithm, rows: int = 2000, seed: int = 0) -> TDUpdate:
     """Return the update that a model's ``train()`` takes on its Q-network, or on its critics.
 
+    Its ``step`` is that ``train()``, so ``forecast`` trains any actor and temperature too, on the whole replay buffer.
+    QR-DQN, TQC and CrossQ can only be forecast: their losses are no function of one TD error, so ``force`` and
+    ``stability`` refuse them.
+
     The rows come from the buffer's own ``sample``, so n-step returns, time limits and ``VecNormalize`` act as they do
-    in training. The gradient is the one before any clipping. The actor stays fixed, and its noise is drawn once.
-    With k critics each transition makes k rows, one for each. The model and the global generators are left untouched.
+    in training. BatchNorm uses the statistics of the rows, as it does there. In ``force``, the gradient is the one
+    before any clipping, the actor stays fixed, and its noise is drawn once. With k critics each transition makes k
+    rows, one for each. The model and the global generators are left untouched.
 
     The update has the model's optimiser, ``batch_size`` and ``tau``. Its ``refresh_every`` counts gradient steps, where
     a DQN's ``target_update_interval`` counts steps of the environment. Uneven refreshes get their mean period.
@@ -32,140 +53,152 @@ def update_of(model: DQN | TD3 | SAC, rows: int = 2000, seed: int = 0) -> TDUpda
     dictionary observation has its own, such as ``states.image``.
 
     Args:
-        model: A ``DQN``, ``TD3``, ``DDPG`` or ``SAC``, with something in its replay buffer.
-        rows: How many transitions to draw, at most a million.
+        model: A ``DQN``, ``TD3``, ``DDPG`` or ``SAC``, or sb3-contrib's ``QRDQN``, ``TQC`` or ``CrossQ``, with
+            something in its replay buffer. One that was trained under ``VecNormalize`` needs it, set as it was then.
+        rows: How many transitions to draw: at most a million, and 8 GB.
         seed: For that draw, and for the actor's noise.
 
     Example:
+        >>> from stable_baselines3 import DQN
         >>> model = DQN("MlpPolicy", "CartPole-v1", n_steps=3, device="cpu").learn(50)
         >>> len(update_of(model, rows=100))
         100
     """
-    check_algorithm(model)
-    rows = count("rows", rows, 1, MAX_ROWS)
-    buffer = model.replay_buffer
-    if buffer is None or buffer.size() == 0:
-        raise ValueError("The model's replay buffer is empty. Call learn() or load_replay_buffer() first.")
-    seed = count("seed", seed, 0, 2**32 - 1)
-    with numpy_seeded(seed), seeded(seed, model.device):  # the buffers draw from one, and the actors from the other
-        sample = buffer.sample(rows, env=model.get_vec_normalize_env())
-        gamma = getattr(sample, "discounts", None)
-        columns = {
-            **_as_columns("states", sample.observations),
-            **_as_columns("next_states", sample.next_observations),
-            "actions": sample.actions,
-            "rewards": sample.rewards.flatten(),
-            "discounts": ((1 - sample.dones) * (model.gamma if gamma is None else gamma)).flatten(),
-        }
-        if isinstance(model, DQN):
-            return TDUpdate(
-                model=model.q_net,
-                rows=columns,
-                predict=lambda q, rows: value_taken(q, _nested(rows)),
-                target=lambda q, lagged, rows: greedy_target(q, lagged, _nested(rows)),
-                lagged=model.q_net_target,
-                loss=nn.SmoothL1Loss(reduction="none"),
-                optimizer=model.policy.optimizer,
-                batch_size=model.batch_size,
-                **_schedule(model),
-            )
-        with torch.no_grad(), evaluating(model.policy):
-            return _critics_update(model, columns | rehearse(model.policy, lambda: _next_actions(model, sample)))
+    algorithm_of(model)
+    check_normaliser(model)
+    return update_in_training(model, count("rows", rows, 1, MAX_ROWS), count("seed", seed, 0, 2**32 - 1))
 
 
-def check_algorithm(model: object) -> None:
-    """Refuse any ``train`` but the three that we know, a subclass's too."""
-    if getattr(type(model), "train", None) not in (DQN.train, TD3.train, SAC.train):
+def algorithm_of(model: object) -> str:
+    """Name the class whose ``train`` a model has. Refuse any that we do not know, a subclass's too."""
+    train = getattr(type(model), "train", None)
+    name = getattr(train, "__qualname__", "").partition(".")[0]
+    if name not in DESCRIBED + ONLY_RUN or not train.__module__.startswith(("stable_baselines3.", "sb3_contrib.")):
         raise ValueError(
-            f"model must be Stable-Baselines3's DQN, TD3, DDPG or SAC, with their own train(), but is a "
+            f"model must be a DQN, TD3, DDPG, SAC, QRDQN, TQC or CrossQ, with their own train(), but is a "
             f"{type(model).__name__}. If it learns by temporal differences, write its update as a TDUpdate."
         )
+    return name
 
 
-def _as_columns(name: str, observations: Tensor | Rows) -> Rows:
-    if isinstance(observations, dict):
-        return {f"{name}.{key}": part for key, part in observations.items()}
-    return {name: observations}
+def update_in_training(model: Any, rows: int, seed: int = 0) -> TDUpdate:
+    """Return the update of a model whose normaliser is known to be as it trains with."""
+    algorithm = algorithm_of(model)
+    settings = schedule(model, algorithm) | {"step": Train(model)}
+    bonus = (0.0, 0.0)
+    with numpy_seeded(seed), seeded(seed, model.device):  # the buffers draw from one, and the actors from the other
+        columns = sample_of(model, rows)
+        if algorithm in ("DQN", "QRDQN"):
+            update = _q_update(model, columns, settings)
+        else:
+            with torch.no_grad(), evaluating(model.policy):
+                columns |= rehearse(model.policy, lambda: _next_actions(model, nested(columns), algorithm))
+            update = _critics_update(model, columns, algorithm, settings)
+            if algorithm == "TD3":
+                update.other_targets = dict(zip(tensors_of(model.actor_target), tensors_of(model.actor), strict=True))
+            else:
+                bonus = _bonus_range(model, columns["bonus"])
+    update.known_range = range_of_buffer(model, columns, bonus)
+    if algorithm in ONLY_RUN:
+        update.loss = update.penalty = _refuse
+    return update
 
 
-def _nested(rows: Rows) -> dict[str, Any]:
-    """Gather the columns of a dictionary observation again."""
-    nested: dict[str, Any] = {}
-    for column, values in rows.items():
-        name, dot, key = column.partition(".")
-        nested[name] = nested.get(name, {}) | {key: values} if dot else values
-    return nested
-
-
-def _schedule(model: DQN | TD3 | SAC) -> dict[str, Any]:
-    """Return ``refresh_every`` and ``tau``. The model collects a rollout, and then takes a burst of gradient steps."""
-    rollout, unit = model.train_freq.frequency, model.train_freq.unit.value  # type: ignore[union-attr]
-    if unit == "episode":
-        rollout *= model.num_timesteps / max(model._episode_num, 1)
-    burst = model.gradient_steps if model.gradient_steps >= 0 else rollout * model.n_envs
-    tau = model.tau
-    if not (burst and tau):  # it never learns, or never refreshes
-        return {}
-    if isinstance(model, TD3):
-        period: float = model.policy_delay
-    elif isinstance(model, SAC):  # each burst counts its steps afresh, and refreshes at the first
-        period = burst / math.ceil(burst / model.target_update_interval)
-    else:  # a DQN refreshes during a rollout, so never within a burst, and perhaps several times in a row
-        refreshes = rollout / max(model.target_update_interval // model.n_envs, 1)
-        period = burst / min(refreshes, 1)
-        tau = 1 - (1 - tau) ** refreshes if refreshes > 1 else tau
-    steps = max(round(period), 1)
-    return {"refresh_every": steps if steps > 1 or tau == 1 else None, "tau": tau if tau < 1 else None}
-
-
-def _next_actions(model: TD3 | SAC, sample: Any) -> Rows:
-    """Return the action that the target values at s′, and the bonus for entropy that it adds there."""
-    if isinstance(model, TD3):
-        noise = torch.empty_like(sample.actions).normal_(0, model.target_policy_noise)
-        noise = noise.clamp(-model.target_noise_clip, model.target_noise_clip)
-        actions = (model.actor_target(sample.next_observations) + noise).clamp(-1, 1)
-        return {"next_actions": actions, "bonus": actions.new_zeros(len(actions))}
-    with kept(model.actor.action_dist):
-        if model.use_sde:
-            model.actor.reset_noise()
-        model.actor.action_log_prob(sample.observations)  # as train() does, so that one seed gives both the same noise
-        actions, log_probability = model.actor.action_log_prob(sample.next_observations)
-    temperature = model.ent_coef_tensor if model.log_ent_coef is None else model.log_ent_coef.exp()
-    return {"next_actions": actions, "bonus": -temperature * log_probability}
+def _refuse(*_arguments: object) -> Tensor:
+    raise ValueError("The loss of QR-DQN, TQC or CrossQ is no function of one TD error, so it can only be forecast.")
 
 
 @contextmanager
-def kept(distribution: object) -> Iterator[None]:
-    """A distribution holds the noise that the agent is exploring with."""
-    saved = dict(vars(distribution))
-    try:
+def _batch_statistics(*networks: nn.Module) -> Iterator[None]:
+    """``train()`` normalises by each minibatch's own statistics, whatever mode the model was left in."""
+    layers = [part for network in networks for part in network.modules() if hasattr(part, "running_mean")]
+    with ExitStack() as undo:
+        for layer in layers:
+            undo.callback(vars(layer).update, dict(vars(layer)))
+            vars(layer).update(training=True, track_running_stats=False)
         yield
-    finally:
-        vars(distribution).update(saved)
 
 
-def _critics_update(model: TD3 | SAC, columns: Rows) -> TDUpdate:
+def _q_update(model: Any, columns: Rows, settings: dict[str, Any]) -> TDUpdate:
+    has_quantiles = hasattr(model, "quantile_net")
+
+    def values_of(network: nn.Module) -> Any:
+        return (lambda states: network(states).mean(1)) if has_quantiles else network
+
+    def predict(q: nn.Module, rows: Rows) -> Tensor:
+        with _batch_statistics(q):
+            return value_taken(values_of(q), nested(rows))
+
+    return ModelUpdate(
+        model=model.quantile_net if has_quantiles else model.q_net,
+        rows=columns,
+        predict=predict,
+        target=lambda q, lagged, rows: greedy_target(q, values_of(lagged), nested(rows)),
+        lagged=model.quantile_net_target if has_quantiles else model.q_net_target,
+        loss=nn.SmoothL1Loss(reduction="none"),
+        optimizer=model.policy.optimizer,
+        batch_size=model.batch_size,
+        **settings,
+    )
+
+
+def _next_actions(model: Any, rows: dict[str, Any], algorithm: str) -> Rows:
+    """Return the action that the target values at s′, and the bonus for entropy that it adds there."""
+    if algorithm == "TD3":
+        noise = torch.empty_like(rows["actions"]).normal_(0, model.target_policy_noise)
+        noise = noise.clamp(-model.target_noise_clip, model.target_noise_clip)
+        actions = (model.actor_target(rows["next_states"]) + noise).clamp(-1, 1)
+        return {"next_actions": actions, "bonus": actions.new_zeros(len(actions))}
+    with kept(model.actor.action_dist), _batch_statistics(model.actor):
+        if model.use_sde:
+            model.actor.reset_noise()
+        model.actor.action_log_prob(rows["states"])  # as train() does, so that one seed gives both the same noise
+        actions, log_probability = model.actor.action_log_prob(rows["next_states"])
+    return {"next_actions": actions, "bonus": -_temperature(model) * log_probability}
+
+
+def _temperature(model: Any) -> float:
+    return float(model.ent_coef_tensor if model.log_ent_coef is None else model.log_ent_coef.detach().exp())
+
+
+def _bonus_range(model: Any, bonuses: Tensor) -> tuple[float, float]:
+    """Return the least and greatest bonus, at the first temperature or less: a runaway one must not widen the range."""
+    temperature = _temperature(model)
+    first = temperature if model.log_ent_coef is None else float(model.ent_coef.partition("_")[2] or 1)
+    entropy = float(bonuses.mean().nan_to_num(0, 0, 0)) / temperature if 0 < temperature < math.inf else 0.0
+    greatest_entropy = math.prod(model.action_space.shape) * math.log(2)  # of uniform actions in [−1, 1]
+    return min(first, temperature) * min(entropy, 0), min(first, temperature) * greatest_entropy
+
+
+def _critics_update(model: Any, columns: Rows, algorithm: str, settings: dict[str, Any]) -> TDUpdate:
     critics = model.critic.n_critics
     rows = {name: column.repeat_interleave(critics, dim=0) for name, column in columns.items()}
     rows["critic"] = torch.arange(len(rows["rewards"]))[:, None] % critics
-    scale = critics if isinstance(model, TD3) else critics / 2  # train() adds the critics' losses, and SAC halves that
-    return TDUpdate(
+    scale = critics if algorithm == "TD3" else critics / 2  # train() adds the critics' losses, and SAC halves that
+    return ModelUpdate(
         model=model.critic,
         rows=rows,
         predict=_own_critic,
         target=_least_next,
-        lagged=model.critic_target,
+        lagged=getattr(model, "critic_target", None),
         loss=lambda errors: scale * errors.square(),
         optimizer=model.critic.optimizer,
         batch_size=model.batch_size * critics,
-        **_schedule(model),
+        **settings,
     )
 
 
+def _values(critics: nn.Module, states: Any, actions: Tensor) -> Tensor:
+    """Return each critic's value, shape (N, critics). TQC's are the means of their quantiles."""
+    outputs = critics(states, actions)
+    return outputs.mean(2) if isinstance(outputs, Tensor) else torch.cat(outputs, dim=1)
+
+
 def _own_critic(critics: nn.Module, rows: Rows) -> Tensor:
-    return torch.cat(critics(_nested(rows)["states"], rows["actions"]), dim=1).gather(1, rows["critic"])
+    with _batch_statistics(critics):
+        return _values(critics, nested(rows)["states"], rows["actions"]).gather(1, rows["critic"])
 
 
 def _least_next(critics: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
-    values = torch.cat(lagged(_nested(rows)["next_states"], rows["next_actions"]), dim=1)
+    values = _values(lagged, nested(rows)["next_states"], rows["next_actions"])
     return td_target(rows["rewards"], rows["discounts"], values.min(1).values + rows["bonus"])

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from rlbias_core._checks import Array, check_fits, count, number, one_of, positive
 from rlbias_core._torch.calling import evaluating
 from rlbias_core._torch.devices import random_states, set_random_states
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import tensors_of, trainable
+from rlbias_core._torch.parameters import as_floats, tensors_of, trainable
 from rlbias_core.value.update import (
     METHODS,
     Method,
     TDUpdate,
     altered,
+    move_targets,
     networks,
     schedule_of,
     target_pairs,
@@ -192,18 +193,16 @@ class Stepper:
             return update
         draws = np.random.default_rng([self._seed, self.taken]).random(update.batch_size)
         numbers = self._cumulative_shares.searchsorted(draws * self._cumulative_shares[-1], "right")
-        picked = torch.tensor(numbers, device=update.weights.device)
-        rows = {name: column[picked] for name, column in update.rows.items()}
-        return altered(update, rows=rows, weights=update.weights.new_full(picked.shape, 1 / len(picked)))
+        if "rows" in vars(update):  # they are all on the device already
+            picked = torch.tensor(numbers, device=self.parameters[0].device)
+            rows = {name: column[picked] for name, column in update.rows.items()}
+        else:
+            rows = update.data.take(numbers).rows_for(update.model)
+        return altered(update, rows=rows, weights=as_floats(update.model, np.full(len(numbers), 1 / len(numbers))))
 
-    @torch.no_grad()
     def move_target(self, share: float) -> None:
-        """Move the target network some share of the way to the model. Its buffers go all the way."""
-        for lagged, own in target_pairs(self.update).items():
-            if share < 1 and isinstance(own, nn.Parameter):
-                lagged.lerp_(own.to(lagged), share)
-            else:
-                lagged.copy_(own)
+        """Move the target network some share of the way to the model."""
+        move_targets(target_pairs(self.update), share)
 
     def _gradients(self, loss: Tensor) -> list[Tensor | None]:
         """Run ``backward``, which alone calls every kind of hook, and leave each ``grad`` as it was."""

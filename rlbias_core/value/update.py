@@ -49,6 +49,10 @@ class TDUpdate:
             up, it uses them all.
         penalty: ``penalty(model, rows)`` returns a scalar, which is added to the loss. It gets the step's own rows,
             and a ``detach`` inside it is honoured.
+        step: Your own training step, if it does more than the above, such as training an actor or fitting quantiles.
+            ``forecast`` then runs ``step()``, and no other call does. It must draw its own minibatch, and leave the
+            target network to ``refresh_every`` or ``tau``. Every module that it calls, every optimiser that it steps
+            and the global generators are restored afterwards; a counter, scheduler or generator of its own is not.
 
     Example:
         One transition, whose value w predicts a reward of 1 and half of the next value, 4w:
@@ -79,6 +83,7 @@ class TDUpdate:
         tau: float | None = None,
         batch_size: int | None = None,
         penalty: Penalty | None = None,
+        step: Callable[[], object] | None = None,
     ) -> None:
         trainable(model)
         check_optimizer(optimizer, model)
@@ -88,7 +93,10 @@ class TDUpdate:
             raise ValueError("predict and target must be functions, of (model, rows) and (model, lagged, rows).")
         if not (penalty is None or callable(penalty)):
             raise ValueError(f"penalty must be a function of (model, rows), but is {penalty!r}.")
+        if not (step is None or callable(step)):
+            raise ValueError(f"step must be a function with no arguments, but is {step!r}.")
         self.model = model
+        self.step = step
         self.lagged = None if lagged is model else lagged
         self.optimizer = optimizer
         self.loss = _loss_of_error(loss, model)
@@ -99,12 +107,17 @@ class TDUpdate:
         self.tau = None if tau is None else number("tau", positive("tau", tau), 0, 1)
         self.batch_size = None if batch_size is None else count("batch_size", batch_size)
         self.steps_taken = 0  # by train_update, so that a later call goes on with the schedule
+        # What an adapter may know besides: the least and greatest value and the largest reward's size, over a whole
+        # replay buffer; and any other network's target tensors, such as an actor's, each mapped to its own.
+        self.known_range: tuple[float, float, float] | None = None
+        self.other_targets: dict[Tensor, Tensor] = {}
         self.data = (rows if isinstance(rows, QData) else Data.of(rows)).weighted(weights)
         check_schedule(self)
         if not is_q_learning(self):
             self.target = undetached(target)
+            first = self.take(slice(self.batch_size)) if uses_minibatches(self) else self
             with torch.no_grad():
-                read(self, self.errors)
+                read(self, first.errors)
 
     @staticmethod
     def q_learning(
@@ -120,6 +133,7 @@ class TDUpdate:
         tau: float | None = None,
         batch_size: int | None = None,
         penalty: Penalty | None = None,
+        step: Callable[[], object] | None = None,
     ) -> "TDUpdate":
         """Return Q-learning's update, with δ = Q(s, a) − r − γ max Q(s′, ·). A tie goes to the first action.
 
@@ -138,6 +152,7 @@ class TDUpdate:
             batch_size: Likewise.
             penalty: Likewise. Its rows are ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``,
                 which are γ, or 0 where the episode ended.
+            step: As in ``TDUpdate``.
 
         Example:
             >>> from rlbias_core.problems import four_states
@@ -150,7 +165,7 @@ class TDUpdate:
             model=q,
             rows=QData.of_batch(q, batch, gamma),
             predict=value_taken,
-            target=_double_target if double else greedy_target,
+            target=double_target if double else greedy_target,
             lagged=lagged,
             loss=loss,
             weights=weights,
@@ -159,6 +174,7 @@ class TDUpdate:
             tau=tau,
             batch_size=batch_size,
             penalty=penalty,
+            step=step,
         )
 
     def __len__(self) -> int:
@@ -289,7 +305,8 @@ def greedy_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
     return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_states"]).max(1).values)
 
 
-def _double_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+def double_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
+    """Return double Q-learning's target: q chooses the action at s′, and the target network values it."""
     greedy = q(rows["next_states"].clone()).argmax(1, keepdim=True)
     return td_target(rows["rewards"], rows["discounts"], lagged(rows["next_states"]).gather(1, greedy)[:, 0])
 
@@ -297,7 +314,7 @@ def _double_target(q: nn.Module, lagged: nn.Module, rows: Rows) -> Tensor:
 def is_q_learning(update: TDUpdate) -> bool:
     """Whether δ is still as ``TDUpdate.q_learning`` made it. No probe could tell: a change may be rare."""
     is_plain = type(update) is TDUpdate and isinstance(update.data, QData)
-    return is_plain and update.predict is value_taken and update.target in (greedy_target, _double_target)
+    return is_plain and update.predict is value_taken and update.target in (greedy_target, double_target)
 
 
 def distinct_inputs(update: TDUpdate) -> Tensor:
@@ -355,6 +372,14 @@ def uses_minibatches(update: TDUpdate) -> bool:
     return update.batch_size is not None and update.batch_size < len(update)
 
 
+def in_minibatches(update: TDUpdate, work: Callable[[TDUpdate], Tensor]) -> Tensor:
+    """Do some work on about two minibatches at a time, or 64 transitions. Join the results along their last axis."""
+    parts = len(update) // max(2 * (update.batch_size or len(update)), 64)
+    if parts < 2:
+        return work(update)
+    return torch.cat([work(update.take(rows)) for rows in np.array_split(np.arange(len(update)), parts)], dim=-1)
+
+
 def schedule_of(update: TDUpdate) -> tuple[int, float] | None:
     """Return the steps between the target network's moves, and its share of the way. None if neither was given."""
     if update.refresh_every is None and update.tau is None:
@@ -368,6 +393,16 @@ def target_pairs(update: TDUpdate) -> dict[Tensor, Tensor]:
     lagged = [] if update.lagged is None else tensors_of(update.lagged)
     alike = [each.shape for each in own] == [each.shape for each in lagged]
     return dict(zip(lagged, own, strict=True)) if alike else {}
+
+
+@torch.no_grad()
+def move_targets(pairs: dict[Tensor, Tensor], share: float) -> None:
+    """Move each target tensor some share of the way to its own. Buffers go all the way."""
+    for lagged, own in pairs.items():
+        if share < 1 and isinstance(own, nn.Parameter):
+            lagged.lerp_(own.to(lagged), share)
+        else:
+            lagged.copy_(own)
 
 
 def check_schedule(update: TDUpdate) -> None:

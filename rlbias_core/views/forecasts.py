@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.figure import Figure
 
-from rlbias_core._drawing.style import GREY, PURPLE, SERIES, curves, finish, panels
+from rlbias_core._drawing.style import GREEN, GREY, PURPLE, SERIES, curves, finish, literal, panels
 from rlbias_core.diagnose.forecasting import Forecast
-from rlbias_core.problems.zoo import Fates
+from rlbias_core.problems.zoo import HEALTHY, Fates
 
 
 def zoo_figure(fates: Fates, threshold: float) -> Figure:
-    """Draw each measure's ROC curve on the held-out tasks, and each diverging agent's score against its time left.
+    """Draw each measure's ROC curve on the held-out agents, and how soon each that was caught left its range.
 
     Args:
         fates: The study.
@@ -24,34 +24,30 @@ def zoo_figure(fates: Fates, threshold: float) -> Figure:
         false_alarms, hits = ((measure[fate] >= levels).mean(1) for fate in (healthy, diverged))
         left.plot(false_alarms, hits, color=colour, label=name, linewidth=2.2 if name == "forecast" else 1.3)
     left.plot([0, 1], [0, 1], ":", color=GREY, label="chance")
-    finish(left, "Every threshold of each measure", xlabel="share of healthy runs alarmed", ylabel="of diverging runs")
-    scores = fates.measures["forecast"][diverged].clip(min=threshold / 1000)
-    right.scatter(fates.first_step_above(1)[diverged], scores, s=14, color=PURPLE, alpha=0.6, label="a diverging run")
-    right.axhline(threshold, color=GREY, linestyle="--", label="the threshold")
-    labels = {"xlabel": "step at which it left the range", "ylabel": f"score at step {fates.schedule['headline']}"}
-    finish(right, "The sooner, the louder", xscale="log", yscale="log", **labels)
+    finish(left, "Every threshold of each measure", xlabel="false alarms", ylabel="hits")
+    caught = diverged & (fates.measures["forecast"] > threshold)
+    real = fates.first_step_above(HEALTHY)[caught] - fates.schedule["headline"]
+    right.scatter(fates["onsets"][caught, 0], real, s=14, color=PURPLE, alpha=0.6, label="a diverging agent")
+    right.plot([30, 3200], [30, 3200], ":", color=GREY, label="on time")
+    labels = {"xlabel": "forecast", "ylabel": "in the real run"}
+    finish(right, "Steps until the values pass twice their range", xscale="log", yscale="log", **labels)
     return figure
 
 
 def watched_runs(runs: Mapping[str, Mapping[int, Forecast]]) -> Figure:
-    """Draw the score and the size of the values along some runs.
+    """Draw the size of the values along some runs, and what each look foresaw.
 
     Args:
-        runs: Each run's forecasts, by step. All have the same steps.
+        runs: Each run's forecasts, by step.
     """
-    figure, (left, right) = panels(2)
-    first = next(iter(runs.values()))
-    steps = list(first)
-    threshold = first[steps[0]].threshold
-    scores = {name: [max(run[step].score, threshold / 1000) for step in steps] for name, run in runs.items()}
-    sizes = {name: [run[step].size for step in steps] for name, run in runs.items()}
-    shared = {"marker": "o", "xlabel": "step", "yscale": "log"}
-    level = np.ones(len(steps))
-    curves(
-        left, steps, scores, dashed={"threshold": threshold * level}, title="Score (lower ones at the edge)", **shared
-    )
-    left.get_legend().remove()
-    curves(
-        right, steps, sizes, dashed={"threshold, and range": level}, title="Largest |Q| ÷ largest possible", **shared
-    )
+    figure, axes = panels(len(runs), sharey=True, squeeze=False)
+    for ax, (name, run) in zip(axes[0], runs.items(), strict=True):
+        for alarm, colour, label in ((False, GREEN, "ahead: no alarm"), (True, PURPLE, "ahead: alarm")):
+            paths = [(step + risk.steps, risk.sizes) for step, risk in run.items() if risk.alarm == alarm]
+            for number, path in enumerate(paths):
+                ax.plot(*path, color=colour, linewidth=1.2, label=None if number else label)
+        real = {"the real run": [risk.sizes[0] for risk in run.values()]}
+        ax.axhline(next(iter(run.values())).threshold, color=GREY, linestyle="--", label="threshold")
+        curves(ax, list(run), real, marker="o", title=literal(name), xlabel="step", yscale="log", ylim=(0.01, 100))
+    axes[0, 0].set_ylabel("size: largest |Q| ÷ range")
     return figure

@@ -217,7 +217,8 @@ def weight_normed(device):
 
 
 def sections(device):
-    from rlbias_core.diagnose.values import contributions, section
+    from rlbias_core.diagnose.sections import section
+    from rlbias_core.diagnose.values import contributions
 
     plane = np.eye(400)[-2:]
 
@@ -230,7 +231,7 @@ def sections(device):
 
 def forecasts(device):
     from rlbias_core.diagnose import forecast
-    from rlbias_core.diagnose.features import headroom
+    from rlbias_core.diagnose.headroom import headroom
 
     q = network(smooth=True)
     update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.SGD(q.parameters(), 0.1))

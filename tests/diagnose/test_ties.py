@@ -33,18 +33,18 @@ def test_a_cut_counts_the_rest_and_the_ties_that_it_splits():
 
 def test_bairds_six_equal_rows_are_all_named_in_order():
     text = " ".join(str(report_on_star(6)).split())
-    assert text.count("rows 0, 1, 2, 3, 4, 5.") == 2
+    assert "growth comes from transitions 0, 1, 2, 3, 4, 5." in text
     assert "+0.479, +0.0444, -1.14 and 4 more (4 tied with the last named)" in text
 
 
 def test_more_equal_rows_than_are_named_are_said_to_tie():
     text = " ".join(report_on_star(12).reading)
-    assert text.count("rows 0, 1, 2, 3, 4, 5, 6, 7 and 4 more (4 tied with the last named).") == 2
+    assert "from transitions 0, 1, 2, 3, 4, 5, 6, 7 and 4 more (4 tied with the last named)." in text
 
 
 def test_the_bars_keep_equal_rows_in_order_and_count_those_left_out():
     def labels(report):
         return [label.get_text() for label in report.figure().axes[1].get_yticklabels()]
 
-    assert labels(report_on_star(6)) == [f"row {row}" for row in range(7)]
-    assert labels(report_on_star(12))[6:] == ["row 6", "3 more (3 tied)", "row 10", "row 11", "row 12"]
+    assert labels(report_on_star(6)) == [str(row) for row in range(7)]
+    assert labels(report_on_star(12))[6:] == ["6", "3 more (3 tied)", "10", "11", "12"]

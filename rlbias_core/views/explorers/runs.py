@@ -192,35 +192,37 @@ def dial_explorer(study: Study) -> Explorer:
 
 
 def zoo_explorer(fates: Fates, threshold: float) -> Explorer:
-    """Move the alarm's threshold, and see its hits, its false alarms, and the run of any one agent.
+    """Pick a measure, move its threshold, and see its hits, its false alarms, and the run of any one agent.
 
     Args:
         fates: The study.
-        threshold: Where the slider starts.
+        threshold: The forecast's. Each rival's is fitted by ``Fates.threshold``.
     """
     columns = {name: fates[name] for name in fates.study[next(iter(fates.study.arms))]}
     fate = np.select([fates.healthy, fates.diverged], [0, 2], 1)
-    scores = fates.measures["forecast"]
+    measures = fates.measures
     held_out = fates.held_out
     agents = [
         {
-            "score": rounded(scores[i], 6),
+            "scores": [rounded(np.nan_to_num(each[i], posinf=1e30), 4) for each in measures.values()],
             "fate": int(fate[i]),
             "heldOut": bool(held_out[i]),
             "sizes": rounded(columns["sizes"][i][np.isfinite(columns["sizes"][i])], 3),
             "recipe": _in_words({name: column[i] for name, column in columns.items()}),
         }
-        for i in np.argsort(scores)[: fates.in_range.sum()]
+        for i in np.flatnonzero(fates.in_range)
     ]
     data = {
         "agents": agents,
-        "threshold": threshold,
+        "measures": [
+            {"name": name, "threshold": threshold if name == "forecast" else fates.threshold(name)} for name in measures
+        ],
         "every": fates.schedule["every"],
-        "steps": fates.schedule["steps"],
+        "steps": int(fates.steps[-1]),
         "look": fates.schedule["headline"],
         "colours": [GREEN, GREY, PURPLE],
     }
-    still = show(zoo_figure(fates, threshold), "ROC curves of the forecast and its rivals, and the time that is left.")
+    still = show(zoo_figure(fates, threshold), "ROC curves of the forecast and its rivals, and the time left.")
     return Explorer(("zoo.js",), data, still)
 
 
@@ -233,6 +235,13 @@ def _in_words(recipe: dict) -> str:
         f"γ = {recipe['gamma']:g}",
         f"rewards × {recipe['reward_scale']:g}",
         "Huber loss" if recipe["huber"] else "squared loss",
-        f"target refreshed every {recipe['period']} steps" if recipe["period"] > 1 else "no target network",
     ]
+    if recipe["tau"] < 1:
+        parts.append(f"Polyak averaging at {recipe['tau']:g}")
+    elif recipe["period"] > 1:
+        parts.append(f"target refreshed every {recipe['period']} steps")
+    else:
+        parts.append("no target network")
+    if recipe["n_steps"] > 1:
+        parts.append(f"{recipe['n_steps']}-step returns")
     return ", ".join(parts)
