@@ -1,31 +1,34 @@
 """What a forecast costs, in training steps, and what Watch adds to a run of Stable-Baselines3."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
+import gymnasium
+import numpy as np
 import torch
 from harness import Ratio, best_times, one_thread, publish
 from stable_baselines3 import DQN, SAC
 from torch import nn
 
-from rlbias_core.diagnose import forecast
+from rlbias_core.diagnose import diagnose_update, forecast
 from rlbias_core.mdp import Transitions
-from rlbias_core.sb3 import Watch
+from rlbias_core.sb3 import Watch, update_of
 from rlbias_core.value import TDUpdate
 
-STEPS = 300
+STEPS = 500
 BATCH = 64
 ROWS = 100_000
 
 
-def forecast_row(middle: type[nn.Module], name: str) -> list[object]:
+def loop_row(width: int) -> list[object]:
     torch.manual_seed(0)
-    hidden = [nn.Linear(8, 256), middle(256), nn.ReLU(), nn.Linear(256, 256), middle(256), nn.ReLU()]
-    q = nn.Sequential(*hidden, nn.Linear(256, 4))
+    q = nn.Sequential(nn.Linear(8, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 4))
     states, next_states = torch.randn(2, ROWS, 8)
     actions, rewards = torch.randint(4, (ROWS, 1)), torch.randn(ROWS)
-    update = TDUpdate.q_learning(q, Transitions(states, actions, rewards, next_states, torch.zeros(ROWS)), 0.99)
+    batch = Transitions(states, actions, rewards, next_states, torch.zeros(ROWS))
     optimizer = torch.optim.Adam(q.parameters(), 1e-4)
+    update = TDUpdate.q_learning(q, batch, 0.99, optimizer=optimizer, batch_size=BATCH)
 
     def train() -> None:
         for rows in torch.randint(ROWS, (STEPS, BATCH)):
@@ -35,8 +38,25 @@ def forecast_row(middle: type[nn.Module], name: str) -> list[object]:
             nn.functional.mse_loss(q(states[rows]).gather(1, actions[rows])[:, 0], targets).backward()
             optimizer.step()
 
-    ours, training = best_times([partial(forecast, update), train], 3)
-    return [f"`forecast`, {name}", f"{ours:.2f} s", f"{STEPS} steps: {training:.2f} s", Ratio(ours / training, 1)]
+    return row(f"`forecast`, {width} × {width}", partial(forecast, update), train, 3)
+
+
+def row(
+    name: str, ours: Callable[[], object], train: Callable[[], object], repeats: int, target: float = 1
+) -> list[object]:
+    taken, training = best_times([ours, train], repeats)
+    return [name, f"{taken:.2f} s", f"{STEPS} steps: {training:.2f} s", Ratio(taken / training, target)]
+
+
+def model_row(name: str, model: DQN | SAC, call: Callable[[TDUpdate], object], target: float = 1) -> list[object]:
+    model.learn(300)
+    return row(name, lambda: call(update_of(model)), partial(model.train, STEPS, model.batch_size), 2, target)
+
+
+def nature_dqn() -> DQN:
+    space = gymnasium.spaces.Box(0, 255, (4, 84, 84), np.uint8, seed=0)
+    env = gymnasium.wrappers.TransformObservation(gymnasium.make("CartPole-v1"), lambda _: space.sample(), space)
+    return DQN("CnnPolicy", env, buffer_size=1000, seed=0, device="cpu")
 
 
 class TimedWatch(Watch):
@@ -62,9 +82,12 @@ def watch_row(model: DQN | SAC, steps: int) -> list[object]:
 if __name__ == "__main__":
     one_thread()
     rows = [
-        forecast_row(nn.Identity, "256 × 256"),
-        forecast_row(nn.LayerNorm, "with LayerNorm"),
-        watch_row(DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu"), 50_000),
-        watch_row(SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu"), 3000),
+        loop_row(64),
+        loop_row(256),
+        model_row("`forecast`, DQN", DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu"), forecast),
+        model_row("`forecast`, SAC", SAC("MlpPolicy", "Pendulum-v1", seed=0, device="cpu"), forecast),
+        model_row("`forecast`, Nature CNN", nature_dqn(), forecast),
+        model_row("`diagnose_update`, Nature CNN", nature_dqn(), diagnose_update, target=5),
+        watch_row(DQN("MlpPolicy", "CartPole-v1", seed=0, device="cpu"), 100_000),
     ]
     publish("forecast", ["Work", "Time", "Baseline", "Ratio"], rows)

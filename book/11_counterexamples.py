@@ -129,7 +129,7 @@ report
 
 # %% [markdown]
 # <a id="fig-star-report"></a>
-# **The report on Baird's star.** Its score and alarm are the subject of [Chapter 14](14_forecast.ipynb). Left: on the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes. Right: each row's part in the top eigenvalue. Rows are counted from 0, so the seventh state's is row 6.
+# **The report on Baird's star.** Its forecast is the subject of [Chapter 14](14_forecast.ipynb). Left: on the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes. Right: each row's part in the top eigenvalue. Rows are counted from 0, so the seventh state's is row 6.
 
 # %% [markdown]
 # ### Which rows are to blame?

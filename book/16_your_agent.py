@@ -18,11 +18,11 @@
 # | Its targets | The values diverge | `diagnose_update`, or the quicker `forecast` |
 # | Its visits to the states | The policy ends in the wrong place | `diagnose_policy` |
 #
-# We ask the first of a healthy agent and of a sick one, which we catch early, mend and rerun. We do so in a plain torch loop, and then in Stable-Baselines3. The second half of the chapter turns to policies.
+# We ask the first of a healthy agent and of a diverging one, which we catch early, change and rerun. We do so in a plain torch loop, and then in Stable-Baselines3. The second half of the chapter turns to policies.
 #
 # ## In a plain loop
 #
-# We need a patient, so here is an ordinary DQN for CartPole, in four short pieces. Only the last lines of the last piece use our package. First, a network and a replay buffer. (`middle` leaves room for a layer that an exercise adds.)
+# Here is an ordinary DQN for CartPole, in four short pieces. Only the last lines of the last piece use our package. First, a network and a replay buffer. (`middle` leaves room for a layer that an exercise adds.)
 
 # %%
 import torch
@@ -74,7 +74,6 @@ def play(q, buffer):
 # The loss on a minibatch takes its targets from a target network. The `.detach()` is the semi-gradient of [Chapter 1](01_bellman_loss.ipynb). We will try two losses of an error: its square, and the Huber loss, which clips the pull of a large one.
 
 # %%
-GAMMA = 0.99
 SQUARED = nn.MSELoss(reduction="none")
 HUBER = nn.HuberLoss(reduction="none")
 
@@ -83,10 +82,10 @@ def take(buffer, rows):
     return {name: column[rows] for name, column in buffer.items()}
 
 
-def td_loss(q, lagged, rows, loss):
+def td_loss(q, lagged, rows, loss, gamma):
     predictions = q(rows["states"]).gather(1, rows["actions"])[:, 0]
     best_next = lagged(rows["next_states"]).amax(1).detach()
-    targets = rows["rewards"] + GAMMA * (1 - rows["terminated"]) * best_next
+    targets = rows["rewards"] + gamma * (1 - rows["terminated"]) * best_next
     return loss(predictions, targets).mean()
 
 
@@ -100,7 +99,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value import TDUpdate
 
 
-def dqn(refresh, loss, middle=nn.Identity):
+def dqn(refresh, loss=HUBER, gamma=0.99, middle=nn.Identity):
     torch.manual_seed(0)
     q = q_network(middle)
     lagged = deepcopy(q)
@@ -111,48 +110,48 @@ def dqn(refresh, loss, middle=nn.Identity):
             continue
         minibatch = take(buffer, torch.randint(t, (64,)))
         adam.zero_grad()
-        td_loss(q, lagged, minibatch, loss).backward()
+        td_loss(q, lagged, minibatch, loss, gamma).backward()
         adam.step()
         if t % refresh == 0:
             lagged.load_state_dict(q.state_dict())
         if t % 100 == 0:
             batch = Transitions(**take(buffer, slice(t)))
-            options = dict(loss=loss, optimizer=adam, refresh_every=refresh)
-            yield TDUpdate.q_learning(q, batch, GAMMA, lagged, **options)
+            how = dict(loss=loss, optimizer=adam, refresh_every=refresh, batch_size=64)
+            yield TDUpdate.q_learning(q, batch, gamma, lagged, **how)
 
 
 # %% [markdown]
 # ### A healthy agent
 #
-# Refresh the target network every 100 steps, and ask for a report after 200 steps of learning.
+# Refresh the target network every 200 steps, and ask for a report after 200 steps of learning.
 
 # %%
 from rlbias_core.diagnose import diagnose_update
 
-training = dqn(refresh=100, loss=HUBER)
+training = dqn(refresh=200)
 next(training)  # the first 100 steps
 calm = diagnose_update(next(training))
 calm
 
 # %% [markdown]
 # <a id="fig-healthy-report"></a>
-# **The report on a healthy DQN.** The values are possible, the alarm is off, and the steps do not overshoot. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
+# **The report on a healthy DQN.** Run ahead as in [Chapter 14](14_forecast.ipynb), its values rise, as CartPole's should, and stay under the alarm's threshold. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
 
 # %% [markdown]
-# Read the table from the top, as three questions.
+# The first sentence is the verdict. The table behind it answers three questions.
 #
 # 1. **Has it gone wrong already?** Compare the values with those that the rewards allow.
-# 2. **Is it about to?** The score and its alarm are those of [Chapter 14](14_forecast.ipynb).
+# 2. **Is it about to?** The alarm is on if, in the run ahead, the values pass twice that range.
 # 3. **Is the learning rate to blame?** A step that is too long jumps past its target, and can diverge with no help from the triad. The report gives the multiple of your rate at which that starts.
 #
-# The last row says "not a fixed point". That is no fault: a network in training never rests. The eigenvalues of [Chapter 11](11_counterexamples.ipynb) are printed only for one that does.
+# A network in training never rests. For one that does, the report adds the eigenvalues of [Chapter 11](11_counterexamples.ipynb).
 #
-# ### A sick one, caught early
+# ### A diverging one, caught early
 #
 # Now refresh the target every 20 steps. It seems a harmless way to learn faster.
 
 # %%
-training = dqn(refresh=20, loss=HUBER)
+training = dqn(refresh=20)
 next(training)
 update = next(training)
 report = diagnose_update(update)
@@ -160,46 +159,35 @@ report
 
 # %% [markdown]
 # <a id="fig-sick-report"></a>
-# **The report on a sick DQN.** The values are still well inside their range, but the alarm is on, on all five samples of the rows. No few rows are to blame: each gives a small part of the score. The score cannot see the refresh itself, only where faster refreshing has already taken the network.
+# **The report on a diverging DQN.** Left: the values are still well inside their range, and the run ahead leaves it within a few hundred steps. Right: three changes to the update, each run ahead in the same way.
 
 # %% [markdown]
-# The report scores three changes. To score one of your own, describe the update that you *would* run, and give it to `forecast`, the quick part of the report. In CartPole only the rare last row of an episode holds the values down, and its error is large, so the Huber loss clips its pull. What if we had the squared error?
+# The report also describes the transitions that drive the growth. CartPole's features are the cart's position and velocity, and then the pole's angle and angular velocity. So these are transitions in which the pole is already falling fast. Their next states lie further out than most of the data, where the network extrapolates.
+#
+# ### Changed, and rerun
+#
+# A forecast is about one snapshot, so the test of a remedy is a rerun, and a long one. We rerun the agent as it is, and with each of the report's three changes, for 6,000 steps. `forecast` is quick enough to go inside the loop.
 
 # %%
 from rlbias_core.diagnose import forecast
 
-batch = Transitions(
-    states=update.rows["states"],
-    actions=update.rows["actions"],
-    rewards=update.rows["rewards"],
-    next_states=update.rows["next_states"],
-    terminated=update.rows["discounts"] == 0,
-)
-unclipped = forecast(TDUpdate.q_learning(update.model, batch, GAMMA, loss=SQUARED))
-print(f"The score would go from {report.forecast.score:.2g} to {unclipped.score:.2g}.")
-
-# %% [markdown]
-# ### Mended, and rerun
-#
-# A score is about one snapshot, so the test of a remedy is a rerun. `forecast` is quick enough to go inside a training loop. We watch the healthy agent, the sick one, and the sick one with the squared error.
-
-# %%
-LOOKS = (100, 200, 400, 700, 1000)
-
 
 def watch(training):
     forecasts = {}
-    for step in range(100, 1001, 100):
+    for step in range(100, 6001, 100):
         update = next(training)
-        if step in LOOKS:
+        if step == 200 or step % 1000 == 0:
             forecasts[step] = forecast(update)
+            if forecasts[step].diverged:
+                break
     return forecasts
 
 
 runs = {
-    "refresh 100, Huber": watch(dqn(100, HUBER)),
-    "refresh 20, Huber": watch(dqn(20, HUBER)),
-    "refresh 20, squared": watch(dqn(20, SQUARED)),
+    "no change": watch(dqn(refresh=20)),
+    "the squared loss": watch(dqn(refresh=20, loss=SQUARED)),
+    "γ × 0.9": watch(dqn(refresh=20, gamma=0.891)),
+    "ten times the lag": watch(dqn(refresh=200)),
 }
 
 # %% tags=["hide-input"]
@@ -207,32 +195,37 @@ from rlbias_core import views
 
 views.show(
     views.watched_runs(runs),
-    "The sick agent's score is high from the first look, and its values then leave their range. The others stay in it.",
+    "Unchanged, the values pass ten times their range. With the squared loss they leave it slowly. The other two stay near or inside it.",
 )
 
 # %% [markdown]
 # <a id="fig-mended"></a>
-# **Healthy, sick and mended,** on one seed. The sick agent's score is far above the threshold from the first look, when its values are a tenth of the largest that is possible. With the squared error the same agent stays in range. (Here "healthy" means only that, for these 1,000 steps.) The other two scores wander, and can cross the threshold: trust an alarm most when it is loud, as this one is.
+# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With the smaller $\gamma$ they settle near its edge, but that is another task. With the slow target they are still climbing: 6,000 steps are only 30 refreshes, so this run cannot say where they will end.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert not calm.forecast.alarm and calm.headroom > 1
 assert report.spread["score"][0] > report.forecast.threshold
-assert report.forecast.size < 0.5 and len(report.forecast.drivers) > 10
-assert unclipped.score < report.forecast.score / 2
+assert report.forecast.size < 0.5 and report.forecast.onset < 500
+assert "states[3]" in report.traits[0]
+remedies = report.forecast.remedies
+assert list(remedies) == ["squared_loss", "smaller_gamma", "slower_target"]
+assert remedies["squared_loss"] > max(
+    1, remedies["smaller_gamma"], remedies["slower_target"]
+)
 
-healthy, sick, mended = runs.values()
-assert round(sick[100].size, 1) == 0.1
-assert all(risk.alarm for risk in sick.values()) and sick[1000].size > 5
-assert all(risk.size < 1 for risk in [*healthy.values(), *mended.values()])
+unchanged, squared, myopic, slow = runs.values()
+assert unchanged[200].alarm and unchanged[max(unchanged)].diverged
+assert squared[1000].size < 1 < squared[max(squared)].size
+assert 0.7 < myopic[6000].size < 2 and slow[5000].size < slow[6000].size < 1
 
 # %% [markdown]
-# `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, such as a continuous critic's, write its two sides as a `TDUpdate`, as Exercise 2 does (see also [Developing](developing.md)).
+# `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its two sides as a `TDUpdate`, as Exercise 2 does. [Chapter 14](14_forecast.ipynb#an-agent-with-an-actor) does so for a SAC.
 #
 # ## In Stable-Baselines3
 #
-# If your agent comes from Stable-Baselines3, the library of [Raffin et al. (2021)](https://github.com/DLR-RM/stable-baselines3), there is nothing to describe. With `pip install ".[sb3]"`, `update_of` reads the update from a DQN, or from the critics of TD3 or SAC, with its own loss, n-step returns and normalisation.
+# If your agent comes from Stable-Baselines3, the library of [Raffin et al. (2021)](https://github.com/DLR-RM/stable-baselines3), there is nothing to describe. With `pip install ".[sb3]"`, `update_of` reads the update from a DQN, TD3 or SAC, or from sb3-contrib's QR-DQN, TQC or CrossQ. The forecast then runs the model's own `train()`, and puts everything back.
 #
-# The callback `Watch` forecasts as the model learns, and sends the figures to its logger as `rlbias/score` and so on. By default it looks as often as 3% of the training time allows. These runs are short, so we ask for every 300 steps. We train a healthy agent and a sick one, as before.
+# The callback `Watch` forecasts as the model learns, and sends the figures to its logger as `rlbias/score` and so on. By default it looks as often as 3% of the training time allows. These runs are short, so we ask for every 1,000 steps.
 
 # %%
 from stable_baselines3 import DQN
@@ -240,22 +233,19 @@ from stable_baselines3 import DQN
 from rlbias_core.sb3 import Watch, pick_device
 
 
-def learn(**settings):
+def learn(steps, **settings):
     settings |= dict(learning_rate=1e-3, learning_starts=500, train_freq=1)
     model = DQN("MlpPolicy", "CartPole-v1", seed=0, device=pick_device(), **settings)
-    callback = Watch(every=300)
-    model.learn(1400, callback=callback)
+    callback = Watch(every=1000)
+    model.learn(steps, callback=callback)
     return model, callback.forecasts
 
 
-_, healthy = learn(target_update_interval=100)
-model, sick = learn(target_update_interval=20)
-
-first_look = min(sick)
-print(sick[first_look])
+model, hasty = learn(6750, target_update_interval=20)
+print(hasty[min(hasty)])
 
 # %% [markdown]
-# That is the first look at the sick model. We let it run on, to see whether the alarm was right. Here is the first paragraph of its report at the end:
+# That is the first look. We let the model run on, to see whether the alarm was right. Here is the first paragraph of its report at the end:
 
 # %%
 from rlbias_core.sb3 import update_of
@@ -264,30 +254,36 @@ last_report = diagnose_update(update_of(model, rows=500), probes=5)
 print(last_report.reading[0])
 
 # %% [markdown]
-# This library's DQN always uses the Huber loss, so we need another remedy. The report's first one is a smaller $\gamma$, but that changes the task.
-#
-# *Five-step returns* keep $\gamma$. Their target adds up five real rewards before it uses the network's value, so it bootstraps less: that value has $\gamma^5$ in front of it, and up to five times as many rows reach the end of an episode. The price is that they lean towards the policy that filled the buffer.
+# A remedy that the report cannot try is *five-step returns*. Their target adds up five real rewards before it uses the network's value, so it bootstraps less: that value has $\gamma^5$ in front of it. We try those, and a slower target.
 
 # %%
-_, mended = learn(target_update_interval=20, n_steps=5)
+_, five_steps = learn(6750, target_update_interval=20, n_steps=5)
+_, patient = learn(6750, target_update_interval=100)
 
 # %% tags=["hide-input"]
-watched = {"refresh 100": healthy, "refresh 20": sick, "refresh 20, 5 steps": mended}
+watched = {
+    "refresh 20": hasty,
+    "refresh 20, 5 steps": five_steps,
+    "refresh 100": patient,
+}
 rows = []
-for name, looks in watched.items():
-    for step, risk in looks.items():
-        alarm = "on" if risk.alarm else "off"
-        rows.append((name, step, f"{risk.size:.2f}", f"{risk.score:.2g}", alarm))
-views.table(["run", "step", "size", "score", "alarm"], rows)
+for step in hasty:
+    cells = [
+        f"{looks[step].size:,.2f}{', alarm' * looks[step].alarm}"
+        for looks in watched.values()
+    ]
+    rows.append((step, *cells))
+views.table(["step", *watched], rows)
 
 # %% [markdown]
-# The *size* is the largest $|Q|$ over the largest that is possible. The steps here are the environment's, of which the first 500 are random. On this one seed, the mended agent stays in range, and its alarm stays off.
+# Each entry is the largest $|Q|$ over the largest that is possible. The steps here are the environment's, of which the first 500 are random. On this seed **five-step returns only put the divergence off.** The first look sees nothing, and the values are in range a thousand steps later, when a short trial would have called this a cure. The second look raises the alarm, and it is right.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert sick[first_look].alarm and sick[first_look].size < 1
-assert sick[max(sick)].size > 2
-assert all(risk.size < 1 for risk in [*healthy.values(), *mended.values()])
-assert not any(risk.alarm for risk in mended.values())
+assert hasty[701].alarm and hasty[701].size < 1 and last_report.forecast.diverged
+assert (
+    not five_steps[701].alarm and five_steps[1701].alarm and five_steps[1701].size < 1
+)
+assert five_steps[6701].diverged and all(risk.size < 1 for risk in patient.values())
 
 # %% [markdown]
 # ## FrozenLake, exactly
@@ -425,7 +421,7 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 # ## What to keep in mind
 #
 # - **A report is local.** It describes one point in the parameters, and one batch or one policy's episodes. Ask at several times in training.
-# - **The forecast is a warning, and no proof.** [Chapter 14](14_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge later, or learn a poor policy.
+# - **The forecast is a warning, and no proof.** [Chapter 14](14_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge after its horizon, or learn a poor policy.
 # - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 15](15_ppo.ipynb) sets the sampled one against what PPO really loses.
 #
 # ## Exercises
@@ -452,7 +448,7 @@ assert alike.angle.mean < 1e-4 and np.isclose(alike.ratio.mean, derived)
 print(f"The angle is 0. The ratio is {derived:.2f}, and the report agrees.")
 
 # %% [markdown]
-# **2. Implement.** `TDUpdate.q_learning` is a shortcut. Write the two sides of the sick agent's `update` yourself, as `predict(q, rows)` and `target(q, lagged, rows)`, and make a `TDUpdate` of them. Does `forecast` give the same score?
+# **2. Implement.** `TDUpdate.q_learning` is a shortcut. Write the two sides of the diverging agent's `update` yourself, as `predict(q, rows)` and `target(q, lagged, rows)`, and make a `TDUpdate` of them. Does `forecast` give the same verdict? What does it assume, if you do not give it the optimiser and the schedule?
 
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
@@ -465,12 +461,13 @@ def target(q, lagged, rows):
     return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).amax(1)
 
 
-by_hand = TDUpdate(
-    update.model, update.rows, predict, target, lagged=update.lagged, loss=HUBER
+sides = (update.model, update.rows, predict, target, update.lagged, HUBER)
+told = forecast(
+    TDUpdate(*sides, optimizer=update.optimizer, refresh_every=20, batch_size=64)
 )
-score = forecast(by_hand).score
-assert np.isclose(score, forecast(update).score)
-print(f"Yes: both give {score:.2g}.")
+untold = forecast(TDUpdate(*sides))
+assert told.alarm and told.onset == report.forecast.onset and len(untold.assumed) == 3
+print(told, untold, sep="\n\n")
 
 # %% [markdown]
 # **3. Explore.** How does the CartPole report of [the small policy](#fig-sampled-report) change at $\gamma = 0.9$?
@@ -482,13 +479,15 @@ print(f"The ratio grows to {short.ratio:.1f}, as episodes now outlast the horizo
 print(f"The angle is {short.angle:.0f} degrees: only γᵗ ignores the late steps.")
 
 # %% [markdown]
-# **4. Explore.** [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) mend divergence with LayerNorm. Does it save the DQN that has the Huber loss and a refresh every 20 steps? What does the alarm say?
+# **4. Explore.** [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) prevent divergence with LayerNorm. Does it save the DQN that has the Huber loss and a refresh every 20 steps? What does the alarm say?
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-normalised = watch(dqn(refresh=20, loss=HUBER, middle=nn.LayerNorm))
+normalised = watch(dqn(refresh=20, middle=nn.LayerNorm))
 assert max(risk.size for risk in normalised.values()) < 2
 alarms = sum(risk.alarm for risk in normalised.values())
-print(f"It stays near the range. The alarm is on at {alarms} of {len(LOOKS)} looks.")
+print(
+    f"It stays near the range. The alarm is on at {alarms} of {len(normalised)} looks."
+)
 
 # %% [markdown]
 # ## Further reading

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import get_ident
 from typing import Any
+from warnings import catch_warnings, filterwarnings
 
 import torch
 from torch import Tensor, nn
@@ -127,7 +128,8 @@ def repeatable(seed: int, device: torch.device) -> Iterator[None]:
     before = random.getstate()
     random.seed(seed)
     try:
-        with seeded(seed, device), numpy_seeded(seed % 2**32), cuda_flags(device), uncompiled():
+        with seeded(seed, device), numpy_seeded(seed % 2**32), cuda_flags(device), uncompiled(), catch_warnings():
+            filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
             yield
     finally:
         random.setstate(before)

@@ -16,6 +16,7 @@ from rlbias_core.value.update import TDUpdate, altered, move_targets, networks, 
 
 SEGMENTS = 20
 SEGMENT = 16  # steps
+LARGE = 2**24  # bytes of data that are not worth copying whole
 SPEED = 10.0  # at most, each step stands for so many of the update's own
 JUMP = 1.5  # a segment may multiply the size by this, or take it this far from within the range
 RECOVERY = 1.1  # the speed's growth after each segment that stands
@@ -46,7 +47,8 @@ def run_ahead(update: TDUpdate, measure: Callable[[], float], seed: int, lr_scal
         seed: For the minibatches.
         lr_scale: Multiplies the update's learning rates.
     """
-    stepper = Stepper(altered(update, refresh_every=None, tau=None), seed)
+    is_large = sum(column.nbytes for column in update.data.columns.values()) > LARGE
+    stepper = Stepper(altered(update, refresh_every=None, tau=None), seed, streams=is_large)
     step = update.step or (lambda: stepper.step(Rule("semi", lr=0.0), record=False))
     is_sgd = update.optimizer is not None and is_linear(update.optimizer)
     pairs = target_pairs(update) | update.other_targets

@@ -14,6 +14,7 @@ from rlbias_core._torch.calling import call_with, on_device, rehearse
 from rlbias_core._torch.devices import Device, device_for, device_of
 from rlbias_core._torch.modes import with_gradients
 from rlbias_core._torch.parameters import assign, flat_gradient, flatten, trainable
+from rlbias_core._torch.probe import precision_of
 from rlbias_core._torch.sandbox import repeatable, sandbox
 from rlbias_core._waiting import with_progress
 from rlbias_core.diagnose.ahead import SEGMENTS, SPEED, Progress, run_ahead
@@ -23,10 +24,11 @@ from rlbias_core.value.jacobian import MIXTURES, size_or_one
 from rlbias_core.value.spectra import MAX_ROWS
 from rlbias_core.value.update import (
     TDUpdate,
+    all_sides,
     altered,
     check_update,
-    in_minibatches,
     networks,
+    pieces,
     schedule_of,
     target_pairs,
 )
@@ -255,13 +257,9 @@ def _restored(update: TDUpdate, seed: int, device: Device) -> Iterator[None]:
 def _sides(sample: TDUpdate) -> Tensor:
     """Return the predictions, and the targets once the target network has caught up: shape (2, N), on the CPU."""
     pairs = target_pairs(sample)
-
-    def both_sides() -> Tensor:
-        return in_minibatches(sample, lambda some: torch.stack(some.sides()))
-
     caught_up = {lagged: own.detach().to(lagged, copy=True) for lagged, own in pairs.items()}
     both = networks(sample)
-    return rehearse(both, lambda: call_with(both, caught_up, both_sides)).cpu().double()
+    return rehearse(both, lambda: call_with(both, caught_up, lambda: all_sides(sample))).cpu().double()
 
 
 def _limits(possible: Range, sides: Tensor) -> tuple[float, float]:
@@ -296,12 +294,12 @@ def _usual_optimizer(sample: TDUpdate, rate: float, rng: np.random.Generator) ->
     parameters = trainable(sample.model)
     layers = [part for part in sample.model.modules() if any(each.requires_grad for each in part.parameters(False))]
     if len(layers) > 1:
-        return torch.optim.Adam(parameters, rate)
+        return torch.optim.Adam(parameters, rate, eps=max(1e-8, torch.finfo(precision_of(sample.model)).tiny ** 0.5))
     mixtures = sample.weights.sqrt() * sample.weights.new_tensor(rng.choice([-1, 1], (MIXTURES, len(sample))))
     errors = rehearse(networks(sample), sample.errors)
     trace = np.mean([float(flat_gradient(errors, parameters, each).square().sum()) for each in mixtures])
     typical = errors.new_full((1,), size_or_one(errors))
-    stiffness = float(sample.loss(typical) / typical**2 * trace)  # which allows for a loss that clips
+    stiffness = float(sample.loss(typical) / typical**2) * float(trace)  # which allows for a loss that clips
     return torch.optim.SGD(parameters, 0.75 / SPEED / (stiffness or 1))
 
 
@@ -316,10 +314,11 @@ def _follow(
     update: TDUpdate, tracked: TDUpdate, limits: tuple[float, float], seed: int, lr_scale: float, progress: bool
 ) -> list[Progress]:
     """Run ahead until the steps are spent, or the values have diverged."""
+    parts = pieces(tracked)
 
     @torch.no_grad()
     def measure() -> float:
-        return _size(rehearse(update.model, lambda: in_minibatches(tracked, TDUpdate.predictions)), limits)
+        return _size(rehearse(update.model, lambda: torch.cat([part.predictions() for part in parts])), limits)
 
     path: list[Progress] = []
     segments = with_progress(run_ahead(update, measure, seed, lr_scale), SEGMENTS, "segment", progress)

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from rlbias_core._checks import Array
-from rlbias_core.value.update import TDUpdate, in_minibatches, is_q_learning, networks, read
+from rlbias_core.value.update import TDUpdate, all_sides, is_q_learning, networks, read
 
 EXTREMES = 4  # transitions from each end of a column, or of the targets
 FAR = 1e5  # times the largest reward: no discount is told from 1 beyond this
@@ -108,7 +108,7 @@ def _targets_if_all(update: TDUpdate, value: float) -> Array:
     with ExitStack() as hooks:
         for part in networks(update).modules():  # any of them may be the one that is called
             hooks.enter_context(part.register_forward_hook(overwrite))
-        predictions, targets = read(update, lambda: in_minibatches(update, lambda some: torch.stack(some.sides())))
+        predictions, targets = read(update, lambda: all_sides(update))
     if not torch.allclose(predictions, torch.full_like(predictions, value), rtol=1e-3, atol=1e-6):
         raise ValueError("The network's outputs are not its values.")
     return targets.cpu().double().numpy()

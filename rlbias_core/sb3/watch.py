@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
@@ -18,15 +19,44 @@ LOOK_STEPS = 450  # what a look costs, in gradient steps, until one has been tim
 FREE = 2.0  # seconds: any run can spare a first look that is this short
 
 
+@dataclass
+class _Budget:
+    """The seconds that a run has spent on training, over so many timesteps, and on each look."""
+
+    first_update: int
+    training: float = 0.0
+    timesteps: int = 0
+    looks: list[float] = field(default_factory=list)
+    has_warned: bool = False
+
+    def allows(self, model: Any) -> bool:
+        """Whether the looks so far have been paid for, and the whole run would pay for another."""
+        spent = sum(self.looks)
+        if spent > SHARE_OF_TIME * self.training:
+            return False
+        cost = self.looks[-1] if self.looks else LOOK_STEPS * self.training / (model._n_updates - self.first_update)
+        whole_run = self.training * (1 + (model._total_timesteps - model.num_timesteps) / self.timesteps)
+        if spent + cost <= SHARE_OF_TIME * whole_run or (cost < FREE and not self.looks):
+            return True
+        if not (self.looks or self.has_warned):
+            self.has_warned = True
+            warnings.warn(
+                f"Watch makes no forecast yet: one would take about {cost:.0f} s, which is over {SHARE_OF_TIME:.0%} of "
+                "this run. To look anyway, pass every=3000.",
+                stacklevel=1,
+            )
+        return False
+
+
 class Watch(BaseCallback):
     """Forecast divergence while a model learns, and record the figures in its logger, under ``rlbias/``.
 
     The first look comes after 200 gradient steps of this run, once the buffer holds ``learning_starts`` transitions.
     Looking changes nothing in the run, and never stops it: a model that ``forecast`` refuses gets a warning.
 
-    By default the looks take at most 3% of the run. A look costs about 400 gradient steps, so they come up to 13,000
-    steps apart, and none is made unless the rest of the run is that long. The exception is a first look of under two
-    seconds. A run that is too short for any gets a warning.
+    By default the looks take at most 3% of the run's time, the first included. One costs about 400 gradient steps, so
+    they come up to 13,000 steps apart. A run that is too short to pay for one still gets it if it takes under two
+    seconds, and otherwise gets a warning.
 
     Args:
         every: Gradient steps between looks, whatever they cost. With 3,000 or fewer, the horizons leave no gap.
@@ -48,9 +78,8 @@ class Watch(BaseCallback):
         self.forecasts: dict[int, Forecast] = {}
         self._watched: object = None
         self._next_update = 0.0
-        self._next_time = 0.0
-        self._look_seconds = 0.0
-        self._mark = (0.0, 0, 0)  # the time, and both counts of steps, since which the model has only trained
+        self._budget = _Budget(0)
+        self._last_call = 0.0
 
     def _init_callback(self) -> None:
         model: Any = self.model
@@ -59,47 +88,24 @@ class Watch(BaseCallback):
             self.forecasts = {}
             self._watched = model
             self._next_update = model._n_updates + min(FIRST_LOOK, self.every or FIRST_LOOK)
-            self._next_time = 0.0
-        self._set_mark()
+            self._budget = _Budget(model._n_updates)
+        self._last_call = perf_counter()
 
     def _on_step(self) -> bool:
         model: Any = self.model
-        if model._n_updates == self._mark[2]:  # steps taken before learning starts would flatter its pace
-            self._set_mark()
-        elif model._n_updates >= self._next_update and self._has_data() and (self.every or self._can_afford()):
+        if model._n_updates > self._budget.first_update:  # steps before learning starts would flatter its pace
+            self._budget.training += perf_counter() - self._last_call
+            self._budget.timesteps += model.n_envs
+        if model._n_updates >= self._next_update and self._has_data() and (self.every or self._budget.allows(model)):
             self._look()
+        self._last_call = perf_counter()
         return True
-
-    def _set_mark(self) -> None:
-        self._mark = perf_counter(), self.model.num_timesteps, self.model._n_updates
 
     def _has_data(self) -> bool:
         """A model that was loaded without its buffer trains from its first new transition."""
         model: Any = self.model
         buffer = model.replay_buffer
         return buffer.full or buffer.size() * buffer.n_envs >= max(model.learning_starts, model.batch_size)
-
-    def _can_afford(self) -> bool:
-        """Whether the last look has been paid for, and the rest of the run would pay for another."""
-        now = perf_counter()
-        if now < self._next_time:
-            return False
-        model: Any = self.model
-        since, timesteps, updates = self._mark
-        remaining = (
-            (now - since) / max(model.num_timesteps - timesteps, 1) * (model._total_timesteps - model.num_timesteps)
-        )
-        cost = self._look_seconds if self.forecasts else LOOK_STEPS * (now - since) / (model._n_updates - updates)
-        if cost <= SHARE_OF_TIME * remaining or (cost < FREE and not self.forecasts):
-            return True
-        if not self.forecasts:
-            warnings.warn(
-                f"Watch makes no forecast yet: one would take about {cost:.0f} s, which is over {SHARE_OF_TIME:.0%} of "
-                "the rest of this run. To look anyway, pass every=3000.",
-                stacklevel=1,
-            )
-        self._next_time = now + remaining + FREE
-        return False
 
     def _look(self) -> None:
         start = perf_counter()
@@ -111,7 +117,5 @@ class Watch(BaseCallback):
             return
         for name, figure in risk.as_dict().items():
             self.logger.record(f"rlbias/{name}", figure)
-        self._look_seconds = perf_counter() - start
+        self._budget.looks.append(perf_counter() - start)
         self._next_update = self.model._n_updates + (self.every or FIRST_LOOK)
-        self._next_time = perf_counter() + self._look_seconds / SHARE_OF_TIME
-        self._set_mark()

@@ -13,7 +13,7 @@ from rlbias_core._checks import Array, check_fits, count, number, one_of, positi
 from rlbias_core._torch.calling import evaluating
 from rlbias_core._torch.devices import random_states, set_random_states
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core._torch.parameters import as_floats, tensors_of, trainable
+from rlbias_core._torch.parameters import tensors_of, trainable
 from rlbias_core.value.update import (
     METHODS,
     Method,
@@ -138,9 +138,11 @@ class Stepper:
 
     Attributes:
         taken: How many steps the update has taken, by which its target network and its minibatches are scheduled.
+        streams: Whether each minibatch is converted for the model as it is drawn, and not all the rows at once.
     """
 
-    def __init__(self, update: TDUpdate, seed: int = 0) -> None:
+    def __init__(self, update: TDUpdate, seed: int = 0, streams: bool = False) -> None:
+        self.streams = streams
         self.update = update
         self.taken = update.steps_taken
         self.parameters = trainable(update.model)
@@ -193,12 +195,12 @@ class Stepper:
             return update
         draws = np.random.default_rng([self._seed, self.taken]).random(update.batch_size)
         numbers = self._cumulative_shares.searchsorted(draws * self._cumulative_shares[-1], "right")
-        if "rows" in vars(update):  # they are all on the device already
+        if self.streams:
+            rows = update.data.take(numbers).rows_for(update.model)
+        else:
             picked = torch.tensor(numbers, device=self.parameters[0].device)
             rows = {name: column[picked] for name, column in update.rows.items()}
-        else:
-            rows = update.data.take(numbers).rows_for(update.model)
-        return altered(update, rows=rows, weights=as_floats(update.model, np.full(len(numbers), 1 / len(numbers))))
+        return altered(update, rows=rows, weights=self.parameters[0].new_full(numbers.shape, 1 / len(numbers)))
 
     def move_target(self, share: float) -> None:
         """Move the target network some share of the way to the model."""

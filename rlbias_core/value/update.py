@@ -372,12 +372,15 @@ def uses_minibatches(update: TDUpdate) -> bool:
     return update.batch_size is not None and update.batch_size < len(update)
 
 
-def in_minibatches(update: TDUpdate, work: Callable[[TDUpdate], Tensor]) -> Tensor:
-    """Do some work on about two minibatches at a time, or 64 transitions. Join the results along their last axis."""
+def pieces(update: TDUpdate) -> list[TDUpdate]:
+    """Cut an update into pieces of about two minibatches, or 64 transitions, so that a pass takes little memory."""
     parts = len(update) // max(2 * (update.batch_size or len(update)), 64)
-    if parts < 2:
-        return work(update)
-    return torch.cat([work(update.take(rows)) for rows in np.array_split(np.arange(len(update)), parts)], dim=-1)
+    return [update] if parts < 2 else [update.take(rows) for rows in np.array_split(np.arange(len(update)), parts)]
+
+
+def all_sides(update: TDUpdate) -> Tensor:
+    """Return the predictions and the targets, shape (2, N), computed in pieces."""
+    return torch.cat([torch.stack(piece.sides()) for piece in pieces(update)], dim=1)
 
 
 def schedule_of(update: TDUpdate) -> tuple[int, float] | None:

@@ -40,8 +40,10 @@ def watched_runs(runs: Mapping[str, Mapping[int, Forecast]]) -> Figure:
     Args:
         runs: Each run's forecasts, by step.
     """
-    figure, axes = panels(len(runs), sharey=True, squeeze=False)
-    for ax, (name, run) in zip(axes[0], runs.items(), strict=True):
+    figure, axes = panels(min(len(runs), 2), (len(runs) + 1) // 2, height=2.9, sharey=True, squeeze=False)
+    for spare in axes.flat[len(runs) :]:
+        spare.remove()
+    for ax, (name, run) in zip(axes.flat, runs.items(), strict=False):
         for alarm, colour, label in ((False, GREEN, "ahead: no alarm"), (True, PURPLE, "ahead: alarm")):
             paths = [(step + risk.steps, risk.sizes) for step, risk in run.items() if risk.alarm == alarm]
             for number, path in enumerate(paths):
@@ -49,5 +51,5 @@ def watched_runs(runs: Mapping[str, Mapping[int, Forecast]]) -> Figure:
         real = {"the real run": [risk.sizes[0] for risk in run.values()]}
         ax.axhline(next(iter(run.values())).threshold, color=GREY, linestyle="--", label="threshold")
         curves(ax, list(run), real, marker="o", title=literal(name), xlabel="step", yscale="log", ylim=(0.01, 100))
-    axes[0, 0].set_ylabel("size: largest |Q| ÷ range")
+        ax.set_ylabel("size: largest |Q| ÷ range")
     return figure

@@ -235,7 +235,7 @@ def forecasts(device):
 
     q = network(smooth=True)
     update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.SGD(q.parameters(), 0.1))
-    return [forecast(update, device=device).score, headroom(update, np.random.default_rng(0), device)]
+    return [*forecast(update, device=device, progress=False).sizes, headroom(update, np.random.default_rng(0), device)]
 
 
 def policy_training(device, engine="torch"):

@@ -14,6 +14,7 @@ from rlbias_core.diagnose import forecast
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import counterexamples
 from rlbias_core.value import TDUpdate, linear_q
+from rlbias_core.value.data import Data
 
 
 def random_batch(rows=40, reward=1.0):
@@ -171,14 +172,22 @@ def test_an_interrupted_run_is_undone_too():
     assert not adam.state and not nn.modules.module._global_forward_pre_hooks
 
 
-def test_it_costs_under_500_steps_and_never_passes_the_whole_buffer():
-    q, seen = network(), []
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("change", [nn.Module.half, nn.Module.bfloat16, torch.compile])
+def test_another_precision_or_a_compiler_changes_little(change):
+    plain, changed = (forecast(TDUpdate.q_learning(q, random_batch(), 0.3)) for q in (network(), change(network())))
+    assert changed.score == pytest.approx(plain.score, rel=0.3)
+
+
+def test_it_costs_under_500_steps_and_never_takes_the_whole_buffer(monkeypatch, spy):
+    monkeypatch.setattr("rlbias_core.diagnose.ahead.LARGE", 1000)
+    q, seen, conversions = network(), [], spy(Data, "rows_for")
     rows = {"s": torch.randn(50_000, 3), "r": torch.rand(50_000)}
     q.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0]) * (3 if torch.is_grad_enabled() else 1)))
     target = lambda q, lagged, rows: rows["r"] + 0.5 * lagged(rows["s"])[:, 1]  # noqa: E731
     update = TDUpdate(q, rows, lambda q, rows: q(rows["s"])[:, 0], target, batch_size=32)
     assert forecast(update).horizon == 3200
-    assert max(seen) <= 128 and sum(seen) < 500 * 4 * 32 and "rows" not in vars(update)
+    assert max(seen) <= 128 and sum(seen) < 500 * 4 * 32 and len(conversions) > 320
 
 
 def test_a_long_run_shows_its_progress(monkeypatch, capsys):

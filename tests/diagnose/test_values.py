@@ -1,4 +1,6 @@
+import copy
 import json
+import re
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 from torch import nn
 
-from rlbias_core.diagnose import diagnose_q, diagnose_update, forecast
+from rlbias_core.diagnose import diagnose_q, diagnose_update, forecast, values
 from rlbias_core.landscape import solve_landscape
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import counterexamples, four_states, switching
@@ -85,20 +87,21 @@ def test_bad_options(options, message):
 @pytest.fixture(scope="module")
 def moving():
     batch, q = Transitions.from_gymnasium("CartPole-v1", 300, 0), switching.relu_network((4, 16, 16, 2), 0)
-    update = TDUpdate.q_learning(q, batch, 0.99, optimizer=torch.optim.SGD(q.parameters(), 1e-3))
+    update = TDUpdate.q_learning(q, batch, 0.99, optimizer=torch.optim.SGD(q.parameters(), 1e-4))
     return update, diagnose_update(update, max_rows=100, probes=3, plane=np.eye(386)[:2])
 
 
 def test_a_moving_network_hears_of_its_range_and_alarm_and_not_of_its_jacobian(moving):
     update, report = moving
-    assert "inside the range" in report.reading[0] and "The alarm is" in report.reading[0]
+    assert report.reading[0].startswith("The values are unlikely to diverge in the next 3,200 gradient steps, by a")
+    assert "the rewards allow 0 to 100" in report.reading[0] and not report.forecast.remedies
     assert "doubles" not in str(report) and "eigenvalue" not in str(report)
     assert report.forecast.score == forecast(update, max_rows=100).score
 
 
 def test_a_leaky_landscape_is_not_drawn(moving):
     _, report = moving
-    assert report.leak > 0.9 and "No landscape is drawn" in str(report)
+    assert report.leak > 0.9 and "landscape" not in str(report)
     assert not any("landscape" in ax.get_title() for ax in report.figure().axes)
 
 
@@ -116,13 +119,48 @@ def test_a_report_is_a_dictionary_and_a_page(moving, tmp_path):
     assert {type(figure) for figure in report.as_dict().values()} == {int, float}
     report.save(tmp_path / "new" / "report.html")
     page = (tmp_path / "new" / "report.html").read_text(encoding="utf-8")
-    assert 'charset="utf-8"' in page and "root-mean-square δ" in page and 'src="data:' in page and "http" not in page
+    assert 'charset="utf-8"' in page and "TD error δ" in page and 'src="data:' in page and "http" not in page
 
 
-def test_an_alarm_names_its_rows_and_scores_its_remedies():
+def star_report(lr, gamma=0.99, **schedule):
     star = counterexamples.baird()
-    update = TDUpdate.q_learning(star.q, star.batch, 0.9, optimizer=torch.optim.SGD(star.q.parameters(), 3.0))
-    report = diagnose_update(update, probes=3)
-    _, rows, remedies, rate, *_ = report.reading
-    assert sorted(report.forecast.drivers) == [0, 1, 2, 3, 4, 5] and "half of the push" in rows and not report.spread
-    assert "nine tenths as large, the score is 0 or less" in remedies and "rate is too large" in rate
+    lagged = copy.deepcopy(star.q) if schedule else None
+    sgd = torch.optim.SGD(star.q.parameters(), lr)
+    return diagnose_update(TDUpdate.q_learning(star.q, star.batch, gamma, lagged, optimizer=sgd, **schedule), probes=3)
+
+
+def test_each_remedy_is_the_forecast_of_the_changed_update():
+    report = star_report(0.01, refresh_every=10)
+    remedies = report.forecast.remedies
+    assert remedies["slower_target"] == star_report(0.01, refresh_every=100).forecast.score < 2
+    assert remedies["smaller_gamma"] == pytest.approx(star_report(0.01, 0.891, refresh_every=10).forecast.score)
+    assert "smaller_lr" not in remedies and "squared_loss" not in remedies
+    assert re.search("no alarm with [^:]*ten times the target's lag", report.reading[2])
+
+
+def test_steps_that_overshoot_are_told_apart_from_the_triad():
+    report = star_report(3.0, gamma=0.5, refresh_every=10**6)
+    assert "learning rate is too large" in str(report) and "target's lag" not in str(report)
+    assert report.forecast.remedies["smaller_lr"] < 2 < report.forecast.remedies["smaller_gamma"]
+
+
+def test_the_drivers_are_described():
+    """Only the transitions with action 1 and a large first feature lead outwards."""
+    rng = np.random.default_rng(0)
+    states = np.column_stack([rng.uniform(0, 1, 200), rng.uniform(0, 1, 200)])
+    actions = rng.integers(2, size=200)
+    outwards = (actions == 1) & (states[:, 0] > 0.7)
+    batch = Transitions(states, actions, np.ones(200), states * np.where(outwards, 4, 0.1)[:, None], np.zeros(200))
+    report = diagnose_q(linear_q(batch, np.zeros(4)), batch, 0.9, probes=3)
+    assert report.forecast.alarm and outwards[report.forecast.drivers].all()
+    assert "actions is 1 in 100%" in report.reading[1] and "states[0] averages" in report.reading[1]
+
+
+def test_what_would_take_minutes_is_left_out_by_name(monkeypatch):
+    monkeypatch.setattr(values, "AFFORDABLE", 1e6)
+    q = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(8, 2))  # 8 × 9 × 16 + 2 × 8 multiplications
+    batch = Transitions(torch.rand(9, 1, 4, 4), np.arange(9) % 2, np.ones(9), torch.rand(9, 1, 4, 4), np.zeros(9))
+    report = diagnose_q(q, batch, 0.5, probes=3)
+    assert report.landscape is None and report.forecast.horizon == 3200 and "<img" in report._repr_html_()
+    assert "stability verdict" in report.left_out and "max_rows=2 " in report.left_out
+    assert diagnose_q(q, batch, 0.5, probes=3, max_rows=2).landscape is not None

@@ -8,6 +8,7 @@ from torch.nn.utils import parameters_to_vector
 
 from rlbias_core.problems import zoo
 from rlbias_core.problems._zoo_learners import Network
+from rlbias_core.value import Phase, train_update
 
 
 @pytest.mark.parametrize("options", [{}, {"layer_norm": True, "huber": True, "period": 20}])
@@ -47,3 +48,29 @@ def test_an_actor_climbs_its_critic():
     expected = parameters_to_vector(torch.autograd.grad(-value, [*actor.parameters()]))
     learner.improve(states.numpy())
     assert_allclose(learner.policy._gradient, expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("critic", "double"), [(False, True), (True, True)])
+def test_its_update_takes_the_agents_own_next_steps(critic, double):
+    """With one transition in the buffer, every minibatch is the same."""
+    recipe = zoo.Recipe("Pendulum-v1", critic, width=16, double=double, rows=1, huber=True, period=10)
+    agent, twin = zoo.Agent(recipe), zoo.Agent(recipe)
+    agent.train(6)
+    twin.train(4)
+    update = twin.update()
+    for _ in range(2):
+        if critic:
+            update.step()
+        else:
+            train_update(update, [Phase("semi", 1)])
+    for ours, theirs in zip(*([*each._learner.critics, each._learner.policy] for each in (agent, twin)), strict=True):
+        assert_allclose(ours.theta, theirs.theta, atol=1e-5)
+
+
+def test_three_step_returns_add_up_the_one_step_ones():
+    one, three = (zoo.Agent(zoo.Recipe("CartPole-v1", data="random", rows=60, n_steps=n, gamma=0.5)) for n in (1, 3))
+    one, three = one._rows(slice(60)), three._rows(slice(60))
+    end = np.flatnonzero(one["discounts"] == 0)[0]
+    assert three["rewards"][end - 3 : end + 2].tolist() == [1.75, 1.75, 1.5, 1, 1.75]
+    assert three["discounts"][end - 3 : end + 2].tolist() == [0.125, 0, 0, 0, 0.125]
+    assert np.array_equal(three["next_states"][0], one["next_states"][2])

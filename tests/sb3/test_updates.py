@@ -1,3 +1,4 @@
+import copy
 import csv
 import sys
 
@@ -7,14 +8,20 @@ import pytest
 import torch
 from gymnasium import spaces
 from numpy.testing import assert_allclose
-from stable_baselines3 import DDPG, DQN, PPO, SAC, TD3
+from sb3_contrib import QRDQN, TQC, CrossQ
+from stable_baselines3 import DDPG, DQN, PPO, SAC, TD3, HerReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.logger import configure
+from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
 from torch.nn.utils import parameters_to_vector
 
 from rlbias_core.diagnose import diagnose_update, forecast
+from rlbias_core.diagnose.remedies import with_smaller_gamma
 from rlbias_core.sb3 import Watch, update_of
+from rlbias_core.sb3 import watch as watching
 
 VECTOR = spaces.Box(3, 9, (3,))
 IMAGE = spaces.Box(0, 255, (36, 36, 1), np.uint8)
@@ -43,7 +50,7 @@ class Noise(gymnasium.Env):
 
 
 def trained(algorithm, policy="MlpPolicy", normalize=False, callback=None, shared=False, **options):
-    env = make_vec_env(lambda: Noise(SEEN[policy], algorithm is DQN), n_envs=2, seed=0)
+    env = make_vec_env(lambda: Noise(SEEN[policy], algorithm in (DQN, QRDQN)), n_envs=2, seed=0)
     network = {"net_arch": [8]} | ({"share_features_extractor": True} if shared else {})
     if policy != "MlpPolicy":
         network["features_extractor_kwargs"] = {"features_dim" if policy == "CnnPolicy" else "cnn_output_dim": 4}
@@ -85,7 +92,7 @@ def test_the_gradient_is_the_one_that_train_takes(monkeypatch, algorithm, option
     update = update_of(model, rows=12, seed=3)
     force = update.force()
     risk = forecast(update, max_rows=6)
-    assert np.isfinite([risk.score, *risk.possible]).all() and risk.bootstraps
+    assert np.isfinite([risk.score, *risk.possible]).all() and risk.bootstraps and not risk.assumed
     expected = gradient_of_train(model, monkeypatch, rows=12, seed=3)
     assert_allclose(force, -expected, atol=1e-5 * np.abs(expected).max())
 
@@ -121,15 +128,25 @@ def test_the_target_network_moves_as_often_and_as_far_as_in_training(algorithm, 
 
 def test_a_report_takes_the_update():
     report = diagnose_update(update_of(trained(TD3), rows=20), probes=3)
-    assert report.total_rows == 40 and report.headroom > 1 and "inside the range" in report.reading[0]
+    assert report.total_rows == 40 and report.headroom > 1 and "unlikely to diverge" in report.reading[0]
 
 
-@pytest.mark.parametrize(("algorithm", "options"), [(DQN, {"train_freq": 1}), (SAC, {"use_sde": True})])
+@pytest.mark.parametrize(
+    ("algorithm", "options"),
+    [
+        *[(each, {"train_freq": 1}) for each in (DQN, QRDQN)],
+        (SAC, {"use_sde": True, "normalize": True}),
+        (TD3, {"policy_delay": 3}),
+        (TQC, {}),
+        (CrossQ, {}),
+    ],
+)
 def test_watching_changes_nothing_in_the_run(algorithm, options):
     watch = Watch(every=4)
     watched, plain = trained(algorithm, callback=watch, **options), trained(algorithm, **options)
     assert list(watch.forecasts) == [50]
-    assert all(map(torch.equal, watched.policy.parameters(), plain.policy.parameters()))
+    torch.testing.assert_close(watched.get_parameters(), plain.get_parameters(), rtol=0, atol=0)
+    assert watched._n_updates == plain._n_updates and watched.tau == plain.tau
     assert np.array_equal(watched.replay_buffer.actions, plain.replay_buffer.actions)
 
 
@@ -153,10 +170,10 @@ def test_a_watch_can_serve_a_second_model():
     assert min(watch.forecasts) == 44
 
 
-def test_a_network_that_cannot_be_forecast_goes_on_learning():
+def test_a_model_that_cannot_be_forecast_goes_on_learning(monkeypatch):
     model = trained(DQN, train_freq=1)
-    model.q_net.register_forward_hook(lambda module, inputs, values: values + torch.rand_like(values))
-    with pytest.warns(UserWarning, match="will not look again.*random") as caught:
+    monkeypatch.setattr("rlbias_core._checks.MEMORY", 100)
+    with pytest.warns(UserWarning, match="will not look again.*past the limit") as caught:
         assert model.learn(60, Watch(every=1)).num_timesteps == 60
     assert len(caught) == 1
 
@@ -177,3 +194,137 @@ def test_other_algorithms_are_refused_by_name():
 def test_an_empty_buffer_is_named():
     with pytest.raises(ValueError, match="replay buffer is empty"):
         update_of(DQN("MlpPolicy", "CartPole-v1", device="cpu"))
+
+
+SMALL = {"seed": 0, "device": "cpu", "batch_size": 16, "policy_kwargs": {"net_arch": [16]}}
+
+
+@pytest.mark.parametrize("algorithm", [QRDQN, TQC, CrossQ])
+def test_contribs_algorithms_are_forecast_and_no_more(algorithm):
+    update = update_of(trained(algorithm), rows=20)
+    report = diagnose_update(update)
+    assert report.forecast.horizon > 1000 and "only be forecast" in report.left_out
+    with pytest.raises(ValueError, match="only be forecast"):
+        update.force()
+
+
+@pytest.mark.parametrize("algorithm", [DQN, QRDQN])
+@pytest.mark.parametrize(("interval", "diverges"), [(1, True), (10**9, False)])
+def test_the_forecast_meets_the_models_own_fate(algorithm, interval, diverges):
+    """Every next state is twice as far out as its state."""
+    model = algorithm("MlpPolicy", "CartPole-v1", target_update_interval=interval, learning_rate=3e-3, **SMALL)
+    model.learn(0)
+    for state in np.random.default_rng(0).standard_normal((200, 1, 4)):
+        model.replay_buffer.add(state, 2 * state, np.zeros(1), np.ones(1), np.zeros(1), [{}])
+    model.gamma = 0.9
+    update = update_of(model, rows=100)
+    report = diagnose_update(update, probes=3)
+    for _ in range(800):
+        model.train(1, 16)
+        model._on_step()
+    assert report.forecast.alarm == diverges == bool(update.predictions().abs().max() > 20)
+    assert list(report.forecast.remedies) == diverges * ["smaller_gamma", "slower_target"]
+
+
+def test_a_smaller_gamma_reaches_the_models_own_step():
+    def sizes(change):
+        return forecast(change(trained(DQN, train_freq=1, target_update_interval=2, gamma=0.9))).sizes
+
+    def by_hand(model):
+        update = update_of(model)
+        model.gamma = update.step.twin.gamma = 0.81
+        return update
+
+    assert_allclose(sizes(lambda model: with_smaller_gamma(update_of(model))), sizes(by_hand), rtol=1e-3)
+
+
+def test_the_range_counts_a_reward_that_the_sample_missed():
+    model = trained(DQN, gamma=0.5)
+    model.replay_buffer.rewards[3, 1], model.replay_buffer.dones[3, 1] = 1000, 0
+    update = update_of(model, rows=2)
+    assert update.rows["rewards"].max() < 5 and forecast(update).possible == (0, 2000)
+
+
+def test_the_range_counts_a_fixed_entropy_bonus_and_not_a_runaway_one():
+    fixed, tuned = trained(SAC, ent_coef=100.0, gamma=0.5), trained(SAC, ent_coef="auto_0.1", gamma=0.5)
+    tuned.log_ent_coef.data[:] = 10
+    assert forecast(update_of(fixed)).possible[1] == pytest.approx(10 + 100 * 2 * np.log(2), abs=1.5)
+    risk = forecast(update_of(tuned))
+    assert risk.possible[1] < 10.2 and risk.alarm
+
+
+def test_batch_norm_uses_the_statistics_of_the_minibatch(monkeypatch):
+    class Normed(FlattenExtractor):
+        def __init__(self, space):
+            super().__init__(space)
+            self.flatten = nn.BatchNorm1d(4)
+
+    settings = SMALL | {"policy_kwargs": {"features_extractor_class": Normed}, "max_grad_norm": np.inf}
+    model = DQN("MlpPolicy", "CartPole-v1", **settings).learn(150)
+    update, before = update_of(model, rows=50, seed=3), copy.deepcopy(model.policy.state_dict())
+    force = update.force()
+    assert "BatchNorm" in diagnose_update(update).left_out
+    torch.testing.assert_close(model.policy.state_dict(), before, rtol=0, atol=0)
+    assert_allclose(force, -gradient_of_train(model, monkeypatch, rows=50, seed=3), atol=1e-6)
+
+
+@pytest.mark.parametrize("steps", [150, 200])  # the second ends with an episode
+@pytest.mark.parametrize("normalised", [None, {}, {"norm_obs": False}])
+def test_a_loaded_model_needs_the_normaliser_that_it_had(tmp_path, steps, normalised):
+    env = make_vec_env("Pendulum-v1", seed=0)
+    env = env if normalised is None else VecNormalize(env, **normalised)
+    model = TD3("MlpPolicy", env, buffer_size=500, **SMALL).learn(steps)
+    model.save(tmp_path / "model.zip")
+    model.save_replay_buffer(tmp_path / "buffer.pkl")
+
+    def force(env):
+        loaded = TD3.load(tmp_path / "model.zip", env=env, device="cpu")
+        loaded.load_replay_buffer(tmp_path / "buffer.pkl")
+        return update_of(loaded, rows=50).force()
+
+    assert_allclose(force(None if normalised is None else env), update_of(model, rows=50).force())
+    if normalised is not None:
+        for absent in (None, make_vec_env("Pendulum-v1")):
+            with pytest.raises(ValueError, match="trained under VecNormalize"):
+                force(absent)
+        env.training = env.norm_reward = False
+        with pytest.raises(ValueError, match="set for evaluation"):
+            force(env)
+
+
+def test_too_many_images_are_refused_before_any_is_drawn(monkeypatch):
+    model = trained(DQN, "CnnPolicy")
+    monkeypatch.setattr("rlbias_core._checks.MEMORY", 10**6)
+    monkeypatch.setattr(model.replay_buffer, "sample", None)
+    with pytest.raises(ValueError, match="past the limit"):
+        update_of(model, rows=400)
+
+
+@pytest.mark.parametrize("buffer", [None, HerReplayBuffer])
+def test_a_resumed_model_is_not_forecast_until_its_buffer_has_filled(tmp_path, buffer):
+    def env():
+        return BitFlippingEnv(n_bits=6, max_steps=6)
+
+    DQN("MultiInputPolicy", env(), replay_buffer_class=buffer, train_freq=1, **SMALL).learn(310).save(tmp_path / "m")
+    watch = Watch(every=20)
+    model = DQN.load(tmp_path / "m", env=env(), device="cpu")
+    model.learn(125, watch, reset_num_timesteps=buffer is not None)
+    assert list(watch.forecasts) == ([121] if buffer else [411, 431])
+
+
+@pytest.mark.parametrize(("step_seconds", "steps", "looks"), [(0.001, 1000, 1), (0.1, 1000, 0), (0.1, 30_000, 2)])
+def test_looks_keep_to_their_share_of_the_time(monkeypatch, recwarn, step_seconds, steps, looks):
+    """The model only counts its steps, on a clock that a look moves by 400 of them."""
+    model, watch, risk = trained(DQN), Watch(), forecast(update_of(trained(DQN)))
+    monkeypatch.setattr(watching, "forecast", lambda update: risk)
+    monkeypatch.setattr(
+        watching, "perf_counter", lambda: step_seconds * (model._n_updates + 400 * len(watch.forecasts))
+    )
+    model._total_timesteps = model.num_timesteps + steps
+    watch.init_callback(model)
+    for _ in range(steps):
+        model._n_updates += 1
+        model.num_timesteps += 1
+        watch.on_step()
+    assert len(watch.forecasts) == looks
+    assert sum("makes no forecast" in str(each.message) for each in recwarn) == (not looks)

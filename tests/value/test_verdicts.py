@@ -178,8 +178,8 @@ def test_a_kink_that_cannot_be_seen_is_felt(bend):
 def test_impossible_values_are_the_first_thing_said():
     batch = one_action(np.eye(2), [1, -0.5], np.eye(2))
     diverged, sound = (diagnose_q(linear_q(batch, theta), batch, 0.9, probes=3) for theta in ([1e13, 0], [12, 0]))
-    assert diverged.possible == pytest.approx((-5, 10)) and "allow only -5 to 10" in diverged.reading[0]
-    assert "allow only" not in str(sound)
+    assert diverged.possible == pytest.approx((-5, 10)) and "allow -5 to 10" in diverged.reading[0]
+    assert diverged.reading[0].startswith("The values have already diverged") and not sound.forecast.alarm
 
 
 @pytest.mark.parametrize("unit", [1e-25, 1e-19, 1e21, 1e25])
