@@ -9,50 +9,36 @@
 # %% [markdown]
 # # Forecasting divergence
 #
-# Your Q-network has trained for 200 steps, and its values look reasonable. **Can one snapshot tell whether they are going to blow up?**
-# Below, each dot is an agent at step 200, placed by a score that we build in this chapter. Its row says what became of it. Move the alarm's threshold, and click a dot to see that agent's run.
+# Your Q-network has trained for 200 steps, and its values look reasonable. **Can you tell now whether they are going to blow up?**
+# Below, each dot is an agent at step 200, placed by a measure that might tell. Its row says what became of it. Pick a measure, move its threshold, and click a dot to see that agent's run.
 
 # %% tags=["hide-input"]
 from rlbias_core import results, views
+from rlbias_core.diagnose import Forecast
 from rlbias_core.problems import zoo
 from rlbias_core.views import explorers
 
 fates = zoo.Fates(results.load(results.STORED / "zoo.npz"))
-threshold = float(f"{fates.threshold():.2g}")
-explorers.zoo_explorer(fates, threshold)
+explorers.zoo_explorer(fates, Forecast.threshold)
 
 # %% [markdown]
 # <a id="fig-zoo-explorer"></a>
-# **Scores and fates.** The stored study has 540 agents: 15 kinds, on 36 seeds each. A lower threshold catches more of the diverging agents, and frightens more of the healthy ones. Scores below $10^{-7}$, negative ones too, are drawn at the left edge. The *size* of $|Q|$ is the largest value as a share of the largest that the rewards allow, which is $r / (1 - \gamma)$ for the largest reward $r$.
+# **Measures and fates.** A lower threshold catches more of the diverging agents, and raises more false alarms on the healthy ones. Scores beyond the axis, negative ones too, are drawn at its edge. The **size** of $|Q|$ is the largest value as a share of the largest that the rewards allow, which is $r / (1 - \gamma)$ for the largest reward $r$.
 
 # %% [markdown]
-# ## From the star to a network
+# ## The idea: an eigenvalue
 #
-# Baird's star in [Chapter 11](11_counterexamples.ipynb) diverged because the [deadly triad](01_bellman_loss.ipynb#the-deadly-triad) was whole. In a DQN it takes this form:
+# Baird's star in [Chapter 11](11_counterexamples.ipynb) diverged because the [deadly triad](01_bellman_loss.ipynb#the-deadly-triad) was whole. Every DQN has all three parts too, and many do not diverge. To tell them apart we need a quantity, and the star suggests one: the top eigenvalue of its Jacobian. For small moves a network is a linear model too, whose features are its gradients.
 #
-# 1. **Function approximation.** A step on one row changes the values of other states.
-# 2. **Bootstrapping.** Those other values are the targets.
-# 3. **Off-policy data.** The batch seldom updates the states and actions that the targets use, so nothing pulls them back.
+# As in [Chapter 5](05_switching.ipynb), let $G$ have a row $\nabla Q(s, a)$ for each of the $N$ transitions, and let $G'$ have the rows $\nabla \max Q(s', \cdot)$. Move the parameters by a small vector $u$. The predictions then change by $G u$, and their targets by $\gamma G' u$. The semi-gradient moves each prediction towards its target, so a step of size $\eta$ takes
 #
-# Every DQN has all three, and many do not diverge. To tell them apart we need a quantity, and the star suggests one: the top eigenvalue of its Jacobian, which [Chapter 11 wrote out](11_counterexamples.ipynb#the-triad-in-one-matrix). For small moves a network is a linear model too, whose features are its gradients.
-#
-# As in [Chapter 5](05_switching.ipynb), let $G$ have a row $\nabla Q(s, a)$ for each of the $N$ transitions, and let $G'$ have the rows $\nabla \max Q(s', \cdot)$. Move the parameters by a small vector $u$. The predictions then change by $G u$, and their targets by $\gamma G' u$. The semi-gradient pushes each prediction towards its target, so a step of size $\eta$ takes
+# <a id="eq-forecast-step"></a>
 #
 # $$
 # u \;\leftarrow\; u + \frac{2\eta}{N}\, G^\top (\gamma G' - G)\, u .
 # $$
 #
-# The part $-G^\top G$ is plain regression, which shrinks $u$. The part $\gamma G^\top G'$ is the targets running away. If the whole matrix has an eigenvalue $\lambda$ with a positive real part, some change in the values feeds itself.
-#
-# That eigenvalue grows with the scale of the gradients, so it is hard to compare between networks. We divide it by the trace of $G^\top G$, the total rate of the regression, and the result has no units:
-#
-# <a id="eq-forecast-score"></a>
-#
-# $$
-# \text{score} = \frac{\max \operatorname{Re} \lambda\big(G^\top (\gamma G' - G)\big)}{\operatorname{tr} G^\top G} .
-# $$
-#
-# In a linear model the gradients are just the features. Here is the star's score.
+# The part $-G^\top G$ is plain regression, which shrinks $u$. The part $\gamma G^\top G'$ is the targets running away. If the whole matrix has an eigenvalue with a positive real part, some change in the values feeds itself. In a linear model the gradients are just the features, so here is the star's.
 
 # %%
 import numpy as np
@@ -60,75 +46,200 @@ import numpy as np
 from rlbias_core.problems import counterexamples
 
 star = counterexamples.baird()
-own = star.batch.states  # G
-ahead = star.batch.next_states  # G′
+features, next_features = star.batch.states, star.batch.next_states
 
-rates = np.linalg.eigvals(own.T @ (star.gamma * ahead - own))
-score = rates.real.max() / np.trace(own.T @ own)
-print(f"The score is {score:.2g}.")
+matrix = 2 / 7 * features.T @ (star.gamma * next_features - features)
+top = np.linalg.eigvals(matrix).real.max()
+print(f"The top eigenvalue is {top:.4f}.")
 
 # %% [markdown]
-# `forecast` computes it for any `TDUpdate`, and sets off an **alarm** if it passes a threshold: $10^{-6}$ for a linear model, and about $10^{-3}$, fitted below, for a network.
+# [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it SEEM.
+#
+# For a linear model, with small steps and fixed greedy actions, its sign settles the matter. For a real agent it does not. The gradients change as the network learns, so a mode can appear or fade. And the matrix knows nothing of Adam, of a target network, or of an actor.
+#
+# ## Running ahead
+#
+# There is a way to take all of those in: **let the agent's own update run, and look.** Applying a matrix again and again is the *power method*, which brings out its top eigenvector. Taking the update's steps does the same, with nothing left out.
+#
+# A real run takes thousands of steps to diverge, so we speed it up. Ten times the learning rate, with a tenth of the steps between refreshes of the target network, covers the same ground in a tenth of the steps. Here is that on the star, for an SGD rate of 0.01 and two periods.
+
 
 # %%
-from rlbias_core.diagnose import forecast
-from rlbias_core.value import TDUpdate, linear_q
+def run_ahead(period, lr=0.01, speed=10, steps=320):
+    w = star.q.weight[0].detach().numpy()
+    for step in range(steps):
+        if step % (period // speed) == 0:
+            lagged = w
+        td_errors = features @ w - star.gamma * next_features @ lagged
+        w = w - speed * lr * 2 / 7 * features.T @ td_errors
+    return np.abs(features @ w).max()
 
-solution = linear_q(star.batch, np.zeros(8))
-risk = forecast(TDUpdate.q_learning(solution, star.batch, star.gamma))
-print(risk)
+
+for period in (10, 100):
+    print(f"With a period of {period}, the largest value is {run_ahead(period):,.0f}.")
 
 # %% [markdown]
-# The idea is not ours. [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it SEEM. They take it from an $N \times N$ matrix. Ours has such a form too, $(\gamma G' - G) G^\top$, with the same non-zero eigenvalues. Up to a constant, that is the matrix of [the errors' equation](05_switching.ipynb#eq-error-matrix).
+# The eigenvalue is the same for both, and their fates differ. `forecast` does this for any `TDUpdate`, and then puts everything back as it was. It sets off an **alarm** if the size passes 2.
+
+# %%
+from copy import deepcopy
+
+import torch
+
+from rlbias_core.diagnose import forecast
+from rlbias_core.value import TDUpdate
+
+
+def star_update(period):
+    how = dict(
+        optimizer=torch.optim.SGD(star.q.parameters(), 0.01), refresh_every=period
+    )
+    return TDUpdate.q_learning(star.q, star.batch, star.gamma, deepcopy(star.q), **how)
+
+
+print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
+
+# %% [markdown]
+# It takes 320 steps, so its **horizon** is up to 3,200 of the agent's own. It adds three things to our loop.
 #
-# For a linear model, with small steps and fixed greedy actions, the sign of the score settles the matter. A network's gradients change as it learns, and so do its greedy actions, so a mode can appear or fade. The score is then only evidence. `forecast` makes three further choices:
+# - **It controls its speed.** Long steps can blow up where short ones would not. If the values jump by half within 16 steps, it undoes those steps, and halves the speed.
+# - **It shortens every memory.** Momentum fades ten times as fast. Under Adam, whose long steps fit the targets early, the target network's lag is cut by about 30, and not 10.
+# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's [term of the eigenvalue](11_counterexamples.ipynb#eq-row-growth) can be read from how its prediction and its target changed.
 #
-# - **It uses the real loss.** Many DQNs use the *Huber loss*, which is a square for small errors and a straight line for large ones. So it clips the pull of a large error. The forecast gives each row the weight $\text{loss}'(\delta) / \delta$, with which a square would pull as the real loss does. This matters, because the rows with large errors are often those that end an episode, and they are the ones that hold the values down.
-# - **It leaves a margin.** Unless the model is linear, it scores the update as if $\gamma$ were about three quarters of the way to 1, but at most 7.5% larger. A mode that is nearly unstable may become so as the gradients drift.
-# - **It samples.** It takes 512 rows, and the 80 directions in which the network learns fastest.
+# The star pays no reward, so it has no range. There the size is measured against the present values, plus ten times the largest TD error.
 #
-# It lets the network stand in for its own target network, and ignores the optimiser. So two agents with the same weights and rows score the same, however often their targets are refreshed.
-#
-# Here it is on two small DQNs, which learn CartPole from the same fixed batch of random play. They differ only in their loss. We pause each five times, and ask for a forecast.
+# Here is the forecast on two small DQNs, which learn CartPole from the same fixed batch of random play. They differ only in how often they refresh the target network. Both use the *Huber loss*, which is a square for small errors and a straight line for large ones.
 
 # %%
 from rlbias_core.problems import zoo
 
 runs = {}
-for name, huber in (("squared", False), ("Huber", True)):
-    agent = zoo.Agent(zoo.Recipe("CartPole-v1", data="random", period=20, huber=huber))
-    runs[name] = {}
-    for step in (100, 200, 500, 1000, 2000):
+for period in (500, 20):
+    recipe = zoo.Recipe("CartPole-v1", data="random", period=period, huber=True)
+    agent = zoo.Agent(recipe)
+    looks = runs[f"a period of {period}"] = {}
+    for step in (200, 500, 1000, 2000, 4000):
         agent.train(step - agent.steps)
-        runs[name][step] = forecast(agent.update())
+        looks[step] = forecast(agent.update())
 
 # %% tags=["hide-input"]
 views.show(
     views.watched_runs(runs),
-    "With the Huber loss the score is high from the start, and the values later leave their range.",
+    "With the short period each run ahead shoots up, and the real values follow. With the long one both stay low.",
 )
 
 # %% [markdown]
 # <a id="fig-two-agents"></a>
-# **Two agents, watched.** At step 200 both have possible values, but only one has a high score. The other raised a false alarm at step 100. Two agents prove nothing, and we chose these to make the point.
+# **Two agents, watched.** Black is the real run, and each coloured line is a run ahead from one of its dots. At step 200 both agents have possible values. The one with the short period leaves the range within a few hundred steps, as its first run ahead says. Two agents prove nothing, and we chose these to make the point.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert np.isclose(risk.score, score)
+assert round(top, 4) == 0.4785 and run_ahead(10) > 10_000 and run_ahead(100) < 30
+assert forecast(star_update(10)).alarm and not forecast(star_update(100)).alarm
 
-squared, clipped = runs.values()
-assert clipped[200].alarm and clipped[200].size < 1 and clipped[2000].diverged
-assert squared[100].alarm and not squared[200].alarm and squared[2000].size < 2
-assert squared[200].threshold == threshold
+slow, hasty = runs.values()
+assert (
+    hasty[200].alarm and hasty[200].size < 1 < hasty[500].size and hasty[2000].diverged
+)
+assert not any(risk.alarm for risk in slow.values())
 
 # %% [markdown]
+# ## An agent with an actor
+#
+# A *critic* is a network $Q(s, a)$ that takes a continuous action as an input. It cannot try every action for the $\max$ in its target, so a second network, the *actor*, learns to propose the best. An actor seeks out its critic's errors, so a forecast must train it too.
+#
+# Here is soft actor–critic (SAC), on a batch of random play in Pendulum. It has two critics, whose lesser value makes the target, and it adds a bonus for the actor's entropy, with the weight `alpha`. None of this uses our package.
+
+# %%
+import gymnasium
+from torch import nn
+
+env = gymnasium.make("Pendulum-v1")
+env.action_space.seed(0)
+state, played = env.reset(seed=0)[0], []
+for _ in range(1000):
+    action = env.action_space.sample()
+    next_state, reward, _, truncated, _ = env.step(action)
+    played.append((state, action / 2, reward, next_state))
+    state = env.reset()[0] if truncated else next_state
+columns = (torch.tensor(np.array(each)).float() for each in zip(*played, strict=True))
+buffer = dict(zip(("s", "a", "r", "s2"), columns, strict=True))
+
+
+def mlp(inputs, outputs):
+    hidden = [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU()]
+    return nn.Sequential(*hidden, nn.Linear(64, outputs))
+
+
+torch.manual_seed(0)
+actor, critics = mlp(3, 2), nn.ModuleList([mlp(4, 1), mlp(4, 1)])
+lagged = deepcopy(critics)
+adams = [torch.optim.Adam(each.parameters(), 1e-3) for each in (critics, actor)]
+alpha, gamma, tau = 0.2, 0.99, 0.005
+
+
+# %%
+def act(states):
+    mean, log_std = actor(states).split(1, dim=1)
+    normal = torch.distributions.Normal(mean, log_std.clamp(-5, 2).exp())
+    raw = normal.rsample()
+    return raw.tanh(), normal.log_prob(raw) - (1 - raw.tanh() ** 2 + 1e-6).log()
+
+
+def values(critics, states, actions):
+    return torch.cat([each(torch.cat([states, actions], 1)) for each in critics], 1)
+
+
+def soft_value(critics, states):
+    actions, log_pi = act(states)
+    return values(critics, states, actions).amin(1) - alpha * log_pi[:, 0]
+
+
+def descend(adam, loss):
+    adam.zero_grad()
+    loss.backward()
+    adam.step()
+
+
+def learn():
+    picked = torch.randint(1000, (64,))
+    s, a, r, s2 = (column[picked] for column in buffer.values())
+    targets = r + gamma * soft_value(lagged, s2).detach()
+    descend(adams[0], (values(critics, s, a) - targets[:, None]).square().mean())
+    descend(adams[1], -soft_value(critics, s).mean())
+
+
+for _ in range(200):
+    learn()
+    for behind, own in zip(lagged.parameters(), critics.parameters(), strict=True):
+        behind.data.lerp_(own.data, tau)
+
+# %% [markdown]
+# To forecast it, give `TDUpdate` the two sides of the TD error, from which it finds the values and their range, and the agent's own `step`. You need not list the actor or the optimisers: whatever the step calls is found, sped up and restored.
+
+# %%
+update = TDUpdate(
+    critics,
+    buffer,
+    predict=lambda critics, rows: values(critics, rows["s"], rows["a"])[:, 0],
+    target=lambda _, lagged, rows: rows["r"] + gamma * soft_value(lagged, rows["s2"]),
+    lagged=lagged,
+    tau=tau,
+    batch_size=64,
+    step=learn,
+)
+risk = forecast(update)
+print(risk)
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert not risk.alarm and not risk.assumed and -1700 < risk.possible[0] < -1400
+assert all(each["step"] == 200 for adam in adams for each in adam.state.values())
+
+# %% [markdown]
+# A quantile DQN goes the same way, with the mean of its quantiles in the two sides. Conservative Q-learning (CQL) needs no `step`, since its extra term is a `penalty`.
+#
 # ## The zoo
 #
-# So we trained 540 agents for 10,000 steps of Adam. There are 15 kinds, with 36 seeds each.
-#
-# - Nine kinds are DQNs, one for each of nine tasks. Six of the tasks have continuous actions, and there a DQN pushes one control fully, or none.
-# - The other six kinds are *critics*, on those six tasks. A critic is a network $Q(s, a)$ that takes the action as an input. It cannot try every action for the $\max$ in its target, so a second network, the *actor*, learns to propose the best.
-#
-# Each agent's seed draws the rest at random; an entry that is listed twice is twice as likely.
+# To judge a forecast we need many agents whose fate is known. Ours are DQNs and critics with two hidden layers, trained by Adam. On a task with continuous actions, a DQN pushes one control fully, or none. Each agent's seed draws the rest at random; an entry that is listed twice is twice as likely.
 
 # %% tags=["hide-input"]
 meanings = {
@@ -149,228 +260,185 @@ for name, choices in zoo.CHOICES.items():
 views.table(["setting", "drawn from", "meaning"], rows)
 
 # %% [markdown]
-# An agent **diverged** if the size of its $|Q|$ reached 10. It is **healthy** if that never passed 2, and its fate is otherwise **unclear**. We judge the forecast at step 200, among the agents whose size was then at most 1. For the others no forecast is needed.
+# Half of the agents train like that for 10,000 steps. The other half train for 20,000 with a **slow target**: a period of 100, 250, 1,000 or 2,000, or Polyak averaging at 0.005 or 0.02. A third of those use three-step returns.
 #
-# We tried dozens of scores on other agents, on five of the tasks, before we fixed this one. The threshold is the score that 8% of the healthy agents pass on those five. A score that was picked on some tasks is bound to look good on them. So the other four tasks were **held out**: they played no part in either choice.
+# An agent **diverged** if its size reached 10. It is **healthy** if that never passed 2, and its fate is otherwise **unclear**. We judge the agents whose size at step 200 was at most 1. For the others no forecast is needed.
 #
-# The study is stored, and `rlbias reproduce zoo` makes it again, in about two hours on one core. We have loaded it as `fates`, whose arrays have one entry for each agent.
+# We tried about thirty-five ways to run ahead on nine tasks, and a method that was picked on some tasks is bound to look good on them. So we then froze it, and ran it once on five **fresh** tasks: MountainCarContinuous, InvertedDoublePendulum, Pusher, HalfCheetah and Ant. That study is stored, and `rlbias reproduce zoo` makes it again in about an hour and a half on one core. We have loaded it as `fates`, whose arrays have one entry for each agent.
 
 # %%
+fresh = fates.held_out
 diverged = fates.diverged & fates.in_range
 healthy = fates.healthy & fates.in_range
-held_out = fates.held_out
-scores = fates.measures["forecast"]  # at step 200
 
 # %% tags=["hide-input"]
-unclear = fates.in_range & ~diverged & ~healthy
 outcomes = {
     "healthy": healthy,
-    "unclear": unclear,
+    "unclear": fates.in_range & ~diverged & ~healthy,
     "diverged": diverged,
     "out of range at step 200": ~fates.in_range,
 }
 rows = []
 for name, agents in outcomes.items():
-    rows.append((name, np.sum(agents & ~held_out), np.sum(agents & held_out)))
-views.table(["of 540 agents", "for fitting", "held out"], rows)
+    rows.append((name, np.sum(agents & ~fresh), np.sum(agents & fresh)))
+views.table(["of 720 agents", "design tasks", "fresh tasks"], rows)
 
 # %% [markdown]
 # ## How well does it do?
 #
-# An alarm can be right or wrong in two ways. Its **hits** are the share of the diverging agents on which it goes off. Its **false alarms** are the share of the healthy ones on which it does. Lowering the threshold raises both, as you saw in [the explorer](#fig-zoo-explorer).
+# An alarm's **hits** are the share of the diverging agents on which it goes off. Its **false alarms** are the share of the healthy ones on which it does.
 #
-# To judge a score apart from any threshold, plot the hits against the false alarms as the threshold falls. That is the **ROC curve**. A perfect score reaches every hit before its first false alarm, and the area under its curve is 1. A coin's curve is the diagonal, with the area 0.5.
-#
-# The area has a plain meaning. As the threshold passes a healthy agent, the curve moves one step to the right, at a height that is the share of diverging agents above it. So the area is the chance that a random diverging agent scores higher than a random healthy one. We can count the pairs.
-
-# %%
-from rlbias_core.statistics import area_under_roc
-
-sick = scores[diverged & held_out]
-well = scores[healthy & held_out]
-
-in_order = sick[:, None] > well  # every pair of one diverging agent and one healthy
-print(f"{in_order.mean():.0%} of the {in_order.size:,} pairs are in the right order.")
-print(f"The area, with its 95% interval, is {area_under_roc(sick, well):.2f}.")
-
-# %% [markdown]
-# Is that good? We compare four rivals:
-#
-# - the top eigenvalue of the whole $N \times N$ matrix, with no weights and no margin;
-# - that eigenvalue over $|\theta|^4$, which is our reading of Yue et al.'s normalised SEEM;
-# - the size of $|Q|$;
-# - its growth since step 100.
-
-# %% tags=["hide-input"]
-views.show(
-    views.zoo_figure(fates, threshold),
-    "ROC curves of the forecast and its rivals. Agents with higher scores leave their range sooner.",
-)
-
-# %% [markdown]
-# <a id="fig-roc"></a>
-# **The forecast and its rivals,** on the held-out tasks: 8 kinds of agent, with 36 seeds each. Left: the three measures that use the eigenvalue have the largest areas, though the interval for the growth of $|Q|$ overlaps theirs. Right: the agents that the alarm misses mostly leave their range later than those that it catches. The lowest scores are drawn at the bottom edge.
-
-# %% [markdown]
-# Here are the areas under those curves. Networks with LayerNorm are nearly all healthy, which could flatter a measure, so the last column leaves them out.
-
-
-# %% tags=["hide-input"]
-def area(measure, among):
-    return area_under_roc(measure[diverged & among], measure[healthy & among])
-
-
-plain = ~fates["layer_norm"]
-areas = {}
-rows = []
-for name, measure in fates.measures.items():
-    areas[name] = area(measure, held_out)
-    rows.append((name, f"{areas[name]:.2f}", f"{area(measure, held_out & plain):.2f}"))
-views.table(["measure", "area", "without LayerNorm"], rows)
-
-# %% [markdown]
-# And here is how each does as an alarm, on the same agents. Every threshold was fitted in the same way, on the other tasks.
+# People do not look once. So the study **watched** each run: it looked at step 200, and every 2,500 steps after that. Any alarm on a healthy agent is then a false alarm, and a hit must come while the size is still at most 1. All intervals are 95%.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
 
 
-def alarm_rates(alarms, among):
+def rates(study, scores, among, threshold=Forecast.threshold):
     """The share of hits, and that of false alarms."""
-    return proportion(alarms[diverged & among]), proportion(alarms[healthy & among])
+    judged = among & study.in_range
+    fated = (study.diverged & judged, study.healthy & judged)
+    return [
+        proportion(scores[each] > threshold) if each.any() else None for each in fated
+    ]
 
 
-rows = []
-for name, measure in fates.measures.items():
-    level = threshold if name == "forecast" else fates.threshold(name)
-    hits, false_alarms = alarm_rates(measure > level, held_out)
-    rows.append((name, f"{hits:.0%}", f"{false_alarms:.0%}"))
-views.table(["measure", "hits", "false alarms"], rows)
+def rates_table(study, groups):
+    rows = []
+    for name, among in groups.items():
+        for looks, scores in (
+            ("watched", study.watched),
+            ("one look", study.measures["forecast"]),
+        ):
+            found = rates(study, scores, among)
+            cells = [
+                "none diverged" if each is None else f"{each:.0%}" for each in found
+            ]
+            rows.append((name if looks == "watched" else "", looks, *cells))
+    return views.table(["agents", "", "hits", "false alarms"], rows)
+
+
+groups = {
+    "all": fresh,
+    "DQNs": fresh & ~fates["critic"],
+    "critics": fresh & fates["critic"],
+    "slow target": fresh & fates["slow"],
+}
+rates_table(fates, groups)
 
 # %% [markdown]
-# **The forecast is useful, and much weaker than we aimed for.** We wanted an area of 0.93, and alarms on 80% of the diverging agents with at most 10% false ones. We met only the last.
+# **Watching catches three in four of the diverging agents, with a false alarm in one healthy run in ten.** We aimed for 80% at that rate, and for 90% on DQNs. Both aims are inside the intervals, and the estimates fall short of both. Critics are clearly harder.
 #
-# On the tasks that we designed it on, its area is 0.88, ahead of the plain eigenvalue's 0.77. That lead did not carry over: on new tasks it does no better than the eigenvalue or SEEM, whose area is the highest, though the intervals overlap. This is why tasks are held out.
+# ### The ceiling
 #
-# The eigenvalue's *sign* would be no use. It is positive for 96% of the healthy agents.
+# No forecast can be perfect, because the fate itself depends on which minibatches are drawn. To see how much, the study reran each agent from its snapshot at step 200, to the very end, with other minibatches. That is the best forecast that one could buy.
+
+# %%
+again = proportion(fates["rerun"][diverged & fresh] >= 10)
+still = proportion(fates["rerun"][healthy & fresh] <= 2)
+print(f"The rerun also diverged for {again:.0%} of the diverging agents,")
+print(f"and also stayed healthy for {still:.0%} of the healthy ones.")
+
+# %% [markdown]
+# So most of an agent's fate is already fixed at step 200, and most of the forecast's misses are its own.
+#
+# ### The rivals
+#
+# To judge a measure apart from any threshold, plot its hits against its false alarms as the threshold falls. That is the **ROC curve**. The area under it is the chance that a random diverging agent scores higher than a random healthy one: 1 for a perfect measure, and 0.5 for a coin. We compare, at step 200:
+#
+# - the top eigenvalue, on a sample of 256 transitions;
+# - that eigenvalue over $|\theta|^4$, which is our reading of Yue et al.'s normalised SEEM;
+# - the size of $|Q|$, and its growth since step 100.
+
+# %% tags=["hide-input"]
+views.show(
+    views.zoo_figure(fates, Forecast.threshold),
+    "The ROC curves of the forecast and SEEM are close, and above the others. Real runs take about twice as long as forecast.",
+)
+
+# %% [markdown]
+# <a id="fig-roc"></a>
+# **The forecast and its rivals,** on the fresh tasks. Left: the forecast and SEEM run close together, and the plain eigenvalue catches up as false alarms grow. Right: for the agents that it caught, the real run took about twice as many steps as the run ahead said. So the forecast's sentence gives a span, from one to three times its own figure.
+
+# %% [markdown]
+# A rival needs a threshold. Each gets the one that 8% of the healthy agents pass on the design tasks.
+
+# %% tags=["hide-input"]
+from rlbias_core.statistics import area_under_roc
+
+areas, alarms, rows = {}, {}, []
+for name, scores in fates.measures.items():
+    level = Forecast.threshold if name == "forecast" else fates.threshold(name)
+    areas[name] = area_under_roc(scores[diverged & fresh], scores[healthy & fresh])
+    alarms[name] = rates(fates, scores, fresh, level)
+    rows.append((name, f"{areas[name]:.2f}", *(f"{each:.0%}" for each in alarms[name])))
+views.table(["one look", "area", "hits", "false alarms"], rows)
+
+# %% [markdown]
+# As an alarm, the forecast catches about twice as many agents as either eigenvalue. But that comes mostly from their thresholds, which do not carry over to new tasks. **By area it is no better than they are,** and at an equal rate of false alarms SEEM is close behind. What running ahead buys is a threshold that means the same everywhere, a time, and a view of the whole update.
+
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert [len(seeds) for seeds in fates.study.seeds.values()] == [36] * 15
-assert len(scores) == 540 and held_out.sum() == 8 * 36
-assert np.isclose(in_order.mean(), areas["forecast"].mean)
-assert f"{areas['forecast']:.2f}" == "0.75 (0.68 to 0.81)"
-
-hits, false_alarms = alarm_rates(scores > threshold, held_out)
-assert f"{hits.mean:.0%} {false_alarms.mean:.0%}" == "42% 6%"
-assert round(hits.mean / false_alarms.mean) == 7
-
-worst_first = sorted(areas, key=lambda name: areas[name].mean)
-assert worst_first[:2] == ["|Q|", "growth of |Q|"] and worst_first[-1] == "SEEM"
-assert areas["SEEM"].mean < areas["forecast"].high
-for name, expected in (("forecast", 0.88), ("top eigenvalue", 0.77)):
-    assert round(area(fates.measures[name], ~held_out).mean, 2) == expected
-assert round(np.mean(fates["eigenvalue"][healthy] > 0), 2) == 0.96
-
-# %% [markdown]
-# ### How much warning?
-#
-# An alarm helps only if it comes early. Take the held-out agents that diverged, and count the steps from the forecast until their size passes 1, and then 10. The table has medians, with quartiles.
+def percents(found):
+    return [round(100 * each.mean) for each in found]
 
 
-# %% tags=["hide-input"]
-def quartiles(steps):
-    low, median, high = np.quantile(steps, [0.25, 0.5, 0.75])
-    return f"{median:,.0f} ({low:,.0f} to {high:,.0f})"
+assert len(fresh) == 720 and fresh.sum() == 480
+watched = {name: rates(fates, fates.watched, among) for name, among in groups.items()}
+assert percents(watched["all"]) == [75, 10] and percents(watched["DQNs"]) == [87, 9]
+assert watched["all"][0].high > 0.8 and watched["DQNs"][0].high > 0.9
+assert watched["critics"][0].high < watched["DQNs"][0].low
+assert percents([again, still]) == [88, 98]
 
-
-alarm = scores > threshold
-caught = diverged & held_out & alarm
-missed = diverged & held_out & ~alarm
-until_out_of_range = fates.first_step_above(1) - 200
-until_diverged = fates.first_step_above(10) - 200
-
-rows = []
-for name, agents in (("caught", caught), ("missed", missed)):
-    waits = (until_out_of_range[agents], until_diverged[agents])
-    rows.append((name, *map(quartiles, waits)))
-views.table(["agents", "steps to size 1", "to size 10"], rows)
+hits, false_alarms = alarms["forecast"]
+assert all(
+    1.8 < hits.mean / alarms[name][0].mean < 2.2 for name in ("top eigenvalue", "SEEM")
+)
+assert all(
+    areas["forecast"].low < areas[name].mean < areas["forecast"].high
+    for name in ("top eigenvalue", "SEEM")
+)
+seem = fates.measures["SEEM"]
+equal = np.quantile(seem[healthy & fresh], 1 - false_alarms.mean)
+assert 0 < hits.mean - np.mean(seem[diverged & fresh] > equal) < 0.15
+alarm = fates.measures["forecast"] > Forecast.threshold
+waited = fates.first_step_above(2) - 200
+caught, missed = diverged & fresh & alarm, diverged & fresh & ~alarm
+assert round(np.median(waited[caught] / fates["onsets"][caught, 0])) == 2
 
 # %% [markdown]
-# **The warning is a few hundred steps.** The score can see only an instability that is already there.
+# ### On Stable-Baselines3
 #
-# So it pays to keep looking. The study looked at steps 100, 200, 500, 1,000, 2,000 and 5,000, whenever an agent was in range. More looks catch more, and also raise more false alarms. Few healthy agents ever reach ten times the threshold:
-
-# %% tags=["hide-input"]
-looked = np.isfinite(fates["scores"]).any(1) & held_out
-ever_false = {}
-rows = []
-for times in (1, 10):
-    ever = (fates["scores"] > times * threshold).any(1)
-    ever_hit = proportion(ever[looked & fates.diverged])
-    ever_false[times] = proportion(ever[looked & fates.healthy])
-    rows.append((f"{times} × threshold", f"{ever_hit:.0%}", f"{ever_false[times]:.0%}"))
-views.table(["any look above", "hits", "false alarms"], rows)
+# SB3TEXT
 
 # %% [markdown]
-# ### Does one threshold serve?
-#
-# The score has no units, so we hope that one threshold suits every agent. Here are the held-out agents at step 200 again, in groups, all with the same threshold.
-
-# %% tags=["hide-input"]
-groups = {}
-for task in np.unique(fates["task"][held_out]):
-    groups[task.partition("-")[0]] = fates["task"] == task
-groups["DQNs"] = ~fates["critic"]
-groups["critics"] = fates["critic"]
-for width in np.unique(fates["width"]):
-    groups[f"width {width}"] = fates["width"] == width
-for scale in np.unique(fates["reward_scale"]):
-    groups[f"rewards × {scale:g}"] = fates["reward_scale"] == scale
-
-rows = []
-for name, agents in groups.items():
-    its_area = area(scores, held_out & agents)
-    its_hits, its_false_alarms = alarm_rates(alarm, held_out & agents)
-    rows.append((name, f"{its_area:.2f}", f"{its_hits:.0%}", f"{its_false_alarms:.0%}"))
-views.table(["agents", "area", "hits", "false alarms"], rows)
-
-# %% [markdown]
-# Neither the width nor the scale of the rewards shows a trend, though groups this small could hide a moderate one. The task seems to matter more. That also means that our intervals are for these four tasks, and yours may differ by more.
-#
 # ## Where it fails
 #
-# - **Slow divergence.** The agents that it misses take about four times as long to leave their range.
-# - **Some tasks.** On Reacher it catches a fifth. On Pendulum, one of the tasks for fitting, it catches none of seven.
-# - **A moving actor.** The score holds the actor still, though an actor seeks out its critic's errors.
-# - **LayerNorm.** Of 122 such agents with a clear fate, two diverged, against about half of the others. That bears out Yue et al., who propose it as a remedy. Every alarm that we saw on such a network with a clear fate was false.
-# - **Agents unlike these.** Ours are small and short-lived, and most learn offline. None has images, n-step returns, or a target network slower than 20 steps. A slow target can keep an unstable agent in range for longer than you train it. "Healthy" means only in range for 10,000 steps, and not a good policy.
-#
-# Counting the unclear agents as healthy, or as diverged, lowers the area by at most 0.03.
+# - **Slow divergence.** The agents that the first look missed took a median of 4,700 steps to pass twice their range, against 700 for those that it caught. Of those that passed it within the horizon, it caught 82%.
+# - **Long periods.** No agent of the zoo with a period of 1,000 or more diverged in 20,000 steps. So for those we have measured few false alarms, and no hits. Their divergence, if it comes, is far past the horizon.
+# - **New data.** The run ahead learns from a frozen buffer, and fresh experience can rescue an agent. Watching raised a false alarm on 15% of the healthy online agents, and 8% of the offline ones.
+# - **An update that is not described.** Told only the TD error and the loss, the forecast assumes Adam and a target network with no lag. One look then has 64% hits, and 11% false alarms.
+# - **Agents unlike these.** Ours are small and short-lived, and the intervals are for these tasks. "Healthy" means only in range, and not a good policy.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-wait = np.median(until_out_of_range[missed]) / np.median(until_out_of_range[caught])
-assert 3.5 <= wait <= 4.5
-assert ever_false[10].mean < 0.05
-
-assert round(alarm[diverged & groups["Reacher"]].mean(), 1) == 0.2
-assert alarm[diverged & (fates["task"] == "Pendulum-v1")].tolist() == [False] * 7
-
-clear = diverged | healthy
-assert np.sum(clear & ~plain) == 122 and np.sum(diverged & ~plain) == 2
-assert alarm[healthy & ~plain].any() and not alarm[diverged & ~plain].any()
-assert 0.45 < diverged[clear & plain].mean() < 0.55
-
-for counted_sick in (diverged, diverged | unclear):
-    rest = fates.in_range & ~counted_sick
-    recounted = area_under_roc(scores[counted_sick & held_out], scores[rest & held_out])
-    assert areas["forecast"].mean - recounted.mean <= 0.03
+assert np.median(waited[missed]) == 4700 and np.median(waited[caught]) == 700
+assert round(alarm[diverged & fresh & (waited <= 3200)].mean(), 2) == 0.82
+assert not diverged[fresh & (fates["period"] >= 1000)].any()
+online = fates["data"] == "online"
+assert [
+    percents(rates(fates, fates.watched, fresh & each))[1] for each in (online, ~online)
+] == [15, 8]
+assert percents(rates(fates, fates["untold"], fresh)) == [64, 11]
+normalised = fates["layer_norm"] & fresh
+assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 
 # %% [markdown]
 # ## What held
 #
-# - **The matrix of Baird's star says something about real networks**, while their values still look fine. At that stage the size of $|Q|$ says almost nothing, and its growth says somewhat less than the matrix.
-# - **An alarm says more than silence does.** It was seven times as common among the diverging agents as among the healthy, but one look caught fewer than half of them.
-# - **Our refinements were not shown to help** beyond the tasks that we tuned them on.
+# - **A short, fast run of the agent's own update foresees most quick divergence,** while the size of $|Q|$ still says nothing.
+# - **An alarm says more than silence does,** since silence covers only the horizon. Keep looking.
+# - **The eigenvalue is the right idea, and ranks agents as well.** But its threshold depends on the task, and it cannot see a remedy such as a slower target.
+# - **LayerNorm prevents divergence here.** None of the 135 fresh agents that had it diverged, which bears out Yue et al.
 #
 # [Chapter 16](16_your_agent.ipynb) uses the forecast on an agent of your own.
 #
@@ -378,49 +446,36 @@ for counted_sick in (diverged, diverged | unclear):
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** From [the definition](#eq-forecast-score), derive the score of the example $w \to 2w$, which has one row. From which $\gamma$ is it positive?
+# **1. Derive.** The example $w \to 2w$ has one transition. From [the step](#eq-forecast-step), after how many steps has $w$ grown by a factor $F$? At $\gamma = 0.9$ the alarm needs $F = 18$. Check the forecast's `onset` for $\eta = 0.001$.
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-# The one row has G = 1 and G′ = 2. So the matrix is the number 1 · (2γ − 1),
-# and the trace that divides it is 1.
+# G = 1 and G′ = 2, so a step multiplies w by 1 + 2η(2γ − 1).
+derived = np.log(18) / np.log(1 + 2 * 0.001 * (2 * 0.9 - 1))
 example = counterexamples.w_to_2w()
-for gamma in (0.25, 0.75):
-    update = TDUpdate.q_learning(example.q, example.batch, gamma)
-    assert np.isclose(forecast(update).score, 2 * gamma - 1)
-print("The score is 2γ − 1. It is positive above one half.")
+sgd = torch.optim.SGD(example.q.parameters(), 0.001)
+onset = forecast(
+    TDUpdate.q_learning(example.q, example.batch, 0.9, optimizer=sgd)
+).onset
+assert 0 <= onset - derived < 160
+print(f"{derived:,.0f} steps. The forecast, which looks every 160, says {onset:,.0f}.")
 
 # %% [markdown]
-# **2. Implement.** Write a search that finds the largest $\gamma$ at which Baird's star is safe, to two decimals. Drive it with a score of your own, and then with `forecast`.
-
+# **2. Implement.** Write a search for the shortest period at which the star's alarm is off. How near is it to 39, from which the star is stable? Why need the two not agree?
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-def largest_safe(score_at):
-    safe, unsafe = 0.0, 1.0
-    while unsafe - safe > 0.002:
-        gamma = (safe + unsafe) / 2
-        if score_at(gamma) > 0:
-            unsafe = gamma
-        else:
-            safe = gamma
-    return safe
-
-
-def by_hand(gamma):
-    # The N × N form has no spare zero eigenvalue, which rounding could make positive.
-    rates = np.linalg.eigvals((gamma * ahead - own) @ own.T)
-    return rates.real.max() / np.trace(own.T @ own)
-
-
-def by_forecast(gamma):
-    return forecast(TDUpdate.q_learning(star.q, star.batch, gamma)).score
-
-
-safe = largest_safe(by_hand)
-assert safe == largest_safe(by_forecast) and round(safe, 2) == 0.88
-print(f"{safe:.2f}. For a linear model the sign decides, so we need no threshold.")
+loud, quiet = 10, 100
+while quiet - loud > 1:
+    period = (loud + quiet) // 2
+    if forecast(star_update(period)).alarm:
+        loud = period
+    else:
+        quiet = period
+assert 35 <= quiet <= 43
+print(f"{quiet}. Slow growth may not show within the horizon,")
+print("and a stable update may carry the values far before it brings them back.")
 
 # %% [markdown]
-# **3. Explore.** Suppose that only one in twenty of your runs diverges. With the held-out rates, how often is an alarm right? What if half of them diverge?
+# **3. Explore.** Suppose that only one in twenty of your runs diverges. With the rates of one look, how often is an alarm right? What if half of them diverge?
 
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
@@ -431,7 +486,7 @@ def chance_that_it_is_right(share):
 
 rare = chance_that_it_is_right(0.05)
 common = chance_that_it_is_right(0.5)
-assert 0.2 < rare < 0.35 and common > 0.8
+assert 0.3 < rare < 0.5 and common > 0.9
 print(f"{rare:.0%} of the time, and {common:.0%} if half diverge.")
 print("Where divergence is rare, look again before you act.")
 

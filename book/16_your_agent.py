@@ -195,12 +195,12 @@ from rlbias_core import views
 
 views.show(
     views.watched_runs(runs),
-    "Unchanged, the values pass ten times their range. With the squared loss they leave it slowly. The other two stay near or inside it.",
+    "Unchanged, the values pass ten times their range. With the squared loss they leave it slowly. The other two stay near it, or inside.",
 )
 
 # %% [markdown]
 # <a id="fig-mended"></a>
-# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With the smaller $\gamma$ they settle near its edge, but that is another task. With the slow target they are still climbing: 6,000 steps are only 30 refreshes, so this run cannot say where they will end.
+# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With the smaller $\gamma$ they settle just past its edge, but that is another task. With the slow target they are still climbing: 6,000 steps are only 30 refreshes, so this run cannot say where they will end.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert not calm.forecast.alarm and calm.headroom > 1
@@ -216,7 +216,7 @@ assert remedies["squared_loss"] > max(
 unchanged, squared, myopic, slow = runs.values()
 assert unchanged[200].alarm and unchanged[max(unchanged)].diverged
 assert squared[1000].size < 1 < squared[max(squared)].size
-assert 0.7 < myopic[6000].size < 2 and slow[5000].size < slow[6000].size < 1
+assert 1 < myopic[6000].size < 2 and slow[5000].size < slow[6000].size < 1
 
 # %% [markdown]
 # `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its two sides as a `TDUpdate`, as Exercise 2 does. [Chapter 14](14_forecast.ipynb#an-agent-with-an-actor) does so for a SAC.

@@ -124,7 +124,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 #
 # 1. Know the largest value that your rewards allow, and watch for $Q$ to pass it. A falling loss is no proof of health.
 # 2. Log the [forecast](14_forecast.ipynb) as you train. It sees about 3,000 steps ahead, so keep looking.
-# 3. If it rings, weaken a part of the triad, and rerun. Give the batch rows that check its targets, or put less weight on the target, by $n$-step returns or a smaller $\gamma$. LayerNorm kept nearly all of our agents in range.
+# 3. If it rings, weaken a part of the triad, and rerun for long enough: a change may only delay it. Give the batch rows that check its targets, or put less weight on the target, by $n$-step returns or a smaller $\gamma$. LayerNorm kept nearly all of our agents in range.
 #
 # **If you learn a policy,**
 #

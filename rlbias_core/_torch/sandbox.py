@@ -14,6 +14,7 @@ from warnings import catch_warnings, filterwarnings
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
+from torch.optim import SGD, RMSprop
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from rlbias_core._torch.calling import uncompiled
@@ -59,7 +60,7 @@ class Sandbox:
         self._settings.append([dict(group) for group in optimizer.param_groups])
         if len(self._settings) == 1 and self.speed != 1:
             for group in optimizer.param_groups:
-                group.update(_faster(group, self.speed))
+                group.update(_faster(optimizer, group, self.speed))
 
     def after_step(self, optimizer: Optimizer, *_arguments: object) -> None:
         """Put its settings back."""
@@ -96,13 +97,13 @@ class Sandbox:
         return is_new
 
 
-def _faster(group: Group, speed: float) -> Group:
+def _faster(optimizer: Optimizer, group: Group, speed: float) -> Group:
     """Return the settings with which one step goes as far as ``speed`` steps, and forgets as much of its momentum."""
     settings = {"lr": speed * group["lr"]}
     if "betas" in group:
         first, *others = group["betas"]
         settings["betas"] = (first**speed, *others)
-    elif 0 < group.get("momentum", 0) < 1:
+    elif isinstance(optimizer, SGD | RMSprop) and 0 < group["momentum"] < 1:
         settings["momentum"] = group["momentum"] ** speed
         settings["lr"] *= (1 - settings["momentum"]) / (1 - group["momentum"])  # this velocity is a sum, and no mean
     return settings

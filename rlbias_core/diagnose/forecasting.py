@@ -42,7 +42,10 @@ ASSUMED_BATCH = 64
 UNKNOWN_HORIZON = 100  # with no known range, the values may move by so many times the largest TD error
 UNPAID_HORIZON = 10  # and with no reward, by so many
 WRONG_SIGN = 1000  # times the largest reward: the most that a value of a sign that no reward has may reach
-HITS, FALSE_ALARMS = 0.0, 0.0  # of one look, on the fresh tasks of the stored zoo
+# From the stored zoo's fresh tasks, for the first look:
+HITS = 0.57
+FALSE_ALARMS = 0.04
+LATEST = 3  # most real runs took from one to so many times the forecast's steps to pass the threshold
 
 
 @dataclass(frozen=True, repr=False)
@@ -93,7 +96,7 @@ class Forecast:
 
     @property
     def onset(self) -> float:
-        """After how many steps the size passed the threshold; NaN if the alarm is off."""
+        """After how many steps the size passed the threshold; NaN with no alarm. Adam's real runs take longer."""
         return float(self.steps[np.argmax(self.sizes > self.threshold)]) if self.alarm else math.nan
 
     @property
@@ -114,13 +117,13 @@ class Forecast:
         if self.diverged:
             return "The values have already diverged: they are far outside what the rewards allow. The alarm is on."
         if self.alarm:
-            when = f"within about {_rounded(self.onset)} gradient steps" if self.onset else "from where they are"
-            outlook = f"likely to diverge {when}"
+            when = f"in about {_rounded(self.onset)} to {_rounded(LATEST * self.onset)} gradient steps"
+            outlook = f"likely to diverge {when if self.onset else 'from where they are'}"
         else:
             outlook = f"unlikely to diverge in the next {_rounded(self.horizon)} gradient steps"
         text = (
-            f"The values are {outlook}, by a test that flagged {HITS:.0%} of the diverging agents in our study, and "
-            f"{FALSE_ALARMS:.0%} of the healthy ones. The alarm is {'on' if self.alarm else 'off'}."
+            f"The values are {outlook}, by a test whose first look flagged {HITS:.0%} of the diverging agents in our "
+            f"study, and {FALSE_ALARMS:.0%} of the healthy ones. The alarm is {'on' if self.alarm else 'off'}."
         )
         if not self.bootstraps:
             text += " Note that no target moves with the model. If one should, look at target and lagged."

@@ -111,5 +111,5 @@ ZOO = Protocol(
     },
     draw=_draw_zoo,
     summary="The forecast of divergence, and its rivals, on 720 agents whose fate is known",
-    cost="1 hour",
+    cost="1.5 hours",
 )

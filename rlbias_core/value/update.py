@@ -52,7 +52,8 @@ class TDUpdate:
         step: Your own training step, if it does more than the above, such as training an actor or fitting quantiles.
             ``forecast`` then runs ``step()``, and no other call does. It must draw its own minibatch, and leave the
             target network to ``refresh_every`` or ``tau``. Every module that it calls, every optimiser that it steps
-            and the global generators are restored afterwards; a counter, scheduler or generator of its own is not.
+            and the global generators are restored afterwards. Nothing else is, so leave out counters, schedulers and
+            replay priorities, and draw from those generators.
 
     Example:
         One transition, whose value w predicts a reward of 1 and half of the next value, 4w:

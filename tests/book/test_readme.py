@@ -16,7 +16,7 @@ def run_example(page):
 def test_the_readmes_example_runs_and_its_alarm_is_right(capsys):
     update = run_example("README.md")["update"]
     printed = capsys.readouterr().out
-    assert "The values are likely to diverge within about" in printed and "the bias costs nothing" in printed
+    assert "The values are likely to diverge in about" in printed and "the bias costs nothing" in printed
     assert update.predictions().max() < 100
     train_update(update, Phase("semi", 1000))
     assert update.predictions().max() > 1000

@@ -66,7 +66,7 @@ def made(kind):
         "alias": explorers.alias_explorer,
         "results": lambda: explorers.results_explorer(study()),
         "presets": lambda: explorers.results_explorer(study(), presets={"one": ["flat"], LABEL: ["biased", LABEL]}),
-        "zoo": lambda: explorers.zoo_explorer(FATES, 1e-3),
+        "zoo": lambda: explorers.zoo_explorer(FATES, 2),
         "escape": explorers.escape_explorer,
         "dial": lambda: explorers.dial_explorer(DIAL),
     }[kind]().html()
@@ -354,9 +354,11 @@ def test_the_pages_corridor_is_pythons(page, given):
 def test_the_zoos_counts_are_pythons_and_a_click_picks_an_agent(load):
     (explorer,) = load("zoo")
     readout = explorer.locator(".readout")
-    for words, fate in (("Hits", FATES.diverged), ("False alarms", FATES.healthy)):
-        scores = FATES.measures["forecast"][fate & FATES.in_range & FATES.held_out]
-        assert f"{words}: {(scores > 1e-3).sum()} of {len(scores)} " in readout.inner_text()
+    for measure, threshold in (("SEEM", FATES.threshold("SEEM")), ("forecast", 2)):
+        explorer.get_by_label("Measure").select_option(measure)
+        for words, fate in (("Hits", FATES.diverged), ("False alarms", FATES.healthy)):
+            scores = FATES.measures[measure][fate & FATES.in_range & FATES.held_out]
+            assert f"{words}: {(scores > threshold).sum()} of {len(scores)} " in readout.inner_text()
     assert "alarm on" in readout.inner_text()
     explorer.locator(".plots > svg").first.click(position={"x": 90, "y": 280})
     assert "alarm off" in readout.inner_text()

@@ -99,7 +99,7 @@ def test_the_onset_is_when_the_closed_form_says():
     risk = forecast(TDUpdate.q_learning(example.q, example.batch, 0.9, optimizer=sgd))
     assert 0 <= risk.onset - np.log(2 * 9) / np.log(1.0016) < 200
     assert_allclose(risk.sizes, 1.0016**risk.steps / 9, rtol=0.05)
-    assert f"within about {float(f'{risk.onset:.2g}'):,.0f} gradient steps" in risk.reason and not risk.assumed
+    assert f"in about {float(f'{risk.onset:.2g}'):,.0f} to " in risk.reason and not risk.assumed
 
 
 def test_the_contributions_are_the_leading_eigenvectors():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from rlbias_core.diagnose import Forecast
+from rlbias_core.diagnose import Forecast, forecasting
 from rlbias_core.experiments import PROTOCOLS
 from rlbias_core.problems import switching, zoo
 from rlbias_core.results import STORED, load
@@ -89,14 +89,24 @@ print(sum(len(run_sweep(PROTOCOLS[name], ".").arms) for name in {POLICY_STUDIES}
     assert done.stdout == f"{sum(len(PROTOCOLS[name].arms) for name in POLICY_STUDIES)}\n", done.stderr
 
 
-@pytest.mark.parametrize("arm", ["CartPole-v1 DQN", "Pendulum-v1 critic", "Reacher-v5 DQN"])
-def test_the_first_looks_at_an_agent_of_the_zoo_recompute(arm):
-    study = load(STORED / "zoo.npz")
+@pytest.mark.parametrize(
+    ("name", "arm"),
+    [
+        ("zoo", "CartPole-v1 DQN, slow target"),
+        ("zoo", "Pendulum-v1 critic, slow target"),
+        ("zoo", "Pusher-v5 DQN"),
+        ("zoo-sb3", "Acrobot-v1 DQN, varied"),
+        ("zoo-sb3", "Pusher-v5 TD3, varied"),
+    ],
+)
+def test_the_first_look_at_an_agent_recomputes(name, arm):
+    """A calm run ahead is the least sensitive to another CPU's rounding."""
+    study = load(STORED / f"{name}.npz")
     runs = study[arm]
-    row = np.flatnonzero((runs["width"] == 32) & (runs["scores"][:, 0] > 1e-4))[0]
-    fresh = PROTOCOLS["zoo"].run(study.config[arm] | {"steps": 100}, study.seeds[arm][row], "cpu")
-    assert fresh["sizes"][0] == pytest.approx(runs["sizes"][row, 0], rel=0.01)
-    assert fresh["scores"][0] == pytest.approx(runs["scores"][row, 0], rel=0.2)
+    row = runs["scores"][:, 0].argmin()
+    fresh = PROTOCOLS[name].run(study.config[arm] | {"steps": 300}, study.seeds[arm][row], "cpu")
+    assert fresh["sizes"][0] == pytest.approx(runs["sizes"][row, 0], rel=0.05)
+    assert fresh["scores"][0] == pytest.approx(runs["scores"][row, 0], rel=0.3)
 
 
 @pytest.mark.parametrize("kind", ["plain", "γᵗ-weighted", "step-matched"])
@@ -115,5 +125,10 @@ def test_the_first_look_at_ppo_on_a_task_recomputes():
     assert fresh["discounted"][0] == pytest.approx(study[arm]["discounted"][3, 0], rel=0.05)
 
 
-def test_the_alarms_threshold_is_the_one_that_the_zoo_fits():
-    assert Forecast.threshold == float(f"{zoo.Fates(load(STORED / 'zoo.npz')).threshold():.2g}")
+def test_the_reliability_that_a_forecast_quotes_is_the_zoos():
+    fates = zoo.Fates(load(STORED / "zoo.npz"))
+    alarms, judged = fates.measures["forecast"] > Forecast.threshold, fates.held_out & fates.in_range
+    assert round(alarms[judged & fates.diverged].mean(), 2) == forecasting.HITS
+    assert round(alarms[judged & fates.healthy].mean(), 2) == forecasting.FALSE_ALARMS
+    lateness = ((fates.first_step_above(2) - 200) / fates["onsets"][:, 0].clip(min=1))[judged & fates.diverged & alarms]
+    assert np.mean((lateness >= 1) & (lateness <= forecasting.LATEST)) > 0.7

@@ -21,7 +21,7 @@ function build(ui, { agents, measures, every, steps, look, colours }) {
     { name: "used in the design", keep: (agent) => !agent.heldOut },
   ]);
   const most = Math.max(...[true, false].map((held) => agents.filter((agent) => agent.heldOut === held).length));
-  const rank = ui.slider("Agent, by score", linspace(0, 1, most), 0.8, (x) => `${Math.round(100 * x)}%`);
+  const rank = ui.slider("Agent, by score", linspace(0, 1, most), 0.95, (x) => `${Math.round(100 * x)}%`);
   const [scores, run] = [ui.plot(), ui.plot()];
   Object.assign(scores, { left: 68, width: 266 }); // room for the fates' names
   const shown = () => agents.filter(tasks.get().keep).sort((a, b) => score(a) - score(b));
