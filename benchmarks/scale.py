@@ -110,7 +110,7 @@ CASES = [
     Case("`stability`, by the N × N matrix", partial(judge_replay, solved=True), 300, "transitions", warm=False),
     Case("The same, with momentum and a target period", judge_whole_update, 100, "transitions", warm=False),
     Case("`stability`, matrix-free", partial(judge_replay, solved=False), 300, "transitions", warm=False),
-    Case("`forecast`", forecast_dqn, 10_000, "transitions, of which it samples 512"),
+    Case("`forecast`", forecast_dqn, 10_000, "transitions"),
     Case("`diagnose_q`", diagnose_buffer, 10_000, "transitions, of which it samples 2,000"),
     Case("`diagnose_update`", diagnose_dqn, 500, "transitions, all used"),
     Case("`update_of`", read_sb3, 2000, "transitions"),

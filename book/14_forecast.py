@@ -409,7 +409,30 @@ assert round(np.median(waited[caught] / fates["onsets"][caught, 0])) == 2
 # %% [markdown]
 # ### On Stable-Baselines3
 #
-# SB3TEXT
+# The zoo's agents are ours. The study `zoo-sb3` gives the same frozen method 322 agents of Stable-Baselines3 and sb3-contrib, which learn online for 5,000 or 10,000 gradient steps. The forecast runs each model's own `train()`, as [Chapter 16](16_your_agent.ipynb#in-stable-baselines3) shows.
+#
+# - **Varied** agents draw their rate, $\gamma$ and $n$-step returns, and a target period of up to 2,500 or a Polyak rate. They are DQNs on CartPole, MountainCar and Acrobot, and DDPG, TD3 and SAC on four of the fresh tasks.
+# - **Image** agents are such DQNs with a convolutional network, which see CartPole as two frames of 36 × 36 pixels.
+# - **Published** agents have the settings of [RL Baselines3 Zoo](https://github.com/DLR-RM/rl-baselines3-zoo), for DQN, QR-DQN, DDPG, TD3, SAC, TQC and CrossQ.
+#
+# Only 9 of the first 148 agents diverged, so we added seeds to the first two groups, once. `rlbias reproduce zoo-sb3` needs sb3-contrib, and takes about an hour on one core.
+
+# %% tags=["hide-input"]
+library = zoo.Fates(results.load(results.STORED / "zoo-sb3.npz"))
+is_dqn = np.char.endswith(library["algorithm"], "DQN")
+kinds = {"all": library.held_out, "DQNs": is_dqn, "critics": ~is_dqn}
+kinds |= {kind: library["kind"] == kind for kind in ("images", "published")}
+rates_table(library, kinds)
+
+# %% [markdown]
+# The rates are close to the zoo's, with wider intervals, since only 27 agents diverged. No agent with published settings did, and 4 of those 18 runs had a false alarm. So where divergence is rare, most alarms are false, as Exercise 3 works out.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert len(is_dqn) == 322 and np.sum(library.diverged & library.in_range) == 27
+assert percents(rates(library, library.watched, kinds["all"])) == [74, 10]
+published = kinds["published"]
+assert published.sum() == 18 and library.healthy[published].all()
+assert np.sum(library.watched[published] > Forecast.threshold) == 4
 
 # %% [markdown]
 # ## Where it fails

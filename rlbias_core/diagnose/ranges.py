@@ -66,19 +66,30 @@ def _probed(update: TDUpdate, sampled: Array) -> Range:
     extremes = [weighted[_ends(torch.as_tensor(each[weighted]).double().flatten().numpy())] for each in scalars]
     rows = np.unique(np.concatenate([sampled, *extremes]))
     probed = update.take(rows)
-    rewards = _targets_if_all(probed, 0.0)
-    discounts = _targets_if_all(probed, 1.0) - rewards
+    # A value may be a multiple of the outputs, or a sum of several, plus a constant.
+    offset, at_one = (_sides_if_all(probed.take(slice(EXTREMES)), output)[0, 0] for output in (0.0, 1.0))
+    if not abs(at_one - offset) > 1e-6 * abs(offset) + 1e-12:
+        return Range()
+
+    def targets_if_all(some: TDUpdate, value: float) -> Array:
+        predictions, targets = _sides_if_all(some, (value - offset) / (at_one - offset))
+        if not np.allclose(predictions, value, rtol=1e-3, atol=1e-5 * (1 + abs(offset))):
+            raise ValueError("The network's outputs do not give its values.")
+        return targets
+
+    rewards = targets_if_all(probed, 0.0)
+    discounts = targets_if_all(probed, 1.0) - rewards
     largest = float(np.abs(rewards).max())
     candidates = np.union1d(_ends(rewards), _ends(rewards / (1 - discounts).clip(min=1 / FAR)))
     few = update.take(rows[candidates])
-    if not discounts.any() and (_targets_if_all(few, -1.0) == rewards[candidates]).all():
+    if not discounts.any() and (targets_if_all(few, -1.0) == rewards[candidates]).all():
         return Range()  # the targets come from some other network
     totals = Range.of(rewards, np.ones(len(rows)), probed.data.shares)
     scale = len(weighted) / len(rows)
 
     def bound(sign: int, total: float) -> float:
         def excess(size: float) -> float:
-            return float((sign * _targets_if_all(few, sign * size)).max()) - size
+            return float((sign * targets_if_all(few, sign * size)).max()) - size
 
         if excess(0) <= 0:
             return 0.0
@@ -96,8 +107,8 @@ def _ends(values: Array) -> Array:
 
 
 @torch.no_grad()
-def _targets_if_all(update: TDUpdate, value: float) -> Array:
-    """Return the targets, as they would be if every output of the networks had one value."""
+def _sides_if_all(update: TDUpdate, value: float) -> Array:
+    """Return the predictions and the targets, as they would be if every output of the networks had one value."""
 
     def constant(output: Tensor) -> Tensor:
         return torch.full_like(output, value) if output.is_floating_point() else output
@@ -108,7 +119,4 @@ def _targets_if_all(update: TDUpdate, value: float) -> Array:
     with ExitStack() as hooks:
         for part in networks(update).modules():  # any of them may be the one that is called
             hooks.enter_context(part.register_forward_hook(overwrite))
-        predictions, targets = read(update, lambda: all_sides(update))
-    if not torch.allclose(predictions, torch.full_like(predictions, value), rtol=1e-3, atol=1e-6):
-        raise ValueError("The network's outputs are not its values.")
-    return targets.cpu().double().numpy()
+        return read(update, lambda: all_sides(update)).cpu().double().numpy()

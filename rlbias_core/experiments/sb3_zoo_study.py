@@ -115,12 +115,12 @@ _ARMS = dict(
         _arm("images", "DQN", "CartPole-v1", 11_000, _DQN),
     ]
 )
-_SEEDS = {"published": 2, "varied": 4, "images": 10}
+_SEEDS = {"published": 2, "varied": 8, "images": 16}
 ZOO_SB3 = Protocol(
     name="zoo-sb3",
     run=_watch_agent,
     arms=_ARMS,
-    seeds={arm: range(24 if arm.endswith(" DQN, varied") else _SEEDS[each["kind"]]) for arm, each in _ARMS.items()},
-    summary="The forecast on 148 agents of Stable-Baselines3 and sb3-contrib, watched as they train",
+    seeds={arm: range(64 if arm.endswith(" DQN, varied") else _SEEDS[each["kind"]]) for arm, each in _ARMS.items()},
+    summary="The forecast on 322 agents of Stable-Baselines3 and sb3-contrib, watched as they train",
     cost="1 hour",
 )

@@ -54,7 +54,7 @@ class Watch(BaseCallback):
     The first look comes after 200 gradient steps of this run, once the buffer holds ``learning_starts`` transitions.
     Looking changes nothing in the run, and never stops it: a model that ``forecast`` refuses gets a warning.
 
-    By default the looks take at most 3% of the run's time, the first included. One costs about 400 gradient steps, so
+    By default the looks take up to 3% of the run's time, the first included. One costs about 400 gradient steps, so
     they come up to 13,000 steps apart. A run that is too short to pay for one still gets it if it takes under two
     seconds, and otherwise gets a warning.
 

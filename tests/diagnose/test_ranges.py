@@ -60,6 +60,14 @@ def test_critics_in_a_container_that_is_never_called(holder):
     assert_allclose(found, (-10, 50), rtol=1e-4)
 
 
+def test_values_that_are_a_scaled_sum_of_the_outputs():
+    def value(q):
+        return lambda states: 20 * q(states).sum(1, keepdim=True) - 7
+
+    found = possible(lambda q, rows: plain(value(q), rows), nn.Linear(3, 2), predict=lambda q, r: value(q)(r["s"]))
+    assert_allclose(found, (-10, 50), rtol=1e-4)
+
+
 def test_a_rare_reward_counts_though_it_is_not_sampled():
     pay = np.full(100_000, -0.01)
     pay[77_777] = 100
