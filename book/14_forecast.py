@@ -104,7 +104,7 @@ print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
 #
 # - **It controls its speed.** Long steps can blow up where short ones would not. If the values jump by half within 16 steps, it undoes those steps, and halves the speed.
 # - **It shortens every memory.** Momentum fades ten times as fast. Under Adam, whose long steps fit the targets early, the target network's lag is cut by about 30, and not 10.
-# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's [term of the eigenvalue](11_counterexamples.ipynb#eq-row-growth) can be read from how its prediction and its target changed.
+# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's part in the eigenvalue, as in [its formula](11_counterexamples.ipynb#eq-row-growth), can be read from how its prediction and its target changed.
 #
 # The star pays no reward, so it has no range. There the size is measured against the present values, plus ten times the largest TD error.
 #
@@ -288,7 +288,7 @@ views.table(["of 720 agents", "design tasks", "fresh tasks"], rows)
 #
 # An alarm's **hits** are the share of the diverging agents on which it goes off. Its **false alarms** are the share of the healthy ones on which it does.
 #
-# People do not look once. So the study **watched** each run: it looked at step 200, and every 2,500 steps after that. Any alarm on a healthy agent is then a false alarm, and a hit must come while the size is still at most 1. All intervals are 95%.
+# People do not look once. So the study **watched** each run: it looked at step 200, and every 2,500 steps after that. (`Watch` does so with `every=2500`. By default it looks less often, and so has fewer hits and fewer false alarms.) Any alarm on a healthy agent is then a false alarm, and a hit must come while the size is still at most 1. All intervals are 95%.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
