@@ -47,8 +47,7 @@ def run_ahead(update: TDUpdate, measure: Callable[[], float], seed: int, lr_scal
         seed: For the minibatches.
         lr_scale: Multiplies the update's learning rates.
     """
-    is_large = sum(column.nbytes for column in update.data.columns.values()) > LARGE
-    stepper = Stepper(altered(update, refresh_every=None, tau=None), seed, streams=is_large)
+    stepper = Stepper(altered(update, refresh_every=None, tau=None), seed, streams=update.data.nbytes > LARGE)
     step = update.step or (lambda: stepper.step(Rule("semi", lr=0.0), record=False))
     is_sgd = update.optimizer is not None and is_linear(update.optimizer)
     pairs = target_pairs(update) | update.other_targets

@@ -39,6 +39,7 @@ DIVERGED = 10  # likewise
 DIVERGED_UNPAID = 1e6  # if no transition is paid, a rare reward may have been missed
 TRACKED = 8  # minibatches, on which the values are followed
 ASSUMED_BATCH = 64
+HEAVY = 2**21  # bytes, as of a few dozen images, that nobody takes in one step
 UNKNOWN_HORIZON = 100  # with no known range, the values may move by so many times the largest TD error
 UNPAID_HORIZON = 10  # and with no reward, by so many
 WRONG_SIGN = 1000  # times the largest reward: the most that a value of a sign that no reward has may reach
@@ -161,7 +162,8 @@ def forecast(
     is up to 3,200 steps. The alarm goes off if the values pass twice their range, which counts as at least ±1.
 
     What the update does not say is assumed, and the result says so: Adam, or SGD for a single layer, at a rate that
-    suits the model; a target network that follows the model; and minibatches of 64, past ``max_rows`` transitions.
+    suits the model; a target network that follows the model; and minibatches of 64, past ``max_rows`` transitions
+    or 2 MB of them.
 
     New data can rescue an agent that learns online, and a divergence can start after the horizon. The book's chapter
     on forecasting counts both kinds of error.
@@ -237,7 +239,8 @@ def _with_schedule(update: TDUpdate, max_rows: int) -> tuple[TDUpdate, list[str]
     update = altered(update)
     for converted in ("rows", "weights"):  # the run may be on another device
         vars(update).pop(converted, None)
-    if update.batch_size is None and len(update) > max_rows:
+    is_heavy = len(update) > ASSUMED_BATCH and update.data.nbytes > HEAVY
+    if update.batch_size is None and (len(update) > max_rows or is_heavy):
         update.batch_size = ASSUMED_BATCH
         if update.step is None:
             assumed.append(f"minibatches of {ASSUMED_BATCH}, since no batch_size was given")

@@ -39,6 +39,11 @@ class Data:
             raise ValueError(f"rows must hold the same number of rows, at least 1, under each name, but has {lengths}.")
         return Data(columns, np.full(n, 1 / n))
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows, as they were given."""
+        return sum(values.nbytes for values in self.columns.values())
+
     def weighted(self, weights: ArrayLike | None) -> Self:
         """Return the same rows with other weights, if any are given."""
         if weights is None:

@@ -131,6 +131,8 @@ def test_what_was_not_given_is_named():
     q = network()
     reason = forecast(TDUpdate.q_learning(q, random_batch(600), 0.9, copy.deepcopy(q))).reason
     assert all(words in reason for words in ("Adam at", "minibatches of 64", "no refresh_every or tau"))
+    wide = Transitions(np.ones((100, 2000)), np.zeros(100), np.ones(100), np.ones((100, 2000)), np.ones(100))
+    assert "minibatches of 64" in forecast(TDUpdate.q_learning(nn.Linear(2000, 1), wide, 0.9)).reason
     assert "SGD at" in forecast(star()).reason
 
 
