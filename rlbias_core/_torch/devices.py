@@ -1,6 +1,7 @@
 """Which device a call gets, and what makes work there repeatable: seeds, and CUDA's flags."""
 
 import os
+import random
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -171,3 +172,16 @@ def numpy_seeded(seed: int) -> Iterator[None]:
         yield
     finally:
         np.random.set_state(before)  # noqa: NPY002
+
+
+@contextmanager
+def all_seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and torch, and restore them afterwards."""
+    short_seed = seed % 2**32  # all that NumPy's global generator takes
+    before = random.getstate()
+    random.seed(seed)
+    try:
+        with numpy_seeded(short_seed), seeded(short_seed, device):
+            yield
+    finally:
+        random.setstate(before)

@@ -4,7 +4,6 @@ Nobody lists what a training step touches, and a forgotten actor would stay trai
 module as it is first called, and each optimiser as it first steps, and save it then.
 """
 
-import random
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from threading import get_ident
@@ -18,7 +17,7 @@ from torch.optim import SGD, RMSprop
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 from rlbias_core._torch.calling import uncompiled
-from rlbias_core._torch.devices import cuda_flags, numpy_seeded, seeded
+from rlbias_core._torch.devices import all_seeded
 
 Group = dict[str, Any]
 
@@ -126,11 +125,6 @@ def sandbox(module: nn.Module, speed: float = 1.0) -> Iterator[Sandbox]:
 @contextmanager
 def repeatable(seed: int, device: torch.device) -> Iterator[None]:
     """Seed the global generators of torch, NumPy and Python, and restore them afterwards. Nothing is compiled."""
-    before = random.getstate()
-    random.seed(seed)
-    try:
-        with seeded(seed, device), numpy_seeded(seed % 2**32), cuda_flags(device), uncompiled(), catch_warnings():
-            filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
-            yield
-    finally:
-        random.setstate(before)
+    with all_seeded(seed, device), uncompiled(), catch_warnings():
+        filterwarnings("ignore", r"Using `torch.compile\(module\)` when there are global hooks")
+        yield

@@ -24,12 +24,11 @@ from rlbias_core._checks import Array, count
 from rlbias_core._storable import as_json, as_measures, stacked
 from rlbias_core._torch.devices import (
     Device,
+    all_seeded,
     as_setting,
     asked_for,
     cuda_allocations,
-    numpy_seeded,
     pick_device,
-    seeded,
 )
 from rlbias_core._waiting import progress_bar
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
@@ -212,21 +211,14 @@ def _all_versions(runs: Collection[Study]) -> dict[str, str]:
 @contextmanager
 def isolated(seed: int, device: Device) -> Iterator[None]:
     """Wait for the process's turn, take one thread and seed the global generators. Afterwards put all of it back."""
-    short_seed = seed % 2**32  # all that NumPy's global generator takes
     _give_dask_its_own_generator()
     with _TURN, ExitStack() as undo:
         undo.callback(IN_A_RUN.reset, IN_A_RUN.set(True))
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
-        undo.callback(random.setstate, random.getstate())
         torch.set_num_threads(1)
-        random.seed(seed)
-        with (
-            threadpool_limits(1),
-            numpy_seeded(short_seed),
-            seeded(short_seed, pick_device(device, gains=True)),
-        ):
+        with threadpool_limits(1), all_seeded(seed, pick_device(device, gains=True)):
             yield
 
 

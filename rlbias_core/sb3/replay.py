@@ -7,8 +7,7 @@ from torch import Tensor
 
 from rlbias_core._checks import Array, check_fits
 from rlbias_core.diagnose.ranges import Range
-
-Rows = dict[str, Tensor]
+from rlbias_core.value.data import Rows
 
 
 def sample_of(model: Any, rows: int) -> Rows:
@@ -86,8 +85,10 @@ def _had_normaliser(model: Any) -> bool:
         return False
 
     def is_last(stored: Array | dict[str, Array] | None) -> bool:
-        pairs = [] if stored is None else zip(_parts(stored), _parts(model._last_original_obs), strict=True)
-        return stored is not None and all(_same(column[buffer.pos - 1], last) for column, last in pairs)
+        if stored is None:
+            return False
+        pairs = zip(_parts(stored), _parts(model._last_original_obs), strict=True)
+        return all(_same(column[buffer.pos - 1], last) for column, last in pairs)
 
     is_its_own = model.num_timesteps // model.n_envs % buffer.buffer_size == buffer.pos
     return not is_last(buffer.observations) and (is_its_own or is_last(getattr(buffer, "next_observations", None)))

@@ -50,13 +50,13 @@ class Train(nn.Module):
 
 
 @contextmanager
-def kept(distribution: object) -> Iterator[None]:
-    """A distribution holds the noise that the agent is exploring with."""
-    saved = dict(vars(distribution))
+def kept(holder: object) -> Iterator[None]:
+    """Restore an object's attributes afterwards, such as the noise that a distribution is exploring with."""
+    saved = dict(vars(holder))
     try:
         yield
     finally:
-        vars(distribution).update(saved)
+        vars(holder).update(saved)
 
 
 def schedule(model: Any, algorithm: str) -> dict[str, Any]:

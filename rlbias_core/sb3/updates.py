@@ -14,8 +14,9 @@ from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core._torch.devices import numpy_seeded, seeded
 from rlbias_core._torch.parameters import tensors_of
 from rlbias_core.diagnose.remedies import SMALLER_GAMMA, with_smaller_gamma
-from rlbias_core.sb3.replay import Rows, check_normaliser, nested, range_of_buffer, sample_of
+from rlbias_core.sb3.replay import check_normaliser, nested, range_of_buffer, sample_of
 from rlbias_core.sb3.stepping import Train, kept, schedule
+from rlbias_core.value.data import Rows
 from rlbias_core.value.update import TDUpdate, altered, greedy_target, td_target, value_taken
 
 MAX_ROWS = 1_000_000
@@ -114,7 +115,7 @@ def _batch_statistics(*networks: nn.Module) -> Iterator[None]:
     layers = [part for network in networks for part in network.modules() if hasattr(part, "running_mean")]
     with ExitStack() as undo:
         for layer in layers:
-            undo.callback(vars(layer).update, dict(vars(layer)))
+            undo.enter_context(kept(layer))
             vars(layer).update(training=True, track_running_stats=False)
         yield
 
