@@ -19,7 +19,7 @@ from rlbias_core._torch.sandbox import repeatable, sandbox
 from rlbias_core._waiting import with_progress
 from rlbias_core.diagnose.ahead import SEGMENTS, SPEED, Progress, run_ahead
 from rlbias_core.diagnose.ranges import Range, range_of
-from rlbias_core.diagnose.report import TIE, largest_first
+from rlbias_core.diagnose.report import largest_first
 from rlbias_core.value.jacobian import MIXTURES, size_or_one
 from rlbias_core.value.spectra import MAX_ROWS
 from rlbias_core.value.update import (
@@ -37,6 +37,7 @@ FORECAST_ROWS = 512
 THRESHOLD = 2.0  # times the range
 DIVERGED = 10  # likewise
 DIVERGED_UNPAID = 1e6  # if no transition is paid, a rare reward may have been missed
+RUN_TIE = 0.05  # a run finds its eigenvector only roughly, so contributions within this share tie
 TRACKED = 8  # minibatches, on which the values are followed
 ASSUMED_BATCH = 64
 HEAVY = 2**21  # bytes, as of a few dozen images, that nobody takes in one step
@@ -108,7 +109,7 @@ class Forecast:
         if not len(positive):
             return self.rows[:0]
         weakest = positive[np.searchsorted(positive.cumsum(), positive.sum() / 2)]
-        return self.rows[order[self.pushes[order] >= (1 - TIE) * weakest]]
+        return self.rows[order[self.pushes[order] >= (1 - RUN_TIE) * weakest]]
 
     @property
     def reason(self) -> str:

@@ -230,8 +230,8 @@ def on_drivers(risk: Forecast, traits: list[str]) -> str:
     if not (risk.alarm and len(drivers)):
         return ""
     text = (
-        f"Half of the growth comes from {len(drivers):,} of {len(risk.rows):,} transitions, whose targets moved "
-        "further than their own predictions."
+        f"At least half of the growth comes from {len(drivers):,} of {len(risk.rows):,} transitions, whose targets "
+        "moved further than their own predictions."
     )
     if traits:
         text += f" Among them, {'; '.join(traits)}."

@@ -50,6 +50,7 @@ def watched_runs(runs: Mapping[str, Mapping[int, Forecast]]) -> Figure:
                 ax.plot(*path, color=colour, linewidth=1.2, label=None if number else label)
         real = {"the real run": [risk.sizes[0] for risk in run.values()]}
         ax.axhline(next(iter(run.values())).threshold, color=GREY, linestyle="--", label="threshold")
+        ax.axhline(1, color=GREY, linestyle=":", label="edge of the range")
         curves(ax, list(run), real, marker="o", title=literal(name), xlabel="step", yscale="log", ylim=(0.01, 100))
         ax.set_ylabel("size: largest |Q| ÷ range")
     return figure

@@ -37,6 +37,11 @@ def test_bairds_six_equal_rows_are_all_named_in_order():
     assert "+0.479, +0.0444, -1.14 and 4 more (4 tied with the last named)" in text
 
 
+def test_the_run_ahead_finds_the_same_equal_rows():
+    for points in (6, 12):
+        assert sorted(report_on_star(points).forecast.drivers) == list(range(points))
+
+
 def test_more_equal_rows_than_are_named_are_said_to_tie():
     text = " ".join(report_on_star(12).reading)
     assert "from transitions 0, 1, 2, 3, 4, 5, 6, 7 and 4 more (4 tied with the last named)." in text
