@@ -21,30 +21,25 @@ from rlbias_core.landscape.process import JumpProcess
 SAFE_SPAN = 600.0
 
 
-def device_for_cells(cells: int, device: Device) -> torch.device:
-    """Return where to solve chains with so many cells in all."""
-    return pick_device(device, gains=cells >= CUDA_FROM["cells"])
-
-
-def log_stationary(processes: Sequence[JumpProcess], device: torch.device) -> Array:
+def log_stationary(processes: Sequence[JumpProcess], device: Device) -> Array:
     """Return ln ρ up to a constant, shape (P, *cells), for P processes on grids of one shape."""
     grid = processes[0].grid
-    log_rates = np.stack([_log_jumps(process)[0] for process in processes])
+    log_rates = np.stack([_log_jumps(process.log_rates())[0] for process in processes])
     hopeless = np.array([process.relief > 2 * SAFE_SPAN for process in processes])
     return _solve_safely(log_rates, 0, grid, device, hopeless).reshape(-1, *grid.cells)
 
 
-def log_passage(process: JumpProcess, targets: Array, log_clocks: Array, device: torch.device) -> tuple[Array, Array]:
+def log_passage(grid: Grid, log_jumps: Array, targets: Array, log_clocks: Array, device: Device) -> tuple[Array, Array]:
     """Return the logarithms of the chance of each target (T, *cells), and of the mean time on each clock (C, *cells).
 
     Args:
-        process: The walk.
+        grid: The cells.
+        log_jumps: The walk, as ``JumpProcess.log_rates`` gives it.
         targets: Masks that do not overlap, shape ``(T, *cells)``.
         log_clocks: The logarithm of how fast each clock runs in each cell, shape ``(C, *cells)``.
         device: Where to solve.
     """
-    grid = process.grid
-    jumps, log_unit = _log_jumps(process)
+    jumps, log_unit = _log_jumps(log_jumps)
     inside = targets.reshape(len(targets), -1)
     arrived = inside.any(0)
     # From a target's cell, the only jump is to that target's exit, and the clocks stand still.
@@ -60,19 +55,20 @@ def log_passage(process: JumpProcess, targets: Array, log_clocks: Array, device:
     return solved[: len(targets)], solved[len(targets) :] - log_unit
 
 
-def _log_jumps(process: JumpProcess) -> tuple[Array, float]:
+def _log_jumps(log_rates: Array) -> tuple[Array, float]:
     """Return the logarithms of the rates (4, N) as shares of the largest, and that of the largest."""
-    own = process.log_rates().reshape(2 * len(process.grid.cells), -1)
+    own = log_rates.reshape(len(log_rates), -1)
     largest = own.max()
     jumps = np.full((DIRECTIONS, own.shape[1]), -np.inf)
     jumps[: len(own)] = own - largest
     return jumps, largest
 
 
-def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: torch.device, hopeless: Array) -> Array:
+def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: Device, hopeless: Array) -> Array:
     """Solve in plain arithmetic unless that is hopeless, and in logarithms any chain that may have lost digits."""
-    solve = compiled.log_solutions if compiled.serves(device) else partial(log_solutions, device=device)
     problems, rows, cells = log_rates.shape
+    where = pick_device(device, gains=problems * cells >= CUDA_FROM["cells"])
+    solve = compiled.log_solutions if compiled.serves(where) else partial(log_solutions, device=where)
     result = np.full((problems, max(rows - DIRECTIONS, 1), cells), np.nan)
     if not hopeless.all():
         result[~hopeless] = solve(log_rates[~hopeless], exits, Plane.of(grid), in_logarithms=False)

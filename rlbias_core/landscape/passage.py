@@ -1,41 +1,49 @@
 """How long a noisy update takes to reach some targets, and which it reaches first."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.special import log_softmax
 
-from rlbias_core._checks import Array, as_array, check_fits
+from rlbias_core._checks import MEMORY, Array, as_array, check_fits
 from rlbias_core._torch.devices import Device
-from rlbias_core.landscape.chains import device_for_cells, log_passage
-from rlbias_core.landscape.grid import Grid
+from rlbias_core.landscape.chains import log_passage
+from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess
-from rlbias_core.landscape.solve import LandscapeWarning, coarse_grid_advice
+from rlbias_core.landscape.refinement import Diffusion, OutOfReach, as_goal, at_centres, cell_means, refine
+from rlbias_core.landscape.solve import LandscapeWarning, warn_if_held
 
-HASTE_LIMIT = 1.1
+SMALL_GRID = 256**2  # cells; up to here they are always split, since wider ones could not follow the targets' edges
 BYTES_A_CHANCE = 80  # allowed for each cell and target; plain arithmetic takes about 50
+Judge = Callable[[Array, Array], float]  # from each cell's error and its time to the error that must be tolerable
 
 
 @dataclass(frozen=True)
 class Passage:
-    """What becomes of a run from each cell of a grid.
+    """What becomes of a run from each cell of a grid. A cell whose error is past the tolerance holds NaN.
 
     Attributes:
         grid: The box and its cells.
         log_time: The logarithm of the mean time to reach any target, shape ``(*cells)``. It is −∞ in a target.
         chances: The chance of reaching each target first, shape ``(*cells, len(targets))``. One below about 10⁻³⁰⁸
             underflows.
-        haste: About how many times too short each time is, because jumps at Péclet number p drift
-            sinh(p/2) / (p/2) times too fast. Where it is not near 1, trust neither the time nor the chances.
+        held_time: The share of the time that is spent in the outer 5% of a walled axis, pushed towards the wall rather
+            than away from it. It is that of the slowest start or, if more, the mean over all starts.
         peclet: The largest ``|F| h / D`` along any axis, outside the targets.
+        error: An estimate of the largest error in ``log_time``, which is the relative error of a time. By the same
+            estimate, the logarithm of a chance p is within error × (1 − ln p).
     """
 
     grid: Grid
     log_time: Array
     chances: Array
-    haste: Array
+    held_time: float
     peclet: float
+    error: float
 
 
 def first_passage(
@@ -45,17 +53,14 @@ def first_passage(
     targets: ArrayLike,
     *,
     diffusion: Force | None = None,
+    tolerance: float | None = 0.1,
+    starts: ArrayLike | None = None,
     device: Device = None,
 ) -> Passage:
     """Solve F·∇T + Σ Dᵢ ∂ᵢ²T = −1, with T = 0 in the targets, and the like for the chances.
 
-    The process is that of ``solve_landscape``. Each time and chance has a small relative error as a property of the
-    jumps between cells, even if the time is e¹⁰⁰⁰. Three things can still set it apart from the continuum's:
-
-    * The box's walls reflect. If the force presses a run into one, that wall sets the time.
-    * A run arrives at the centre of a target's cell, and not at its edge. If the way in is uphill, with Péclet number
-      p, that lengthens the time by about e^(p/2).
-    * Wide cells hurry a slide downhill, and bend it. Read ``haste`` at your own start.
+    The process and the control of the error are those of ``solve_landscape``, so the box's walls reflect. A target
+    is the union of its cells, and a run arrives when it touches one of their faces. A time may be as long as e¹⁰⁰⁰.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
@@ -64,11 +69,18 @@ def first_passage(
         targets: A list of boolean masks over the cells, such as ``[grid.points[..., 0] > 1]``, or one mask. None may
             be empty, and no two may overlap. The limit is 10⁸ for cells × targets.
         diffusion: As in ``solve_landscape``.
-        device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 512² cells.
+        tolerance: The largest ``error`` to accept. With None, the result is that of the jumps between these cells,
+            which arrive at the centre of a target's cell. ``error`` then leaves out the cells that touch a target.
+        starts: The points ``(..., d)`` from which the result must be within the tolerance; by default, every cell.
+            Naming them can save much refinement.
+        device: As in ``solve_landscape``.
+
+    Raises:
+        ValueError: If the tolerance would take more than 2048² cells: at ``starts``, or else at the slowest start or
+            at most starts.
 
     Warns:
-        LandscapeWarning: If ``peclet`` is above 20, the noise has a dip that the cells do not resolve, or ``haste``
-            is above 1.1 at the start with the longest time.
+        LandscapeWarning: If it would do so at other starts, which then hold NaN; or if ``held_time`` is above 10%.
 
     Example:
         From one well of a double well to the other, over a barrier 25 high. Kramers' law gives ln T = 26.5:
@@ -79,35 +91,99 @@ def first_passage(
         >>> round(float(passage.log_time[grid.cell_of([-1])]), 1)
         26.5
     """
-    process = JumpProcess.of(force, grid, sigma, diffusion)
+    problem = Diffusion.of(force, grid, sigma, diffusion, plain=tolerance is None)
     masks = target_masks(targets, grid)
-    where = device_for_cells(masks[0].size, device)
-    # One clock keeps true time. The other allows for the jumps' haste, so that the two show what it costs.
-    log_clocks = np.stack([np.zeros(grid.cells), process.log_haste()])
-    log_chances, (log_time, log_unhurried) = log_passage(process, masks, log_clocks, where)
-    moving = ~masks.any(0)
-    haste = np.ones(grid.cells)
-    with np.errstate(under="ignore", over="ignore"):
-        chances = np.exp(np.moveaxis(log_chances - log_chances.max(0), 0, -1))
-        chances /= chances.sum(-1, keepdims=True)  # so that rounding takes none above 1
-        haste[moving] = np.exp(log_unhurried[moving] - log_time[moving])
-    peclet = float(process.peclets[moving].max(initial=0))
-    passage = Passage(grid=grid, log_time=log_time, chances=chances, haste=haste, peclet=peclet)
-    _warn(process, passage)
+    wanted = ... if starts is None else grid.cell_of(starts)
+
+    @np.errstate(under="ignore")
+    def solve(judge: Judge) -> Passage:
+        return refine(
+            [problem],
+            lambda _, factor: [_attempt(problem, masks, factor, judge, as_goal(tolerance), device)],
+            tolerance,
+            first=2 if masks[0].size <= SMALL_GRID and not problem.plain else 1,
+            most_cells=min(MAX_CELLS, int(MEMORY / (BYTES_A_CHANCE * len(masks)))),
+        )[0]
+
+    try:
+        passage = solve(lambda errors, _: errors[wanted].max(initial=0))
+    except OutOfReach as refusal:
+        if starts is not None:
+            raise
+        # A far corner of the box should not cost the answer for the rest of it.
+        passage = solve(lambda errors, log_time: max(errors.flat[log_time.argmax()], np.median(errors[~masks.any(0)])))
+        share = np.isnan(passage.log_time).mean()
+        warnings.warn(f"{share:.0%} of the cells hold NaN. Name your starts. {refusal}", LandscapeWarning, stacklevel=2)
+    warn_if_held(passage.held_time, "time", "these times", "a run may never arrive", stacklevel=3)
     return passage
 
 
-def _warn(process: JumpProcess, passage: Passage) -> None:
-    advice = coarse_grid_advice(process, passage.peclet, "the times and chances")
-    haste = passage.haste.flat[passage.log_time.argmax()]
-    if advice is None and haste > HASTE_LIMIT:
-        advice = (
-            f"The cells are too wide for sigma={process.sigma:.3g}: the jumps outrun the force, and the longest time "
-            f"may be {haste:.2g} times too short. Add cells until the Péclet number, now {passage.peclet:.3g}, "
-            "is near 1."
-        )
-    if advice:
-        warnings.warn(advice, LandscapeWarning, stacklevel=3)
+def _attempt(problem: Diffusion, masks: Array, factor: int, judge: Judge, goal: float, device: Device) -> Passage:
+    grid = problem.given.grid
+    fine, coarse = problem.pair(factor)
+    log_chances, log_times = _solve(fine, masks, np.ones((1, *fine.grid.cells)), not problem.plain, device)
+    coarse_chances, coarse_times = _solve(coarse, masks, _wall_clocks(coarse), True, device)
+
+    compared = partial(at_centres, cells=tuple(np.minimum(grid.cells, coarse.grid.cells)), logs=True)
+    with np.errstate(invalid="ignore"):  # in a target, or where one cannot be reached, both are −∞
+        time_gaps = compared(log_times[..., 0]) - compared(coarse_times[..., 0])
+        chance_gaps = (compared(log_chances) - compared(coarse_chances)) / (1 - compared(log_chances))
+    gaps = np.abs(np.concatenate([time_gaps[..., None], chance_gaps], -1))
+    errors = cell_means(gaps.max(-1, where=np.isfinite(gaps), initial=0), grid.cells) * ~masks.any(0)
+    log_time = at_centres(log_times[..., 0], grid.cells, logs=True)
+    in_doubt = errors > goal
+    return Passage(
+        grid=grid,
+        log_time=np.where(in_doubt, np.nan, log_time),
+        chances=np.where(in_doubt[..., None], np.nan, at_centres(np.exp(log_chances), grid.cells)),
+        held_time=_held_time(coarse_times),
+        peclet=problem.given.peclet(where=~masks.any(0)),
+        error=float(errors.max(where=~in_doubt, initial=judge(errors, log_time))),
+    )
+
+
+def _solve(process: JumpProcess, masks: Array, clocks: Array, to_faces: bool, device: Device) -> tuple[Array, Array]:
+    """Return the logarithms of each target's chance (*cells, T), and of the mean time on each clock (*cells, C)."""
+    shares = np.array([cell_means(mask.astype(float), process.grid.cells) for mask in masks])
+    inside = np.equal.outer(np.arange(len(masks)), shares.argmax(0)) & (shares > 0)
+    log_jumps = _jumps_to_faces(process, shares.sum(0)) if to_faces else process.log_rates()
+    with np.errstate(divide="ignore"):
+        log_chances, log_times = log_passage(process.grid, log_jumps, inside, np.log(clocks), device)
+    return np.moveaxis(log_softmax(log_chances, 0), 0, -1), np.moveaxis(log_times, 0, -1)
+
+
+def _jumps_to_faces(process: JumpProcess, share: Array) -> Array:
+    """Return the logarithms of the rates, if a jump into a target ends at its edge. ``share`` of each cell is target.
+
+    A jump of length d has the rate D/(h d) · exp(± d F / 2D). To a cell that is all target, d is h/2.
+    """
+    log_rates = process.log_rates()
+    for direction, rates in enumerate(log_rates):
+        axis, sign = direction // 2, 2 * (direction % 2) - 1
+        h = process.grid.spacing[axis]
+        beyond = np.roll(share, -sign, axis)
+        enters = (beyond > 0) & (share == 0) & (rates > -np.inf)
+        length = h * (1.5 - beyond[enters])
+        noise = process.sigma * process.shape[enters, axis]
+        rates[enters] = np.log(noise / (h * length)) + sign * length * process.force[enters, axis] / (2 * noise)
+    return log_rates
+
+
+def _wall_clocks(process: JumpProcess) -> Array:
+    """Return three clocks' rates: one always runs, and two run near a wall, as the force points to it or away."""
+    clocks = np.zeros((3, *process.grid.cells))
+    clocks[0] = 1
+    for strip, outward in process.walls():
+        clocks[1:] = np.maximum(clocks[1:], strip * np.array([outward > 0, outward < 0]))
+    return clocks
+
+
+def _held_time(log_times: Array) -> float:
+    total, outward, inward = log_times[log_times[..., 0] > -np.inf].T
+    if not total.size:
+        return 0.0
+    held = (np.exp(outward - total) - np.exp(inward - total)).clip(0)
+    return float(max(held[total.argmax()], held.mean()))
 
 
 def target_masks(targets: ArrayLike, grid: Grid) -> Array:

@@ -1,18 +1,17 @@
 """The one place that turns dθ = F dt + √(2D) dW into jumps between neighbouring cells (Holubec et al. 2019)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
-from scipy.special import exprel
 
 from rlbias_core._checks import Array, as_array, positive
 from rlbias_core.landscape.grid import Grid
 
 Force = Callable[[Array], ArrayLike]
-DIP = 4.0
+WALL_STRIP = 0.05  # of an axis
 
 
 @dataclass(frozen=True)
@@ -50,37 +49,25 @@ class JumpProcess:
             )
         return cls(grid=grid, force=values, sigma=sigma, shape=shape)
 
-    @property
-    def peclets(self) -> Array:
-        """Each cell's largest ``|F| h / D`` along any axis."""
+    def peclet(self, where: Array | bool = True) -> float:
+        """Return the largest ``|F| h / D`` along any axis, in some cells."""
         with np.errstate(over="ignore"):
             along = [np.abs(self.force[..., i]) / self.shape[..., i] * h for i, h in enumerate(self.grid.spacing)]
-            return np.max(along, 0) / self.sigma
+            return float(np.max(along, where=where, initial=0) / self.sigma)
 
-    @property
-    def peclet(self) -> float:
-        """The largest of ``peclets``."""
-        return float(self.peclets.max())
-
-    @property
-    def has_narrow_dip(self) -> bool:
-        """Whether the noise in some cell is under a quarter of that two cells away, on both sides."""
-        for axis in range(len(self.grid.cells)):
-            shape = self.shape[..., axis]
-            if (shape < np.minimum(np.roll(shape, 2, axis), np.roll(shape, -2, axis)) / DIP).any():
-                return True
-        return False
+    def walls(self) -> Iterator[tuple[Array, Array]]:
+        """Yield, for each wall, each cell's share that is in the outer 5% of the axis, and the force towards it."""
+        for axis, n in enumerate(self.grid.cells):
+            if not self.grid.periodic[axis]:
+                near = np.clip(WALL_STRIP * n - np.indices(self.grid.cells, sparse=True)[axis], 0, 1)
+                yield near, -self.force[..., axis]
+                yield np.flip(near), self.force[..., axis]
 
     @property
     def relief(self) -> float:
         """A guess at the range of U: the largest range of ∫F/D along a line of cells."""
         along = [np.cumsum(self.force[..., i] / self.shape[..., i], i) * h for i, h in enumerate(self.grid.spacing)]
         return max(float(np.ptp(heights, i).max()) for i, heights in enumerate(along)) / self.sigma
-
-    def log_haste(self) -> Array:
-        """Return ln of how many times faster than F the jumps drift: sinh(p/2) / (p/2) at Péclet number p."""
-        peclets = np.minimum(self.peclets, 1e100)  # past that, log_rates refuses
-        return peclets / 2 + np.log(exprel(-peclets))
 
     def face_tilt(self, axis: int) -> Array:
         """Return F/D across the upper face of each cell: the mean of the two centres."""

@@ -4,23 +4,25 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from rlbias_core._checks import Array, aligned
 from rlbias_core._torch.devices import Device
-from rlbias_core.landscape.chains import device_for_cells, log_stationary
-from rlbias_core.landscape.grid import MAX_CELLS, Grid
+from rlbias_core.landscape.chains import log_stationary
+from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import Force, JumpProcess
+from rlbias_core.landscape.refinement import Diffusion, at_centres, cell_means, refine
 
-WALL_STRIP = 0.05
-PECLET_LIMIT = 20.0
-HELD_MASS_LIMIT = 0.1
+TOLERANCE = 0.02
+HELD_LIMIT = 0.1
 MAX_BATCH_CELLS = 2**28  # their landscapes take 17 GB
 
 
 class LandscapeWarning(UserWarning):
-    """The landscape is exact for its grid and box, but says more about them than about the force."""
+    """The result is right for its box, but says more about the walls than about the force."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,9 @@ class Landscape:
     Attributes:
         grid: The box and its cells.
         sigma: The diffusion constant σ.
-        potential: U = −ln ρ, shifted to minimum 0 and finite in every cell.
-        density: ρ, which integrates to 1. It underflows to 0 where U is above about 745.
+        potential: U = −ln ρ at the cell centres, shifted to minimum 0 and finite in every cell.
+        density: ρ, which integrates to 1. It underflows to 0 where U is above about 745. If ρ has a peak too narrow
+            for its values at the centres to give its mass, this is its mean over each cell.
         force: F at the cell centres, shape ``(*cells, d)``.
         gradient: −σ∇U, the part of the force that the landscape explains. If D varies, it is ∂ᵢDᵢ − Dᵢ∂ᵢU.
         flux: The rest, which is the current over ρ. It is taken on the faces between cells, and averaged to the
@@ -40,6 +43,8 @@ class Landscape:
         held_mass: The part of ``wall_mass`` that the force presses into a wall: each wall's mass, times
             the net outward force on it as a share of the total size of that force.
         peclet: The largest ``|F| h / D`` along any axis.
+        error: An estimate of the share of the mass that is misplaced. By the same estimate, U is within
+            error × (2 + 4U) in every cell.
     """
 
     grid: Grid
@@ -52,31 +57,46 @@ class Landscape:
     wall_mass: float
     held_mass: float
     peclet: float
+    error: float
 
     @property
     def held_by_a_wall(self) -> bool:
         """Whether ``held_mass`` is above 10%, so that the box shapes this landscape."""
-        return self.held_mass > HELD_MASS_LIMIT
+        return self.held_mass > HELD_LIMIT
 
 
 def solve_landscape(
-    force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None, device: Device = None
+    force: Force,
+    grid: Grid,
+    sigma: float,
+    *,
+    diffusion: Force | None = None,
+    tolerance: float | None = TOLERANCE,
+    device: Device = None,
 ) -> Landscape:
-    """Solve Σ ∂ᵢ(Fᵢρ − ∂ᵢ(Dᵢρ)) = 0, with a small relative error in every cell.
+    """Solve Σ ∂ᵢ(Fᵢρ − ∂ᵢ(Dᵢρ)) = 0, to within a tolerance.
 
     That is the stationary density of dθᵢ = Fᵢ dt + √(2Dᵢ) dWᵢ, in Itô's sense, where Dᵢ = σ × diffusionᵢ(θ). The
     axes' noises are independent of each other.
+
+    The error is estimated from a second solve at half the resolution. While it is above the tolerance, the cells are
+    split further. The result is always on your own cells, and they must be fine enough to meet each feature of the
+    force and the noise.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
         grid: The box and its cells.
         sigma: The diffusion constant, above 0.
         diffusion: The noise's shape. It maps points ``(..., d)`` to positive numbers ``(..., d)``; by default, to 1.
-        device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 512² cells.
+        tolerance: The largest ``error`` to accept. With None, the cells are solved as they are, as Yin et al. do, and
+            the two functions are called at their centres only.
+        device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 256² cells.
+
+    Raises:
+        ValueError: If the tolerance would take more than 2048² cells.
 
     Warns:
-        LandscapeWarning: If ``peclet`` is above 20, ``held_mass`` is above 10%, or the noise has a dip that the
-            cells do not resolve.
+        LandscapeWarning: If ``held_mass`` is above 10%.
 
     Example:
         A double well, whose barrier is 1/4 over σ high:
@@ -85,7 +105,7 @@ def solve_landscape(
         >>> round(float(land.potential[200]), 2)
         5.0
     """
-    return _solve([JumpProcess.of(force, grid, sigma, diffusion)], device)[0]
+    return _solve([Diffusion.of(force, grid, sigma, diffusion, plain=tolerance is None)], tolerance, device)[0]
 
 
 def solve_landscapes(
@@ -94,9 +114,10 @@ def solve_landscapes(
     sigmas: float | Sequence[float],
     *,
     diffusion: Force | Sequence[Force | None] | None = None,
+    tolerance: float | None = TOLERANCE,
     device: Device = None,
 ) -> list[Landscape]:
-    """Solve many landscapes as one batch. Each argument but the device is one value for all, or one for each.
+    """Solve many landscapes as one batch. Each of the first four arguments is one value for all, or one for each.
 
     The limit is 2²⁸ cells in all.
 
@@ -105,6 +126,7 @@ def solve_landscapes(
         grids: They may differ in their bounds, but not in their cells or periodic axes.
         sigmas: The diffusion constants.
         diffusion: The noises' shapes.
+        tolerance: As in ``solve_landscape``. Each landscape is refined only as far as it needs.
         device: As in ``solve_landscape``, counting the cells of all the grids.
     """
     columns = aligned("forces, grids, sigmas and diffusion", forces, grids, sigmas, diffusion)
@@ -114,44 +136,86 @@ def solve_landscapes(
             f"These landscapes have {cells:,} cells in all, past the limit of {MAX_BATCH_CELLS:,}. "
             "Use fewer cells, or solve fewer at a time."
         )
-    return _solve([JumpProcess.of(*problem) for problem in zip(*columns, strict=True)], device)
+    problems = [Diffusion.of(*problem, plain=tolerance is None) for problem in zip(*columns, strict=True)]
+    return _solve(problems, tolerance, device)
 
 
-def _solve(processes: list[JumpProcess], device: Device) -> list[Landscape]:
-    if len({(process.grid.cells, process.grid.periodic) for process in processes}) > 1:
+def _solve(problems: list[Diffusion], tolerance: float | None, device: Device) -> list[Landscape]:
+    if len({(problem.given.grid.cells, problem.given.grid.periodic) for problem in problems}) > 1:
         raise ValueError("grids must all have the same cells and periodic axes. Solve the others apart.")
-    cells = math.prod(processes[0].grid.cells)
-    where = device_for_cells(len(processes) * cells, device)
-    at_once = MAX_CELLS // cells
-    lands = []
-    for start in range(0, len(processes), at_once):
-        batch = processes[start : start + at_once]
-        for process, log_density in zip(batch, log_stationary(batch, where), strict=True):
-            lands.append(_describe(process, potential=log_density.max() - log_density))
-    for process, land in zip(processes, lands, strict=True):
-        _warn(process, land)
+    with np.errstate(under="ignore"):
+        lands = refine(problems, partial(_attempt, device=device), tolerance)
+    for land in lands:
+        warn_if_held(land.held_mass, "mass", "this landscape", "the force has no stationary state", stacklevel=4)
     return lands
 
 
-def _describe(process: JumpProcess, potential: Array) -> Landscape:
-    flux = _flux(process, potential)
-    with np.errstate(under="ignore"):
-        mass = np.exp(-potential)
-        mass /= mass.sum()
-        density = mass / process.grid.cell_volume
-        wall_mass, held_mass = _at_walls(process, mass)
+def warn_if_held(share: float, measure: str, result: str, otherwise: str, stacklevel: int) -> None:
+    """Warn if the force presses too large a share of some measure, such as the mass, into the walls."""
+    if share > HELD_LIMIT:
+        warnings.warn(
+            f"{share:.0%} of the {measure} is held by a wall that the force pushes into, so the box shapes {result}. "
+            f"Widen the bounds; if the {measure} follows the wall, {otherwise} without one.",
+            LandscapeWarning,
+            stacklevel=stacklevel,
+        )
+
+
+def _attempt(problems: list[Diffusion], factor: int, device: Device) -> list[Landscape]:
+    fine, coarse = zip(*(problem.pair(factor) for problem in problems), strict=True)
+    solved = zip(problems, fine, _heights(fine, device), _heights(coarse, device), strict=True)
+    return [_describe(problem.given, *rest) for problem, *rest in solved]
+
+
+def _heights(processes: Sequence[JumpProcess], device: Device) -> list[Array]:
+    """Return each −ln ρ, where ρ has mean 1 over the box."""
+    potentials = [log_density.max() - log_density for log_density in log_stationary(processes, device)]
+    return [potential + np.log(np.exp(-potential).mean()) for potential in potentials]
+
+
+def _describe(given: JumpProcess, fine: JumpProcess, height: Array, coarse_height: Array) -> Landscape:
+    """Put the solution on the caller's cells."""
+    cells = given.grid.cells
+    potential = at_centres(height, cells)
+    potential = potential - potential.min()
+    flux = at_centres(_flux(fine, height), cells)
+    relative_density = np.exp(-height)
+    wall_mass, held_mass = _at_walls(fine, relative_density / height.size)
     return Landscape(
-        grid=process.grid,
-        sigma=process.sigma,
+        grid=given.grid,
+        sigma=given.sigma,
         potential=potential,
-        density=density,
-        force=process.force,
-        gradient=process.force - flux,
+        density=_masses(potential, relative_density) / given.grid.cell_volume,
+        force=given.force,
+        gradient=given.force - flux,
         flux=flux,
         wall_mass=wall_mass,
         held_mass=held_mass,
-        peclet=process.peclet,
+        peclet=given.peclet(),
+        error=_difference(height, coarse_height, tuple(np.minimum(cells, coarse_height.shape))),
     )
+
+
+def _difference(height: Array, other: Array, cells: tuple[int, ...]) -> float:
+    """Return the mass that two solutions put in different cells or, if more, their largest gap in U over 2 + 4U.
+
+    A gap of 2ε throughout a basin can misplace the share ε of its mass, and so can a gap of 4εU.
+    """
+    misplaced = np.abs(cell_means(np.exp(-height), cells) - cell_means(np.exp(-other), cells)).mean() / 2
+    at_cells = at_centres(height, cells)
+    gaps = np.abs(at_cells - at_centres(other, cells)) / (2 + 4 * (at_cells - height.min()))
+    return float(max(misplaced, gaps.max()))
+
+
+def _masses(potential: Array, fine_density: Array) -> Array:
+    """Return each cell's mass by the density at its centre, unless that moves mass from one peak to another."""
+    by_centres = np.exp(-potential)
+    by_centres /= by_centres.sum()
+    if fine_density.shape == potential.shape:
+        return by_centres
+    whole = cell_means(fine_density, potential.shape) / potential.size
+    moved = np.abs(gaussian_filter(by_centres - whole, sigma=2)).sum() / 2  # what neighbours swap is smoothed away
+    return by_centres if moved < 0.005 else whole
 
 
 def _flux(process: JumpProcess, potential: Array) -> Array:
@@ -173,47 +237,12 @@ def _flux(process: JumpProcess, potential: Array) -> Array:
 
 def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     """Return the mass near any wall, and the part of it that the force presses into the wall."""
-    grid = process.grid
-    clear = np.ones(grid.cells)  # each cell's share that is near no wall
-    unheld = np.ones(grid.cells)  # and that no wall holds
-    for axis, n in enumerate(grid.cells):
-        if grid.periodic[axis]:
-            continue
-        near = np.clip(WALL_STRIP * n - np.arange(n), 0, 1)
-        push = (mass * process.force[..., axis]).swapaxes(axis, -1)
-        for strip, outward in ((near, -push), (near[::-1], push)):
-            # 1 if all the strip's mass is pushed outward; 0 if the force sweeps as much out as in.
-            net = (outward * strip).sum()
-            pressed = net / (np.abs(outward) * strip).sum() if net > 0 else 0.0
-            clear.swapaxes(axis, -1)[:] *= 1 - strip
-            unheld.swapaxes(axis, -1)[:] *= 1 - pressed * strip
+    clear = np.ones(mass.shape)  # each cell's share that is near no wall
+    unheld = np.ones(mass.shape)  # and that no wall holds
+    for strip, outward in process.walls():
+        # 1 if all the strip's mass is pushed outward; 0 if the force sweeps as much out as in.
+        push = mass * strip * outward
+        pressed = push.sum() / np.abs(push).sum() if push.sum() > 0 else 0.0
+        clear *= 1 - strip
+        unheld *= 1 - pressed * strip
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())
-
-
-def coarse_grid_advice(process: JumpProcess, peclet: float, result: str) -> str | None:
-    """Return what to do if the cells are too wide for the force or for the noise, and the result that they harm."""
-    if peclet > PECLET_LIMIT:
-        return (
-            f"The Péclet number is {peclet:.3g}: the cells are too wide for sigma={process.sigma:.3g}, "
-            f"and {result} may be far from the continuum's. Use at least {peclet / PECLET_LIMIT:.2g} times "
-            "as many cells an axis, a smaller box or a larger sigma."
-        )
-    if process.has_narrow_dip:
-        return (
-            f"diffusion has a dip that is narrower than the cells resolve, and {result} may be far from the "
-            "continuum's. Use more cells, or raise the noise's floor."
-        )
-    return None
-
-
-def _warn(process: JumpProcess, land: Landscape) -> None:
-    if advice := coarse_grid_advice(process, land.peclet, "U"):
-        warnings.warn(advice, LandscapeWarning, stacklevel=4)
-    if land.held_by_a_wall:
-        warnings.warn(
-            f"{land.held_mass:.0%} of the mass is held by a wall that the force pushes into, so the box "
-            "shapes this landscape. Widen the bounds; if the mass follows the wall, the force has no "
-            "stationary state without one.",
-            LandscapeWarning,
-            stacklevel=4,
-        )

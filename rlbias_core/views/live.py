@@ -13,6 +13,7 @@ from rlbias_core._checks import Array, number, positive
 from rlbias_core._drawing.style import ARROWS, curves, draw_arrows, draw_field, panels
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscape
 from rlbias_core.landscape.process import Force
+from rlbias_core.landscape.solve import TOLERANCE
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import Episodes, PolicyConfig, train_policy
 from rlbias_core.policy.config import OPTIMIZERS
@@ -48,7 +49,7 @@ _NON_FINITE = (
 def landscape_panel(
     source: Transitions | Force | None = None, *, gamma: float = four_states.GAMMA, sigma: float = four_states.SIGMA
 ) -> Panel:
-    """Return a panel that solves a landscape on 100² cells whenever a control moves.
+    """Return a panel that solves a landscape on 100² cells whenever a control moves, and shows its estimated error.
 
     Args:
         source: A batch with one feature and two actions, or a force in two dimensions. By default, the
@@ -132,11 +133,12 @@ def _singular(batch: Transitions, gamma: float) -> bool:
 
 
 def _solve(force: Force, grid: Grid, sigma: float, controls: dict[str, Any]) -> tuple[Landscape, list[str]]:
-    """Solve, and put the solver's warnings in terms of the controls that still have room to move."""
-    with warnings.catch_warnings(record=True, action="always", category=LandscapeWarning) as caught:
-        land = solve_landscape(force, grid, sigma)
-    notes = []
-    coarse = any("Péclet" in str(warning.message) for warning in caught)
+    """Solve these cells as they are, which is quick, and put any doubts in terms of the controls with room."""
+    with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
+        land = solve_landscape(force, grid, sigma, tolerance=None)
+    coarse = land.error > TOLERANCE
+    size = "under 1%" if land.error < 0.01 else "over 50%" if land.error > 0.5 else f"{land.error:.0%}"
+    notes = [f"The grid's estimated error is {size}."]
     if coarse:
         notes.append("The force is too strong for this σ on cells this wide, so U may be far from its true shape.")
         notes.append(_advice(_finer(controls["sigma"], controls["width"])))

@@ -74,7 +74,9 @@ def phases(steps):
 def landscapes(device, sigmas=(2**-8, 2**-6), cells=(21, 30), periodic=False, diffusion=None):
     grid = Grid(four_states.box(PAIR).bounds, cells, periodic)
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
-        lands = solve_landscapes(linear_force(PAIR, 0.9), grid, sigmas, diffusion=diffusion, device=device)
+        lands = solve_landscapes(
+            linear_force(PAIR, 0.9), grid, sigmas, diffusion=diffusion, tolerance=None, device=device
+        )
     return [land.potential for land in lands]
 
 
@@ -83,13 +85,21 @@ def passages(device, sigma=2**-8):
     height = grid.points[..., 1]
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
         passage = first_passage(
-            linear_force(PAIR, 0.9), grid, sigma, [height > 3, height < -5], diffusion=np.cosh, device=device
+            linear_force(PAIR, 0.9),
+            grid,
+            sigma,
+            [height > 3, height < -5],
+            diffusion=np.cosh,
+            tolerance=None,
+            device=device,
         )
     return np.append(passage.log_time[np.isfinite(passage.log_time)], passage.chances)
 
 
 def ring(device):
-    return solve_landscapes(lambda x: 1 + np.sin(x), Grid([(0, 2 * np.pi)], 50, True), 1, device=device)[0].potential
+    return solve_landscapes(lambda x: 1.2 + np.sin(x), Grid([(0, 2 * np.pi)], 50, True), 0.02, device=device)[
+        0
+    ].potential
 
 
 def q_training(device, steps=10, smooth=False):

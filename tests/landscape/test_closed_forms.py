@@ -14,7 +14,7 @@ def swirl(points):
 def test_rotating_gaussian_converges_at_second_order():
     errors = []
     for cells in (109, 217, 433):
-        land = solve_landscape(swirl, Grid([(-4, 4), (-4, 4)], cells), 0.2)
+        land = solve_landscape(swirl, Grid([(-4, 4), (-4, 4)], cells), 0.2, tolerance=None)
         x, y = np.moveaxis(land.grid.points, -1, 0)
         inside = x**2 + y**2 < 1
         flux = np.stack([-2 * y, 2 * x], -1)
@@ -23,7 +23,6 @@ def test_rotating_gaussian_converges_at_second_order():
     assert max(errors[-1]) < 3e-4
 
 
-@pytest.mark.filterwarnings("ignore:The Péclet")
 @pytest.mark.parametrize("sigma", [0.005, 1e-4])
 @pytest.mark.parametrize("cells", [400, 401, (400, 7)])
 def test_two_wells_share_the_mass_across_any_barrier(sigma, cells):
@@ -76,7 +75,7 @@ def test_wall_mass_is_the_outer_twentieth_of_each_walled_axis(cells):
 )
 def test_the_papers_landscapes(figure, power, expected):
     batch = four_states.batch(*four_states.FIGURES[figure])
-    land = solve_landscape(linear_force(batch, 0.9), four_states.box(batch), 2.0**-power)
+    land = solve_landscape(linear_force(batch, 0.9), four_states.box(batch), 2.0**-power, tolerance=None)
     assert_allclose(land.potential[[0, 99, 20], [0, 0, 80]], expected, rtol=0, atol=1e-9)
 
 
@@ -91,5 +90,3 @@ def test_warnings_say_what_to_change_and_point_at_the_caller():
     with pytest.warns(LandscapeWarning, match="held by a wall.*Widen the bounds") as caught:
         solve_landscape(np.ones_like, Grid([(0, 1)], 100), 0.05)
     assert caught[0].filename == __file__
-    with pytest.warns(LandscapeWarning, match="Péclet number is 90.*4.5 times as many cells"):
-        assert solve_landscape(np.negative, Grid([(-1, 1)], 10), 0.002).peclet == pytest.approx(90)

@@ -1,13 +1,18 @@
 """Seeded random fields, against dense elimination in logarithms."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from rlbias_core.landscape import Grid, elimination, generator, solve_landscape, solve_landscapes
+from rlbias_core import landscape
+from rlbias_core.landscape import Grid, elimination, generator
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
+solve_landscapes = partial(landscape.solve_landscapes, tolerance=None)
+solve_landscape = partial(landscape.solve_landscape, tolerance=None)
 
 
 def oracle(values, grid, sigma):

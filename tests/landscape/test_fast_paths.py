@@ -1,15 +1,19 @@
 """The compiled elimination against the plain one, on grids large enough for panels, strips and BLAS."""
 
 from fractions import Fraction
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from rlbias_core.landscape import Grid, _compiled_elimination, chains, first_passage, solve_landscape
+from rlbias_core import landscape
+from rlbias_core.landscape import Grid, _compiled_elimination, chains
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
+first_passage = partial(landscape.first_passage, tolerance=None)
+solve_landscape = partial(landscape.solve_landscape, tolerance=None)
 
 
 def compiled_and_plain(work):
@@ -70,7 +74,9 @@ def test_a_wide_product_matches_exact_fractions(step):
 def test_floats_are_tried_unless_that_is_hopeless(sigma, attempts):
     with patch.object(_compiled_elimination, "log_solutions", wraps=_compiled_elimination.log_solutions) as solver:
         land = solve_landscape(lambda x: -x, Grid([(-1, 1)] * 2, 41), sigma)
-    assert [call.kwargs["in_logarithms"] for call in solver.call_args_list] == attempts
+    assert [
+        call.kwargs["in_logarithms"] for call in solver.call_args_list
+    ] == 2 * attempts  # the second checks the error
     assert_allclose(land.potential, np.square(land.grid.points).sum(-1) / (2 * sigma), atol=1e-9)
 
 

@@ -1,6 +1,7 @@
 """What the elimination asks of a GPU: how many operations, transfers and waits."""
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +9,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rlbias_core.landscape import Grid, _compiled_elimination, first_passage, solve_landscape, solve_landscapes
+from rlbias_core import landscape
+from rlbias_core.landscape import Grid, _compiled_elimination
 from rlbias_core.landscape.dissection import dissect
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
+first_passage = partial(landscape.first_passage, tolerance=None)
+solve_landscapes = partial(landscape.solve_landscapes, tolerance=None)
+solve_landscape = partial(landscape.solve_landscape, tolerance=None)
 GRID = Grid([(-1, 1)] * 2, 100)
 CROSSINGS = {"as_tensor", "tensor", "from_numpy", "new_tensor", "to", "cpu", "tolist"}
 WAITS = {"_local_scalar_dense", "is_nonzero", "item", "nonzero", "masked_select", "equal"}
@@ -69,9 +74,9 @@ def as_on_a_gpu(monkeypatch):
 )
 def test_the_plan_stays_on_the_device_and_nothing_waits(work, operations):
     first, second = counted(work), counted(work)
-    assert (first["transfers"], second["transfers"]) == (3, 2)
+    assert (first["transfers"], second["transfers"]) == (6, 4)  # for two solves, one of which checks the error
     assert first["waits"] == 0
-    assert 0 < first["operations"] <= operations
+    assert 0 < first["operations"] <= 1.8 * operations
 
 
 class ScattersBackwards(TorchFunctionMode):

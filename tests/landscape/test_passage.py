@@ -1,7 +1,5 @@
 """Passage times and noise that varies, against closed forms, a dense elimination and simulation."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -10,7 +8,6 @@ from scipy.integrate import cumulative_trapezoid, quad
 
 from rlbias_core.landscape import (
     Grid,
-    LandscapeWarning,
     elimination,
     first_passage,
     generator,
@@ -42,7 +39,7 @@ def test_the_double_wells_time_converges_to_its_quadrature_at_second_order():
             return quad(lambda z: np.exp((height(y) - height(z)) / 0.1), -2, y)[0] / 0.1
 
         exact = quad(behind, x[start], x[x > 1][0])[0]
-        errors.append(first_passage(wells, grid, 0.1, [x > 1]).log_time[start] - np.log(exact))
+        errors.append(first_passage(wells, grid, 0.1, [x > 1], tolerance=None).log_time[start] - np.log(exact))
     assert abs(errors[-1]) < 1e-4
     assert_allclose(np.log2(np.divide(errors[:-1], errors[1:])), 2, atol=0.05)
 
@@ -59,7 +56,7 @@ def test_kramers_law_in_two_dimensions_past_the_range_of_a_float():
     grid = Grid([(-1.2, 1.2), (-0.1, 0.1)], (3000, 40))
     sigma = 2.5e-4
     passage = first_passage(
-        lambda p: np.stack([wells(p[..., 0]), -p[..., 1]], -1), grid, sigma, grid.points[..., 0] > 1
+        lambda p: np.stack([wells(p[..., 0]), -p[..., 1]], -1), grid, sigma, grid.points[..., 0] > 1, starts=[-1, 0]
     )
     assert passage.log_time[grid.cell_of([-1, 0])] == pytest.approx(1000 + np.log(np.pi * np.sqrt(2)), abs=0.01)
 
@@ -69,7 +66,7 @@ def test_kramers_law_in_two_dimensions_past_the_range_of_a_float():
 def test_the_gamblers_ruin_keeps_every_digit_of_a_tiny_chance(slope):
     grid = Grid([(0, 1)], 301)
     x = grid.points[..., 0]
-    passage = first_passage(lambda p: np.full_like(p, -slope), grid, 1, [x == x[0], x == x[-1]])
+    passage = first_passage(lambda p: np.full_like(p, -slope), grid, 1, [x == x[0], x == x[-1]], tolerance=None)
     exact = np.expm1(slope * (x - x[0])) / np.expm1(slope * (x[-1] - x[0]))
     assert_allclose(passage.chances[:, 1], exact, rtol=1e-10)
     assert passage.log_time[[0, -1]].tolist() == [-np.inf, -np.inf]
@@ -99,12 +96,12 @@ def test_on_a_ring_the_flux_times_the_density_is_one_current():
 
 
 def test_a_time_under_varying_noise_matches_its_quadrature():
-    fine = np.linspace(-2, X[X > 1][0], 200_001)
+    fine = np.linspace(-2, 1, 200_001)
     noise = 0.1 * (1 + fine**2)
     climb = -cumulative_trapezoid(wells(fine) / noise, fine, initial=0)
     slope = np.exp(climb) * cumulative_trapezoid(np.exp(-climb) / noise, fine, initial=0)
     passed = cumulative_trapezoid(slope, fine, initial=0)
-    passage = first_passage(wells, LINE, 0.1, [X > 1], diffusion=lambda p: 1 + p**2)
+    passage = first_passage(wells, LINE, 0.1, [X > 1], diffusion=lambda p: 1 + p**2, tolerance=1e-3)
     assert_allclose(np.exp(passage.log_time[X < 1]), np.interp(X[X < 1], fine, passed[-1] - passed), rtol=1e-3)
 
 
@@ -117,7 +114,7 @@ def test_times_and_chances_match_a_simulation_of_a_rotating_force():
 
     grid = Grid([(-1.005, 1.005), (-3, 3)], (201, 151))  # the end cells' centres are at ±1
     x = grid.points[..., 0]
-    passage = first_passage(force, grid, 0.6, [x < -0.999, x > 0.999], diffusion=shape)
+    passage = first_passage(force, grid, 0.6, [x < -0.999, x > 0.999], diffusion=shape, tolerance=None)
     start = grid.cell_of([0.3, 0.8])
 
     rng = np.random.default_rng(0)
@@ -182,7 +179,9 @@ def test_random_problems_match_the_oracle(seed, route, monkeypatch):
         monkeypatch.setattr(elimination, "DIRECT_SIZE", 2)
     values, shape, grid, sigma, targets = random_problem(seed)
     with torch.device("meta"):  # no tensor may stray to the default device
-        passage = first_passage(lambda _: values, grid, sigma, targets, diffusion=lambda _: shape, device="cpu")
+        passage = first_passage(
+            lambda _: values, grid, sigma, targets, diffusion=lambda _: shape, tolerance=None, device="cpu"
+        )
     log_time, chances = oracle(values, shape, grid, sigma, targets)
     assert_allclose(passage.log_time, log_time, rtol=1e-12, atol=1e-9)
     assert_allclose(passage.chances, chances, rtol=1e-8, atol=1e-300)
@@ -193,7 +192,7 @@ def test_random_problems_match_the_oracle(seed, route, monkeypatch):
 def test_the_time_solves_the_generators_backward_equation(seed):
     values, shape, grid, _, targets = random_problem(seed)
     problem = (lambda _: values, grid, 1.0)
-    time = np.exp(first_passage(*problem, targets, diffusion=lambda _: shape).log_time).ravel()
+    time = np.exp(first_passage(*problem, targets, diffusion=lambda _: shape, tolerance=None).log_time).ravel()
     assert_allclose((time @ generator(*problem, diffusion=lambda _: shape))[time > 0], -1, rtol=1e-6)
 
 
@@ -238,33 +237,6 @@ def test_bad_input_names_its_cause(options, message):
         first_passage(wells, LINE, **{"sigma": 0.1, "targets": [X > 1]} | options)
 
 
-def test_a_slide_that_the_cells_hurry_gets_a_warning_with_the_right_factor():
-    with pytest.warns(LandscapeWarning, match="2.4 times too short") as caught:
-        hurried = first_passage(np.ones_like, LINE, 0.002, [X > 1])
-    assert caught[0].filename == __file__
-    assert 3 / np.exp(hurried.log_time[0]) == pytest.approx(2.42, abs=0.01)
-    with pytest.warns(LandscapeWarning, match="Péclet number is 100"):
-        first_passage(np.ones_like, LINE, 1e-4, [X > 1])
-
-
-def test_a_deep_basin_does_not_hide_the_haste_of_a_slide_elsewhere():
-    grid = Grid([(-2, 2)], 200)
-    x = grid.points[..., 0]
-    passage = first_passage(wells, grid, 0.01, [(x > 1) & (x < 1.5)])
-    slide = quad(lambda y: -1 / wells(y), x[x < 1.5][-1], x[-1])[0]
-    assert passage.haste[-1] > 3 and np.exp(passage.log_time[-1]) * passage.haste[-1] == pytest.approx(slide, rel=0.1)
-    assert passage.haste[grid.cell_of([-1])] == pytest.approx(1, abs=0.02)
-
-
-@pytest.mark.parametrize("cells", [100, 101])
-def test_a_dip_in_the_noise_that_the_cells_miss_gets_a_warning_and_a_step_does_not(cells):
-    grid = Grid([(-2, 2)], cells)
-    for solve in (solve_landscape, partial(first_passage, targets=grid.points > 1)):
-        with pytest.warns(LandscapeWarning, match="diffusion has a dip"):
-            solve(np.zeros_like, grid, 1, diffusion=lambda p: p**2 + 1e-6)
-        solve(np.zeros_like, grid, 1, diffusion=lambda p: np.where(p > 0, 100, 1))
-
-
 def test_a_points_cell():
     assert Grid([(0, 1)], 10).cell_of(np.arange(11)[:, None] / 10)[0].tolist() == [*range(10), 9]
     grid = Grid([(0, 2), (10, 13)], (2, 3), periodic=(False, True))
@@ -280,4 +252,4 @@ def test_a_points_cell():
 @pytest.mark.parametrize("seed", range(1, 8))
 def test_chances_add_up_even_where_their_logarithms_have_no_digits_left(seed, route):
     values, _, grid, _, targets = random_problem(seed)
-    assert_allclose(first_passage(lambda _: values, grid, 1e-70, targets).chances.sum(-1), 1)
+    assert_allclose(first_passage(lambda _: values, grid, 1e-70, targets, tolerance=None).chances.sum(-1), 1)

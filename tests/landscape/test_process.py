@@ -14,7 +14,7 @@ def test_literal_rates():
     assert_allclose(down, [0, 2 * np.exp(-0.25), 2 * np.exp(-0.5)])
     assert_allclose(up, [2 * np.exp(0.25), 2 * np.exp(0.5), 0])
     assert_allclose(process.generator().toarray()[:, 1], [down[1], -down[1] - up[1], up[1]])
-    assert process.peclet == 1.25
+    assert process.peclet() == 1.25
 
 
 def test_its_jumps_have_the_drift_and_spread_of_the_diffusion():

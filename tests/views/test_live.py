@@ -105,7 +105,10 @@ def test_rounding_noise_is_neither_written_nor_drawn():
     panel = live.landscape_panel(lambda x: -x, sigma=1)  # a gradient, so it has no flux
     plain = panel.picture
     panel.controls["arrows"].value = "flux"
-    assert panel.picture == plain and panel.message == "The flux is zero everywhere, so it has no arrows."
+    assert (
+        panel.picture == plain
+        and panel.message == "The grid's estimated error is under 1%. The flux is zero everywhere, so it has no arrows."
+    )
 
 
 def test_a_picture_says_when_it_does_not_match_the_controls():

@@ -152,7 +152,8 @@ def escape_explorer() -> Explorer:
 
     def mean_steps(lr: float, noise: float) -> float:
         learner = sampled.SampledQ(batch, gamma, lr, noise)
-        passage = first_passage(learner.force, GRID, lr, [GRID.points[..., 1] > EXIT], diffusion=learner.diffusion)
+        escaped = GRID.points[..., 1] > EXIT
+        passage = first_passage(learner.force, GRID, lr, [escaped], diffusion=learner.diffusion, starts=start)
         return float(np.exp(passage.log_time[GRID.cell_of(start)]) / lr)
 
     predicted = np.array([[mean_steps(lr, noise) for noise in REWARD_NOISES] for lr in STEP_SIZES])
