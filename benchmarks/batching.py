@@ -45,7 +45,9 @@ def main() -> None:
     times = {name: best_times(works, 2) for name, works in cases.items()}
     rows = [[name, f"{one:.2g} s", f"{many:.2g} s", f"{one / many:.2g}×"] for name, (one, many) in times.items()]
     publish("batching", ["Work", "One call", "One by one", "Ratio"], rows)
-    redraw, solve = best_times([live.landscape_panel().refresh, partial(solve_landscape, *field, 2**-8)], 10)
+    redraw, solve = best_times(
+        [live.landscape_panel().refresh, partial(solve_landscape, *field, 2**-8, tolerance=None)], 10
+    )
     publish("panel", ["Redraw at 100²", "The solve alone"], [[f"{redraw:.2g} s", f"{solve:.2g} s"]])
 
 

@@ -149,7 +149,7 @@ assert np.allclose(wells.potential, by_hand)
 # ## First check: an exact solution
 #
 # Take $F = (-x - 2y,\; 2x - y)$: a pull towards the origin, $(-x, -y)$, plus a rotation, $(-2y, 2x)$. The pull alone has the loss $(x^2 + y^2) / 2$, and gives a round Gaussian cloud. Rotating a round cloud changes nothing.
-# So $U = (x^2 + y^2) / 2\sigma$, and the flux is the rotation. We measure the solver's errors in both, on finer and finer grids.
+# So $U = (x^2 + y^2) / 2\sigma$, and the flux is the rotation. We measure the solver's errors in both, on finer and finer grids. Left to itself, the solver would split cells that are too wide, as [Chapter 4](04_trust.ipynb#the-grid) explains; `tolerance=None` makes it take them as they are.
 
 
 # %%
@@ -160,7 +160,7 @@ def swirl(points):
 errors = {}
 for cells in (41, 81, 161):
     square = Grid([(-3, 3), (-3, 3)], cells)
-    solved = solve_landscape(swirl, square, sigma=0.2)
+    solved = solve_landscape(swirl, square, sigma=0.2, tolerance=None)
 
     x, y = np.moveaxis(square.points, -1, 0)
     exact_potential = (x**2 + y**2) / (2 * 0.2)
@@ -346,7 +346,8 @@ def potential_by_hand(force, grid, sigma):
 
 small = Grid([(-2, 2), (-2, 2)], 12)
 by_hand = potential_by_hand(swirl, small, sigma=1.0)
-assert np.allclose(by_hand, solve_landscape(swirl, small, sigma=1.0).potential)
+packaged = solve_landscape(swirl, small, sigma=1.0, tolerance=None)
+assert np.allclose(by_hand, packaged.potential)
 print(f"They agree in all {by_hand.size} cells. The highest U is {by_hand.max():.2f}.")
 
 # %% [markdown]

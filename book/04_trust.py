@@ -156,11 +156,12 @@ views.table(
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(force(stable.theta + 0.1 * np.eye(2)).T / 0.1, A)
 assert basin_error[256] > 0.1 and basin_error[4096] < 0.02
-assert 0.8 < pass_height[256] / pass_height[4096] < 1.2
+assert round(pass_height[256] / pass_height[4096], 1) == 0.9
+assert abs(pass_height[1024] / pass_height[4096] - 1) < 0.02
 
 # %% [markdown]
 # The basin does reach its limit. At the paper's $\sigma = 1/256$ it is still more than 10% away, probably because the cloud is wide enough to feel the wall below it.
-# The height of the pass changes by less than a fifth from there to $1/4096$, though by then the cells are too coarse to call that its limit. [Chapter 12](12_noise.ipynb) finds the limit without a grid.
+# The height of the pass rises by about a tenth from there, and then settles. [Chapter 12](12_noise.ipynb) finds its limit without a grid.
 #
 # ## The grid
 #
@@ -173,50 +174,116 @@ assert 0.8 < pass_height[256] / pass_height[4096] < 1.2
 # $$
 #
 # It says how strongly the force outweighs the noise across one cell of width $h$. Without the approximation, the jumps' mean velocity along an axis is $(2\sigma / h) \sinh(hF / 2\sigma)$, which is faster than $F$.
-# On a line that does no harm, since only the ratio of the jumps up and down matters. In a plane, the axis with the stronger force is sped up more, and so the runs drift in the wrong direction.
+# Between two walls on a line that does no harm, since only the ratio of the jumps up and down matters. Wherever the force circulates, it does: runs are hurried most where the force is strongest, and in a plane they drift in the wrong direction.
+# So the Péclet number warns of trouble, but cannot say how much. This **discretisation error** has to be measured.
 #
-# We can measure the damage on Chapter 2's rotating force, whose landscape is known. Here it is a hundred times weaker, to match the paper's forces.
+# Take a force with a *limit cycle*. It draws runs to the unit circle, and carries them round it. The rotation leaves a round density as it is, so $U = (r^2 - 1)^2 / 4\sigma$ exactly, at the radius $r$.
 
 # %%
 from rlbias_core.landscape import Grid, solve_landscape
 
 
-def swirl(points):
-    return points @ np.array([[-1, 2], [-2, -1]]) / 100
+def cycle(points):
+    inward = points * (1 - np.sum(points**2, axis=-1, keepdims=True))
+    return inward + 3 * points @ np.array([[0, 1], [-1, 0]])
 
 
-def peclet_and_error(cells, noise):
-    box = Grid([(-4.75, 4.75), (-4.75, 4.75)], cells)
-    land = solve_landscape(swirl, box, noise)
-    radius = np.linalg.norm(box.points, axis=-1)
-    exact = (radius**2 - radius.min() ** 2) / (200 * noise)
-    inside = radius < 3  # far from the walls
-    error = np.abs(land.potential - exact)[inside].max()
-    return land.peclet, error / exact[inside].max()
+def square(cells):
+    return Grid([(-1.6, 1.6), (-1.6, 1.6)], cells)
+
+
+def exact_masses(cells):
+    weights = np.exp(-((np.sum(square(cells).points ** 2, axis=-1) - 1) ** 2) / 0.12)
+    return weights / weights.sum()
+
+
+# %% [markdown]
+# That is for $\sigma = 0.03$. With `tolerance=None`, the solver takes our cells as they are. We measure its error by the share of the mass that it puts in the wrong cell.
+#
+# For most forces there is no exact answer to compare with. But the error falls as $h^2$, so cells twice as wide have four times the error. The two solutions then differ by three times the error of the finer one, and that difference needs no exact answer. This is **Richardson's estimate**:
+
+
+# %%
+def plain_masses(cells):
+    land = solve_landscape(cycle, square(cells), sigma=0.03, tolerance=None)
+    return land.density * land.grid.cell_volume
+
+
+def misplaced(first, second):
+    return np.abs(first - second).sum() / 2
+
+
+def difference(cells):
+    half = cells // 2
+    in_blocks = plain_masses(cells).reshape(half, 2, half, 2).sum(axis=(1, 3))
+    return misplaced(in_blocks, plain_masses(half))
 
 
 # %% tags=["hide-input"]
-rows = []
-grid_error = {}
-for cells, inverse in [(100, 256), (100, 1024), (100, 4096), (200, 1024)]:
-    peclet, error = peclet_and_error(cells, 1 / inverse)
-    grid_error[cells, inverse] = error
-    rows.append((cells, f"1/{inverse}", peclet, error))
-views.table(["cells an axis", "σ", "Péclet number", "relative error in U"], rows)
+sizes = [24, 50, 100, 200, 400]
+true_errors = np.array([misplaced(plain_masses(n), exact_masses(n)) for n in sizes])
+differences = np.array([difference(n) for n in sizes])
+
+figure, ax = views.panels()
+views.curves(
+    ax,
+    sizes,
+    {"difference from half the cells": differences, "true error": true_errors},
+    dashed={"falling as h²": true_errors[-1] * (sizes[-1] / np.array(sizes)) ** 2},
+    marker="o",
+    xlabel="cells an axis",
+    ylabel="share of the mass",
+    xscale="log",
+    yscale="log",
+    ylim=(0.002, 1),
+)
+ax.set_xticks(sizes, labels=map(str, sizes))
+ax.set_xticks([], minor=True)
+views.show(
+    figure,
+    "On fine grids the true error falls as the square of the cell's width, and the "
+    "difference between two grids is about three times as large.",
+)
 
 # %% [markdown]
-# The error grows with the Péclet number, and the last row shows that smaller cells mend it. The solver warns above 20. The paper's nine landscapes have Péclet numbers below 5, so its grid is fine for its noise.
+# <a id="fig-richardson"></a>
+# **An error that can be seen without the answer.** On fine grids, the difference from a grid of half the cells is about three times the true error. On coarse ones the law of $h^2$ fails, and that margin is lost. But the difference is then large, so it still says that the cells are too wide.
+#
+# The solver does this on every call, and returns the whole difference as `error`, to keep the margin. It compares $U$ too, in every cell, because a picture shows $U$ where there is next to no mass.
+# While `error` is above the `tolerance`, which is 2% by default, it splits each cell and solves again. The law of $h^2$ tells it how finely. The result comes back on our own cells:
+
+# %%
+land = solve_landscape(cycle, square(100), sigma=0.03)
+refined = misplaced(land.density * land.grid.cell_volume, exact_masses(100))
+plain = misplaced(plain_masses(100), exact_masses(100))
+print(f"As they are, 100² cells misplace {plain:.1%} of the mass.")
+print(f"Refined, they misplace {refined:.1%}, and the estimate is {land.error:.1%}.")
+
+# %% [markdown]
+# With much less noise, even the limit of 2048² cells is too few. Then the solver refuses:
+
+# %%
+try:
+    solve_landscape(cycle, square(100), sigma=0.001)
+except ValueError as error:
+    refusal = str(error)
+    print(refusal)
+
+# %% [markdown]
+# The [API page](api.md#landscapes-rlbias_corelandscape) says how often the estimate bounds the true error. The paper's nine landscapes need no refinement: on its grid, each has an estimated error of 1% or less.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert grid_error[100, 256] < 0.02 and grid_error[100, 4096] > 0.2
-assert grid_error[200, 1024] < grid_error[100, 1024] / 2
+margins = differences / true_errors
+assert 2.5 < margins[-1] < 3.5 and margins[0] < 1.5 and differences[:2].min() > 0.1
+assert 3.5 < true_errors[-2] / true_errors[-1] < 4.5
+assert refined < land.error < 0.02 < plain and "past the limit" in refusal
 
 nine = {}
 for number, states in four_states.FIGURES.items():
     nine[number] = four_states.batch(*states)
 for data in nine.values():
-    land = solve_landscape(linear_force(data, gamma), four_states.box(data), sigma)
-    assert land.peclet < 5
+    problem = (linear_force(data, gamma), four_states.box(data), sigma)
+    assert solve_landscape(*problem, tolerance=None).error < 0.0105
 
 # %% [markdown]
 # ## Is time 100,000 long enough?
@@ -257,7 +324,8 @@ def shortfall(data, width, noise, w):
     force = linear_force(data, gamma)
     box = four_states.box(data, width=width)
     masses = propagate(force, box, noise, w)
-    final = solve_landscape(force, box, noise).density.ravel() * box.cell_volume
+    stationary = solve_landscape(force, box, noise, tolerance=None)  # the same cells
+    final = stationary.density.ravel() * box.cell_volume
     return np.abs(masses - final).sum() / 2, np.abs(np.log(masses / final)).max()
 
 
@@ -322,7 +390,7 @@ def masses_by_eigs(force, box, noise):
 grid = four_states.box(batch)
 rows = []
 for inverse in (256, 1024, 4096):
-    exact = solve_landscape(force, grid, 1 / inverse).potential
+    exact = solve_landscape(force, grid, 1 / inverse, tolerance=None).potential
     masses = masses_by_eigs(force, grid, 1 / inverse)
     by_eigs = -np.log(np.where(masses > 0, masses, np.nan))
     negative = np.mean(masses <= 0)
@@ -390,8 +458,8 @@ assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the le
 #
 # - **The paper's settings are sound** for its Figure 4: its grid resolves its noise, and its propagation reaches the stationary state. For its Figure 11, or with less noise, time $10^5$ is too short.
 # - **"Global minimum" depends on the box.** The stable solution's basin holds most of the mass up to width 14, and not at 16. Without walls the semi-gradient on this batch has no stationary state.
-# - **Use** a landscape to find basins and passes, and confirm them with eigenvalues. Before comparing the depths of two basins, widen the box and double the cells.
-# - **Our choices.** The broader start and the two thresholds for warnings are ours. We propagate in float64, and the authors in float32, so their pictures may have errors that ours do not.
+# - **Use** a landscape to find basins and passes, and confirm them with eigenvalues. Before comparing the depths of two basins, widen the box. The solver sees to the cells.
+# - **Our choices.** The broader start, the tolerance and the threshold for the walls' warning are ours. We propagate in float64, and the authors in float32, so their pictures may have errors that ours do not.
 #
 # ## Exercises
 #
@@ -412,7 +480,7 @@ assert np.isclose(left, 0.5, atol=1e-9)
 print(f"The barrier is {barrier:.0f} high, and the left well holds {left:.9f}.")
 
 # %% [markdown]
-# **2. Implement.** Write the elimination of [the rerouting rule](#eq-reroute), for a dense matrix of rates. Compare it with `solve_landscape` for this chapter's force, on 20 × 20 cells. The rates are `generator(force, box, sigma).toarray().T`.
+# **2. Implement.** Write the elimination of [the rerouting rule](#eq-reroute), for a dense matrix of rates. Compare it with `solve_landscape` for this chapter's force, on 20 × 20 cells with `tolerance=None`. The rates are `generator(force, box, sigma).toarray().T`.
 
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
@@ -430,7 +498,7 @@ def masses_without_subtracting(rates):
 
 coarse = four_states.box(batch, cells=20)
 masses = masses_without_subtracting(generator(force, coarse, sigma).toarray().T)
-expected = solve_landscape(force, coarse, sigma).potential.ravel()
+expected = solve_landscape(force, coarse, sigma, tolerance=None).potential.ravel()
 assert np.allclose(-np.log(masses), expected, rtol=0, atol=1e-9)
 print(f"They agree in every cell, down to a mass {masses.min():.0e} of the largest.")
 

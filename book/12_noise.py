@@ -148,7 +148,7 @@ assert [round(land.potential.max()) for land in landscapes.values()] == [60, 20]
 # F \cdot \nabla T + \sum_i D_i \frac{\partial^2 T}{\partial \theta_i^2} = -1 ,
 # $$
 #
-# with $T = 0$ in the exit. `first_passage` solves this on a grid, by the same elimination as the landscape. It returns $\ln T$, because $T$ can be far too large for a float. A step takes the time $\eta$, so the number of steps is $T / \eta$. `SampledQ` holds the force and the noise that we derived.
+# with $T = 0$ in the exit. `first_passage` solves this on a grid, by the same elimination as the landscape. It returns $\ln T$, because $T$ can be far too large for a float. It refines the grid until the times are right to 10%, from every cell or from the `starts` that we name. A step takes the time $\eta$, so the number of steps is $T / \eta$. `SampledQ` holds the force and the noise that we derived.
 
 # %%
 from rlbias_core.landscape import Grid, first_passage
@@ -160,7 +160,12 @@ escaped = grid.points[..., 1] > 7
 
 def predicted_steps(learner):
     passage = first_passage(
-        learner.force, grid, learner.lr, [escaped], diffusion=learner.diffusion
+        learner.force,
+        grid,
+        learner.lr,
+        [escaped],
+        diffusion=learner.diffusion,
+        starts=stable,
     )
     time = np.exp(passage.log_time[grid.cell_of(stable)])
     return time / learner.lr
@@ -210,7 +215,8 @@ views.table(["η", "κ", "predicted", "runs", "runs ÷ predicted"], rows)
 excess = {}
 rows = []
 for (lr, kappa), steps in stays.items():
-    passage = first_passage(force, grid, lr * 0.1**2 * kappa**2, [escaped])
+    constant = lr * 0.1**2 * kappa**2
+    passage = first_passage(force, grid, constant, [escaped], starts=stable)
     predicted = np.exp(passage.log_time[grid.cell_of(stable)]) / lr
     excess[lr, kappa] = predicted / steps.mean() - 1
     rows.append((lr, kappa, f"{predicted:,.0f}", f"{steps.mean() / predicted:.2f}"))
@@ -308,7 +314,7 @@ for width in (9.5, 12, 14, 16, 24):
     with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
         mass = solve_landscape(force, wide, 2**-8).density * wide.cell_volume
     masses.append(mass[height > saddle[1]].sum())
-    log_time = first_passage(force, wide, 2**-8, [height > 3.5]).log_time
+    log_time = first_passage(force, wide, 2**-8, [height > 3.5], starts=stable).log_time
     times.append(np.exp(log_time[wide.cell_of(stable)]))
     rows.append((width, f"{masses[-1]:.2%}", f"{times[-1] / 1e6:.2f} million"))
 views.table(["box's width", "mass beyond the saddle", "time to escape"], rows)
@@ -392,7 +398,8 @@ log_times = []
 for sigma in sigmas:
     U = solve_landscape(force, fine, sigma).potential
     barriers.append(U[fine.cell_of(saddle)] - U[fine.cell_of(stable)])
-    log_time = first_passage(force, fine, sigma, [fine.points[..., 1] > 3.5]).log_time
+    beyond = fine.points[..., 1] > 3.5
+    log_time = first_passage(force, fine, sigma, [beyond], starts=stable).log_time
     log_times.append(log_time[fine.cell_of(stable)])
 
 figure, (left, right) = views.panels(2, height=4.1)

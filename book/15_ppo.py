@@ -80,9 +80,12 @@ for rollout in ([1, 0, 0, 0], [0, 0, 1, 0]):
     print(weights)
 
 # %% [markdown]
-# `DiscountedRolloutBuffer` keeps those clocks and applies the weights, for PPO and for its simpler relative, A2C, which has no clipping.
+# `DiscountedRolloutBuffer` keeps those clocks and applies the weights, for PPO and for its simpler relative, A2C, which does not clip the ratio. It must also keep PPO from undoing them, because PPO rescales what it is given.
 #
-# Uneven weights also shrink the step, and [Chapter 9](09_corrections.ipynb) showed how that can pass for a cure. So we need a **step-matched** control, with the same weights and the old bias. One constant weight will not do, because PPO divides each minibatch of advantages by their standard deviation, which cancels it. Our control shuffles the weights among a rollout's steps. That makes three kinds of PPO:
+# - **It normalises the advantages** of each minibatch, to mean 0 and standard deviation 1. If all of them are late, that blows their small weights up again. So the buffer has the normalisation come first, and the weights afterwards.
+# - **It clips** the ratio, and the length of the gradient. So a rollout of late steps moves the policy about as far as one of early steps, whatever their weights. The weights count only if the two meet in one update. So if no episode ends in a rollout, its samples wait for the next in which one does, and meanwhile only the critic learns.
+#
+# Uneven weights also shrink the step, and [Chapter 9](09_corrections.ipynb) showed how that can pass for a cure. So we need a **step-matched** control, with the same weights and the old bias. One constant weight will not do, because PPO's optimiser, Adam, divides it out. Our control shuffles the weights among the steps of an update. That makes three kinds of PPO:
 
 # %%
 from stable_baselines3 import PPO
@@ -146,7 +149,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-ppo-corridor"></a>
-# **PPO in the corridor.** One seed of each. PPO has the bias, for all its clipping and its critic. The weights remove it, after an early overshoot, and the control does not. Advantages are normalised here, as PPO does by default. That shifts a minibatch, which acts as a baseline, and scales it, which keeps the ratios of its weights. Exercise 3 shows when that is not enough.
+# **PPO in the corridor.** One seed of each. PPO has the bias, for all its clipping and its critic. The weights remove it, after an early overshoot, and the control does not.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(list(exact.values()), [0.164, 0.5], atol=1e-3)
@@ -301,12 +304,12 @@ for runs in (arms[0], arms[-1]):
 study = results.load(results.STORED / "ppo-tasks.npz")
 views.show(
     views.ppo_tasks(study),
-    "On CartPole and Acrobot the three kinds end together. On Hopper the weighted one is behind.",
+    "On CartPole the three kinds end together. On Acrobot the weighted one and its control are behind plain PPO, and on Hopper slightly so.",
 )
 
 # %% [markdown]
 # <a id="fig-ppo-tasks"></a>
-# **Three standard tasks.** Means over 20 seeds, with 95% bands. On CartPole and Acrobot the three kinds end together. On Hopper the weighted one is behind.
+# **Three standard tasks.** Means over 20 seeds, with 95% bands. On CartPole the three kinds end together. On Acrobot the weighted one and its control are behind plain PPO, and on Hopper slightly so.
 
 # %% [markdown]
 # The tables give where plain PPO ends, and how far the weighted one is ahead of it and of the control, over the same 20 seeds. First the discounted return, which the correction is meant to raise:
@@ -347,9 +350,10 @@ comparison("undiscounted")
 # %% [markdown]
 # None of the twelve comparisons shows a gain from $\gamma^t$. An interval that includes zero does not show that there is none, but its upper end rules out a larger one. The intervals are 95% for each comparison alone, and know nothing of a task's highest return.
 #
-# - **CartPole and Acrobot: inconclusive.** A gain above 1.7 in discounted return is ruled out on both. On CartPole that says little, since the most that can be earned is 99.3. In undiscounted return, gains above 56 and 6 are ruled out.
-# - **Hopper: the correction seems to hurt**, even in the return that it is meant to raise. It changes that by −15 (−27 to −5), which is 8%, and the control does not share the loss. In undiscounted return the result is inconclusive, and a gain above 7 is ruled out.
-# - **Allowing for twelve comparisons** widens every interval, since among twelve, one may well miss by chance. Hopper's loss is then inconclusive too. The gains that are ruled out become 2.5 in discounted return, on all three tasks, and 80, 8 and 46 in undiscounted return.
+# - **CartPole: inconclusive.** A gain above 2.4 in discounted return is ruled out, which says little, since the most that can be earned is 99.3. In undiscounted return, a gain above 82 is ruled out.
+# - **Acrobot: the correction slows learning.** It changes the discounted return by −12 (−20 to −7). The control loses as much, so the cause is not the removal of the bias. Both take shorter steps than plain PPO, and fewer, since they wait for episodes of up to 500 steps to end.
+# - **Hopper: the correction may hurt**, even in the return that it is meant to raise. It changes that by −12.7 (−27.7 to −0.5), which is 7%. Against the control, and in undiscounted return, the results are inconclusive.
+# - **Allowing for twelve comparisons** widens every interval, since among twelve, one may well miss by chance. Acrobot's loss of discounted return remains, and all the rest is inconclusive. The gains over plain PPO that are ruled out become 4 on CartPole and 7 on Hopper, in discounted return.
 #
 # These runs are short. Hopper had 74,000 steps and is still learning. So we have measured how far each kind gets in a given time, and not where it would end.
 
@@ -368,19 +372,22 @@ for task, rival, measure in product(TASKS, rivals, ("discounted", "undiscounted"
     gains = gain(task, rival, measure)
     assert len(gains) == 20 and bootstrap(gains).low < 0
 
-assert ruled_out("discounted").round(1).tolist() == [1.7, 1.7, -4.5]
-assert np.ceil(ruled_out("undiscounted")).tolist() == [56, 6, 7]
+assert round(ruled_out("discounted")[0], 1) == 2.4
+assert np.ceil(ruled_out("undiscounted")[0]) == 82
 assert round((1 - 0.99**500) / 0.01, 1) == 99.3
 
+acrobot = gain("Acrobot-v1", "plain", "discounted")
+assert f"{bootstrap(acrobot):.0f}" == "-12 (-20 to -7)"
+assert bootstrap(acrobot - gain("Acrobot-v1", "step-matched", "discounted")).high < -9
+
 hopper = gain("Hopper-v5", "plain", "discounted")
-assert f"{bootstrap(hopper):.0f}" == "-15 (-27 to -5)"
+assert f"{bootstrap(hopper):.1f}" == "-12.7 (-27.7 to -0.5)"
 baseline = final("Hopper-v5", "plain", "discounted")
-assert round(-100 * hopper.mean() / baseline.mean()) == 8
+assert round(-100 * hopper.mean() / baseline.mean()) == 7
 
 for_twelve = 1 - 0.05 / 12
-wider = ruled_out("discounted", for_twelve)
-assert wider.min() > 0 and wider.max() < 2.5
-assert np.ceil(ruled_out("undiscounted", for_twelve)).tolist() == [80, 8, 46]
+assert np.ceil(ruled_out("discounted", for_twelve)).tolist() == [4, -3, 7]
+assert ruled_out("undiscounted", for_twelve).min() > 0
 
 schedule = study.config["Hopper-v5 plain"]
 assert round(schedule["looks"] * schedule["every"], -3) == 74_000
@@ -390,12 +397,12 @@ assert round(schedule["looks"] * schedule["every"], -3) == 74_000
 #
 # - [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) found the missing factor in natural actor-critic methods, and derived versions that have it. He also showed that, in some MDPs, the biased ones are right for the average reward. The forager's undiscounted return is a simple case of the same kind.
 # - [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) proved that the biased update is not a gradient, and built a task in which it finds the worst policy by both returns. So the forager's consolation is not general.
-# - [Zhang et al. (2020)](https://arxiv.org/abs/2010.01069) read the extra weight on late steps as an auxiliary task, which helps the network to learn its features. Our Hopper result would fit that.
+# - [Zhang et al. (2020)](https://arxiv.org/abs/2010.01069) read the extra weight on late steps as an auxiliary task, which helps the network to learn its features. We did not test that either.
 # - [Che et al. (2023)](https://arxiv.org/abs/2306.13284) report that $\gamma^t$ works poorly where late states resemble early ones. They propose a correction with less variance, which we have not tried in PPO.
 #
 # ## Should you change your PPO?
 #
-# **By default, no.** On three standard tasks we found no gain, and on one a possible loss.
+# **By default, no.** On three standard tasks we found no gain, and on one a clear loss of speed.
 #
 # Try the correction when three things hold:
 #
@@ -405,7 +412,7 @@ assert round(schedule["looks"] * schedule["every"], -3) == 74_000
 #
 # If you can, first remove that alias, for instance by adding the time to the observation: with a sharp sense the forager lost nothing, by either return.
 #
-# `diagnose_policy` is a cheap first look, early in training and again at the end. A large share given up, or a stall, is a reason to run the comparison, and no measure of what you will gain. Run it on many seeds, with the step-matched control. Let a rollout hold both early and late steps, by making it longer than an episode or by running many environments out of step, as episodes of uneven length did in our study. [Chapter 16](16_your_agent.ipynb) takes the report to an agent of your own.
+# `diagnose_policy` is a cheap first look, early in training and again at the end. A large share given up, or a stall, is a reason to run the comparison, and no measure of what you will gain. Run it on many seeds, with the step-matched control. A task with no end needs a time limit, and the buffer refuses one that has none. [Chapter 16](16_your_agent.ipynb) takes the report to an agent of your own.
 #
 # ## Exercises
 #
@@ -452,18 +459,31 @@ assert np.allclose(ours, buffer.advantages[:, 0], atol=1e-5)
 print("Both give", ours.round(3))
 
 # %% [markdown]
-# **3. Explore.** Train the weighted PPO on the blind forager, with rollouts of only 5 steps. Its days all have one length, so the environments stay in step. Does the correction still work? Mend it. `Forager(1).policy_return(policy_of(model))` scores a model.
+# **3. Explore.** Train on the blind forager, with rollouts of only 5 steps. Its days all have one length, so the environments stay in step. Write a buffer that only multiplies the advantages by $\gamma^t$, and compare it with `DiscountedRolloutBuffer`. `Forager(1).policy_return(policy_of(model))` scores a model.
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-earned = {}
-for steps in (5, 20):
-    settings = {"n_steps": steps, "batch_size": 16 * steps, "learning_rate": 1e-3}
-    blind = ppo(lambda: Forager(1), "γᵗ-weighted", gamma=0.8, n_epochs=4, **settings)
-    earned[steps] = Forager(1).policy_return(policy_of(blind.learn(8000)))
-assert earned[5] < 1.7 and earned[20] > 3.2
-print(f"It earns {earned[5]:.2f}, like plain PPO. Each rollout is all morning or all")
-print("afternoon, and normalising makes them count the same.")
-print(f"With rollouts of a whole day it earns {earned[20]:.2f}.")
+from stable_baselines3.common.buffers import RolloutBuffer
+
+
+class OnlyWeights(RolloutBuffer):
+    steps = 0
+
+    def compute_returns_and_advantage(self, last_values, dones):
+        super().compute_returns_and_advantage(last_values, dones)
+        t = (self.steps + np.arange(self.buffer_size)) % 20
+        self.advantages *= self.gamma ** t[:, None]
+        self.steps += self.buffer_size
+
+
+earned = []
+for kind in (OnlyWeights, DiscountedRolloutBuffer):
+    settings = dict(gamma=0.8, n_steps=5, batch_size=80, n_epochs=4, learning_rate=1e-3)
+    blind = ppo(lambda: Forager(1), "plain", rollout_buffer_class=kind, **settings)
+    earned.append(Forager(1).policy_return(policy_of(blind.learn(8000))))
+assert earned[0] < 1.7 and earned[1] > 3.2
+print(f"The weights alone earn {earned[0]:.2f}, like plain PPO. Each rollout is all")
+print("morning or all afternoon, and rescaling makes them count the same.")
+print(f"When the two meet in one update, it earns {earned[1]:.2f}.")
 
 # %% [markdown]
 # **4. Explore.** With `gae_lambda=0`, an advantage takes one reward and trusts the critic for the rest. Where does the weighted PPO then end in the corridor, and why?

@@ -406,10 +406,47 @@ print(pendulum)
 assert pendulum.angle.high < 5 and pendulum.truncated == 200
 
 # %% [markdown]
-# Pendulum's returns depend far more on where an episode starts than on any one action. So the report subtracts a [baseline](07_alias.ipynb#baselines), the return to be expected from each state and time, which leaves the mean gradient as it was. Every episode here meets a time limit, and the critic values what would have followed, as it does in training. For a critic of your own, pass an `ActorCritic`.
+# Pendulum's returns depend far more on where an episode starts than on any one action. So the report subtracts a [baseline](07_alias.ipynb#baselines), the return to be expected from each state and time, which leaves the mean gradient as it was. Every episode here meets a time limit, and the critic values what would have followed, as it does in training.
 #
 # Where learning has slowed, the gradient is small, and 200 episodes may not be enough. The report then says that the angle is unknown. Like the report on a Q-network, it has `as_dict` and `save`.
 #
+# ## A PPO of your own
+#
+# A single-file PPO has already played its episodes, so the report needs no new ones. Keep two things beside the usual arrays: what each step led to, and each environment's $t$. Gymnasium spends the step after an episode's end on the reset, and a $t$ of −1 marks it.
+
+# %%
+import gymnasium
+
+from rlbias_core.policy import ActorCritic, Episodes
+
+torch.manual_seed(0)
+actor, critic = nn.Linear(4, 2), nn.Linear(4, 1)
+envs = gymnasium.make_vec("CartPole-v1", num_envs=64)
+seen, _ = envs.reset(seed=0)
+t = np.zeros(64)
+
+steps = []
+for _ in range(512):
+    logits = actor(torch.as_tensor(seen))
+    actions = torch.distributions.Categorical(logits=logits).sample().numpy()
+    reached, rewards, terminated, truncated, _ = envs.step(actions)
+    steps.append((seen, actions, rewards, terminated, reached, t))
+    seen = reached
+    t = np.where(terminated | truncated, -1, t + 1)
+
+rollout = Episodes.from_rollout(*zip(*steps, strict=True))
+own = diagnose_policy(rollout, ActorCritic(actor, critic, gamma=0.9))
+print(own)
+
+# %% [markdown]
+# Ask before the update, while the policy is still the one that played. The critic values the episodes that the rollout cut short. It may have learnt from normalised or rescaled rewards, since the report fits its units to the rewards that it is given.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+afresh = diagnose_policy("CartPole-v1", actor, gamma=0.9, episodes=1000)
+assert own.angle.low < afresh.angle.high and afresh.angle.low < own.angle.high
+assert abs(own.mean_return / afresh.mean_return - 1) < 0.1
+
+# %% [markdown]
 # ## With a kernel
 #
 # This panel trains a few epochs with and without $\gamma^t$. Give it your own environment and settings, as here.

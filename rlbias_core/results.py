@@ -8,9 +8,8 @@ row for each seed.
 import io
 import json
 import os
-import uuid
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -18,6 +17,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from rlbias_core._checks import Array
+from rlbias_core._files import write_whole
 from rlbias_core._storable import as_json, as_measures
 
 __all__ = ["FORMAT", "STORED", "ResultError", "Study", "load", "save"]
@@ -76,7 +76,8 @@ def save(path: str | Path, study: Study, *, overwrite: bool = False) -> None:
         for name, array in as_measures(f"arm {arm!r}", measures).items():
             arrays[f"{index}/{name}"] = array
     meta["entries"] = list(arrays)
-    if not write_arrays(path, {"meta": json.dumps(meta).encode()} | arrays, overwrite):
+    entries: dict[str, Any] = {"meta": json.dumps(meta).encode()} | arrays
+    if not write_whole(path, partial(np.savez_compressed, allow_pickle=False, **entries), overwrite):
         raise ResultError(f"{path} exists. Choose another path, or pass overwrite=True.")
 
 
@@ -116,33 +117,6 @@ def _study(meta: dict[str, Any], arrays: dict[str, Array]) -> Study:
         if slash:
             arms[meta["arms"][int(index)]][name] = array
     return Study(name=meta["name"], config=meta["config"], seeds=meta["seeds"], versions=meta["versions"], arms=arms)
-
-
-def write_arrays(path: Path, arrays: Mapping[str, Any], overwrite: bool) -> bool:
-    """Write a draft, then give it its name in one step. Return False if the name is taken and must be left alone."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        with draft.open("wb") as file:
-            np.savez_compressed(file, allow_pickle=False, **arrays)
-            file.flush()
-            os.fsync(file.fileno())
-        if overwrite:
-            draft.replace(path)
-            return True
-        return _claim(path, draft)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-def _claim(path: Path, draft: Path) -> bool:
-    try:
-        os.link(draft, path)  # unlike a rename, this fails if the name is taken
-    except OSError:
-        if path.exists():
-            return False
-        draft.rename(path)  # exFAT and cloud drives have no links
-    return True
 
 
 def read_arrays(content: bytes) -> dict[str, Array]:

@@ -42,6 +42,13 @@ class Interval:
         return format(self)
 
 
+class _Unanimous(Interval):
+    """The mean of runs that all agree. They show nothing of how far another might differ."""
+
+    def __format__(self, spec: str) -> str:
+        return f"{float(self.mean):{spec if spec else '.3g'}} (all runs agree: no interval)"
+
+
 def bootstrap(runs: ArrayLike, *, level: float = 0.95, resamples: int = 4000, seed: int = 0) -> Interval:
     """Return the mean over runs, with Student's interval, stretched by resampling towards a long tail.
 
@@ -56,7 +63,8 @@ def bootstrap(runs: ArrayLike, *, level: float = 0.95, resamples: int = 4000, se
     To compare arms that share their seeds, pass the differences.
 
     Args:
-        runs: One row for each of at least 2 runs. Where all runs agree, the interval has no width.
+        runs: One row for each of at least 2 runs. Where all runs agree, they give no interval: it prints as such, and
+            both ends are the mean.
         level: The interval's confidence. At 1 the interval is infinite, unless all runs agree.
         resamples: How many resampled means to draw, at most 10,000,000.
         seed: For the resampling.
@@ -89,7 +97,8 @@ def bootstrap(runs: ArrayLike, *, level: float = 0.95, resamples: int = 4000, se
         t_above = np.clip(-lowest, t, MOST_STRETCH * t)
 
     mean = values.mean(0)
-    return Interval(mean, mean - t_below * standard_error, mean + t_above * standard_error)
+    kind = _Unanimous if values.ndim == 1 and standard_error <= 1e-15 * abs(mean) else Interval
+    return kind(mean, mean - t_below * standard_error, mean + t_above * standard_error)
 
 
 def _resampled_quantiles(deviations: Array, tail: float, resamples: int, seed: int) -> Array:
@@ -159,10 +168,17 @@ def area_under_roc(positives: ArrayLike, negatives: ArrayLike, *, level: float =
     if min(len(high), len(low)) < 2:
         raise ValueError(f"positives and negatives each need 2 scores or more, but have {len(high)} and {len(low)}.")
     tail = (1 - number("level", level, 0, 1)) / 2
-    wins = (1 + np.sign(high[:, None] - low)) / 2
+    wins = _share_below(high, low)
+    losses = _share_below(low, high)
     area = wins.mean()
-    error = np.sqrt(wins.mean(1).var(ddof=1) / len(high) + wins.mean(0).var(ddof=1) / len(low))
+    error = np.sqrt(wins.var(ddof=1) / len(high) + losses.var(ddof=1) / len(low))
     if error == 0:
         return Interval(*np.array([area, 0, 1]))
     reach = norm.isf(tail) * error / (area * (1 - area))
     return Interval(area, *expit(logit(area) + np.array([-reach, reach])))
+
+
+def _share_below(scores: Array, others: Array) -> Array:
+    """Return the share of the others that each score is above. A tie counts as a half."""
+    ordered = np.sort(others)
+    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))

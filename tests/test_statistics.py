@@ -179,3 +179,14 @@ def test_the_area_under_the_curve_is_mann_and_whitneys_and_its_interval_covers()
     areas = [area_under_roc(rng.normal(1.5, size=30), rng.normal(size=100)) for _ in range(1000)]
     assert 0.93 <= np.mean([area.low <= stats.norm.cdf(1.5 / 2**0.5) <= area.high for area in areas]) <= 0.97
     assert f"{area_under_roc([3, 4], [1, 2])}" == "1 (0 to 1)"
+
+
+@pytest.mark.parametrize("runs", [[500] * 3, [0.1 + 0.2, 0.3]])
+def test_runs_that_agree_print_no_interval(runs):
+    assert f"{bootstrap(runs):.1f}" == f"{runs[-1]:.1f} (all runs agree: no interval)"
+
+
+def test_the_area_of_a_million_tied_scores_is_mann_and_whitneys():
+    rng = np.random.default_rng(0)
+    high, low = rng.integers(1, 30, 10**6), rng.integers(25, size=10**6)
+    assert area_under_roc(high, low).mean == pytest.approx(stats.mannwhitneyu(high, low).statistic / 1e12)

@@ -67,6 +67,17 @@ class _Noise:
         return max(np.sqrt(max(seen**2 - elsewhere, 0)) - widen * self.margin, 0)
 
 
+def compact(*tables: Array) -> list[Array]:
+    """Return tables of vectors in as few coordinates as keep every length and angle among them."""
+    if tables[0].shape[1] <= sum(map(len, tables)):
+        return list(tables)
+    gram = np.block([[first @ second.T for second in tables] for first in tables])
+    lengths = np.sqrt(gram.diagonal())
+    units = np.where(lengths > 0, lengths, 1)  # so that a short vector keeps its digits
+    variances, directions = np.linalg.eigh(gram / units / units[:, None])
+    return np.split(lengths[:, None] * directions * np.sqrt(variances.clip(0)), len(tables))
+
+
 def stands_out(samples: Array, widen: float = 1) -> bool:
     """Return whether the mean of some vectors can be told from zero, with the usual margin multiplied by ``widen``."""
     return bool(_Noise.of(samples).shortest(float(np.linalg.norm(samples.mean(0))), widen) > 0)

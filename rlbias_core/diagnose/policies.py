@@ -1,14 +1,16 @@
 """Compute the report on a policy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch import nn
 
-from rlbias_core._checks import Array, count, number
+from rlbias_core._checks import Array, check_fits, count, number
 from rlbias_core._torch.modes import with_gradients
-from rlbias_core.diagnose.angles import angle_between, compare, stands_out, unknown
+from rlbias_core._torch.parameters import count_trainable, trainable
+from rlbias_core.diagnose.angles import angle_between, compact, compare, stands_out, unknown
 from rlbias_core.diagnose.policy_report import Obstacle, PolicyReport
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy import (
@@ -43,14 +45,15 @@ def diagnose_policy(
     """Report what dropping γᵗ does to a policy's update. The policy is left untouched.
 
     Args:
-        env: A ``FiniteMDP``, for an exact report; or an id, factory or environment, as in ``train_policy``.
-            Its actions are a ``Discrete`` or a ``Box``.
+        env: A ``FiniteMDP``, for an exact report; or an id, factory or environment, as in ``train_policy``, whose
+            actions are a ``Discrete`` or a ``Box``; or ``Episodes`` that this policy has played, so that no more are
+            needed. If a rollout cut some of those short, the policy needs its critic.
         policy: A torch module, as in ``train_policy``, or an ``ActorCritic``, such as ``policy_of(model)``, whose
             critic values what follows a time limit. For a ``FiniteMDP`` it sees one-hot states; there it may also be
             a function from ``theta`` to probabilities ``(S, A)``.
         theta: That function's parameters.
         gamma: The discount; by default the MDP's own, or the critic's, or 0.99.
-        episodes: How many to sample, at least 10.
+        episodes: How many to play, at least 10.
         max_steps: Where to cut a sampled episode short; by default, at the environment's own limit.
         steps: The most steps for which to follow each exact update. An end not reached by then is undecided.
         seed: For the episodes.
@@ -68,7 +71,14 @@ def diagnose_policy(
             return _exact(env, *as_table(env, policy), steps)
         if gamma is None:
             gamma = policy.gamma if isinstance(policy, ActorCritic) else 0.99
-        return _sampled(env, policy, number("gamma", gamma, 0, 1), count("episodes", episodes, 10), max_steps, seed)
+        gamma = number("gamma", gamma, 0, 1)
+        rows = min(len(env.starts) if isinstance(env, Episodes) else count("episodes", episodes, 10), GROUPS)
+        trainable(policy, "policy")
+        check_fits("The two updates' samples", 16 * rows * count_trainable(policy), "Use fewer episodes.")
+        if not isinstance(env, Episodes):
+            return _sampled(collect(env, policy, episodes, max_steps=max_steps, seed=seed), policy, gamma)
+        _check_sample(env, has_critic=isinstance(policy, ActorCritic) and policy.gamma == gamma)
+        return _sampled(env, policy, gamma)
     if isinstance(env, FiniteMDP) and not isinstance(policy, nn.Module) and theta is not None:
         return _exact(env, policy, theta, steps)
     raise ValueError(
@@ -77,44 +87,63 @@ def diagnose_policy(
     )
 
 
-def _sampled(
-    env: Any, policy: nn.Module, gamma: float, episodes: int, max_steps: int | None, seed: int
-) -> PolicyReport:
-    played = collect(env, policy, episodes, max_steps=max_steps, seed=seed)
-    advantages = fitted_advantages(policy, played, gamma)
-    biased = sampled_gradients(policy, played, gamma, "uniform", groups=GROUPS, advantages=advantages)
-    unbiased = sampled_gradients(policy, played, gamma, "discounted", groups=GROUPS, advantages=advantages)
-    if not np.isfinite(biased).all():
+def _sampled(played: Episodes, policy: nn.Module, gamma: float) -> PolicyReport:
+    gradients = partial(sampled_gradients, policy, played, gamma, groups=GROUPS)
+    scores = gradients("uniform", advantages=np.ones(len(played)))
+    if not np.isfinite(scores.sum()):
         raise ValueError(
             "policy gives a log-probability, or a gradient of it, that is not finite for one of its own actions. "
             "If it squashes them, return a TransformedDistribution. If it masks some, set their logits with "
             "masked_fill."
         )
-    obstacle = _obstacle(policy, played, gamma, biased, unbiased)
+    (scores,) = compact(scores)
+
+    advantages = fitted_advantages(policy, played, gamma)
+    unbiased = gradients("discounted", advantages=advantages)
+    bias = gradients("uniform", advantages=advantages)
+    begun = np.count_nonzero(played.time == 0)  # the other records are the later parts of episodes
+    mean_biased, mean_unbiased = (len(played.starts) / begun * table.mean(0) for table in (bias, unbiased))
+    bias -= unbiased
+    bias, unbiased = compact(bias, unbiased)
+    biased = unbiased + bias
+
+    obstacle = _obstacle(scores, played.totals(gamma), biased, unbiased)
     angle, ratio, noise = unknown() if obstacle else compare(biased, unbiased)
     return PolicyReport(
-        biased=biased.mean(0),
-        unbiased=unbiased.mean(0),
+        biased=mean_biased,
+        unbiased=mean_unbiased,
         angle=angle,
         ratio=ratio,
         noise=noise,
         gamma=gamma,
-        episodes=episodes,
+        episodes=len(played.starts),
         truncated=int(played.truncated.sum()),
-        visits=np.bincount(played.time) / episodes,
+        visits=np.bincount(played.time) / begun,
         ends={},
         critic_gamma=policy.gamma if isinstance(policy, ActorCritic) else None,
         obstacle=obstacle,
-        mean_return=float(played.totals().mean()),
+        mean_return=float(played.rewards.sum() / begun),
     )
 
 
-def _obstacle(policy: nn.Module, played: Episodes, gamma: float, biased: Array, unbiased: Array) -> Obstacle:
+def _check_sample(played: Episodes, has_critic: bool) -> None:
+    """Refuse a user's own episodes, if they cannot stand for whole ones."""
+    begun = np.count_nonzero(played.time == 0)
+    if begun < 10:
+        raise ValueError(f"The rollouts must hold the starts of at least 10 episodes, but hold {begun}. Record more.")
+    last_times = played.time[np.append(played.starts[1:], len(played)) - 1]
+    if not has_critic and (last_times[played.truncated] < last_times.max()).any():
+        raise ValueError(
+            "Some episodes were cut short before any time limit, so their returns are incomplete. Pass the policy as "
+            "an ActorCritic with this gamma, or pass whole episodes."
+        )
+
+
+def _obstacle(scores: Array, returns: Array, biased: Array, unbiased: Array) -> Obstacle:
     # ∇ ln π has mean zero. If these episodes plainly deny that, no mean over them can be trusted.
-    scores = sampled_gradients(policy, played, gamma, "uniform", groups=GROUPS, advantages=np.ones(len(played)))
     if stands_out(scores, widen=3):
         return "unexplored"
-    if np.ptp(played.totals(gamma)) == 0:  # any gradient is then the critic's error, or the baseline's
+    if np.ptp(returns) == 0:  # any gradient is then the critic's error, or the baseline's
         return "even"
     return "stalled" if stands_out(unbiased) and not stands_out(biased) else ""
 

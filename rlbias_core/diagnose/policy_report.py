@@ -210,7 +210,10 @@ class PolicyReport(Report):
             return text
         text += f" {self.truncated:,} of them were cut short, and "
         if self.critic_gamma == self.gamma:
-            return f"{text}the critic values what would have followed. The intervals do not allow for its errors."
+            return (
+                f"{text}the critic values what would have followed, rescaled if these rewards call for it. "
+                "The intervals do not allow for its errors."
+            )
         text += "nothing is added for what would have followed"
         if self.critic_gamma is None:
             return f"{text}."

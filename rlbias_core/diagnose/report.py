@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, for_console, show
+from rlbias_core._files import write_whole
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>rlbias report</title>
@@ -47,9 +48,7 @@ class Report(ABC):
             path: The file. Its folder is made if need be.
         """
         page = PAGE.format(report=self._repr_html_())
-        path = Path(path).expanduser()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
+        write_whole(Path(path).expanduser(), lambda file: file.write(page.encode()))
 
     def _repr_html_(self) -> str:
         picture = show(self.figure(), alt=self.reading[0])

@@ -1,8 +1,10 @@
 """The book's protocols, by name."""
 
+from functools import partial
 from pathlib import Path
 
 from rlbias_core._checks import one_of
+from rlbias_core._files import write_whole
 from rlbias_core._torch.devices import Device, as_setting, asked_for
 from rlbias_core.experiments.policy_studies import CORRECTIONS, FEATURES, OFF_POLICY, TASKS
 from rlbias_core.experiments.ppo_studies import PPO_DIAL, PPO_TASKS
@@ -35,5 +37,5 @@ def reproduce(
     with as_setting(asked_for(device)):
         study = run_sweep(protocol, out, jobs=jobs, device=device, progress=progress)
     for label, figure in (protocol.draw(study) if protocol.draw else {}).items():
-        figure.savefig(out / f"{name}-{label}.png", dpi=130)
+        write_whole(out / f"{name}-{label}.png", partial(figure.savefig, format="png", dpi=130))
     return study

@@ -1,6 +1,7 @@
 """Run every arm at every seed, in parallel, saving each run as it ends."""
 
 import random
+import signal
 import sys
 import threading
 import traceback
@@ -165,7 +166,9 @@ def _in_parallel(tasks: list[partial[Study]], jobs: int) -> Generator[Study, Non
     calls = (delayed(_attempt)(task) for task in tasks if not failures)
     backend = "sequential" if IN_A_RUN.get() else None  # other threads would wait for this one's turn to end
     parallel = Parallel(jobs, backend, return_as="generator_unordered", batch_size=1, max_nbytes=None)
-    with closing(parallel(calls)) as outcomes:
+    with _deaf_to_ctrl_c():
+        outcomes = parallel(calls)
+    with closing(outcomes):
         for outcome in outcomes:
             if isinstance(outcome, _Failure):
                 failures.append(outcome)
@@ -173,6 +176,15 @@ def _in_parallel(tasks: list[partial[Study]], jobs: int) -> Generator[Study, Non
                 yield outcome
     if failures:
         raise failures[0].error
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A worker that starts in here ignores Ctrl-C for good. It prints no traceback, and this process stops it."""
+    with ExitStack() as undo:
+        if threading.current_thread() is threading.main_thread():
+            undo.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN))
+        yield
 
 
 def _joined(store: Store, runs: dict[Run, Study]) -> Study:

@@ -49,7 +49,7 @@ class JumpProcess:
             )
         return cls(grid=grid, force=values, sigma=sigma, shape=shape)
 
-    def peclet(self, where: Array | bool = True) -> float:
+    def peclet(self, where: Array | np.bool_ = np.True_) -> float:
         """Return the largest ``|F| h / D`` along any axis, in some cells."""
         with np.errstate(over="ignore"):
             along = [np.abs(self.force[..., i]) / self.shape[..., i] * h for i, h in enumerate(self.grid.spacing)]

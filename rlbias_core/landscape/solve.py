@@ -136,7 +136,7 @@ def solve_landscapes(
             f"These landscapes have {cells:,} cells in all, past the limit of {MAX_BATCH_CELLS:,}. "
             "Use fewer cells, or solve fewer at a time."
         )
-    problems = [Diffusion.of(*problem, plain=tolerance is None) for problem in zip(*columns, strict=True)]
+    problems = list(map(partial(Diffusion.of, plain=tolerance is None), *columns))
     return _solve(problems, tolerance, device)
 
 
@@ -164,7 +164,7 @@ def warn_if_held(share: float, measure: str, result: str, otherwise: str, stackl
 def _attempt(problems: list[Diffusion], factor: int, device: Device) -> list[Landscape]:
     fine, coarse = zip(*(problem.pair(factor) for problem in problems), strict=True)
     solved = zip(problems, fine, _heights(fine, device), _heights(coarse, device), strict=True)
-    return [_describe(problem.given, *rest) for problem, *rest in solved]
+    return [_describe(problem.given, process, height, check) for problem, process, height, check in solved]
 
 
 def _heights(processes: Sequence[JumpProcess], device: Device) -> list[Array]:

@@ -17,8 +17,8 @@ from rlbias_core.policy.config import PolicyConfig
 from rlbias_core.policy.episodes import Episodes
 from rlbias_core.policy.estimator import Estimator, ExactWeighting
 from rlbias_core.policy.learner import learner_for, ratio_deviation
-from rlbias_core.policy.network import learning_part, log_probability, observation_form, unchecked
-from rlbias_core.policy.probe import check_episodes, precisely
+from rlbias_core.policy.network import log_probability, observation_form, unchecked
+from rlbias_core.policy.probe import as_drawn, check_episodes, precisely
 
 
 @with_gradients
@@ -64,10 +64,8 @@ def sampled_gradients(
         for row, (group, end) in enumerate(zip(grouped_starts, ends, strict=True)):
             steps = slice(group[0], end)
             observations = form(policy, episodes.observations[steps])
-            if episodes.draws is None:
-                log_pi = log_probability(policy, observations, as_floats(policy, episodes.actions[steps]))
-            else:
-                log_pi = learning_part(policy(observations), as_floats(policy, episodes.draws[steps]))
+            actions, fixed = as_drawn(policy, episodes, steps)
+            log_pi = log_probability(policy, observations, as_floats(policy, actions), fixed)
             terms = estimator.objective(
                 log_pi=log_pi,
                 log_old=log_pi.detach(),
@@ -132,12 +130,13 @@ def bias_spread(
             learner = learner_for(policy, settings)
             if learner.update(episodes, epoch, np.random.default_rng([seed, epoch, 2 + order])) is None:
                 return np.full(len(episodes), np.nan)
-            return learner.log_probabilities(episodes)
+            return learner.log_probabilities(episodes, drawn)
 
         return on_copies(policy, train)
 
     with evaluating(policy), on_device(policy, device_for(policy)):
-        start = learner_for(policy, config).log_probabilities(episodes)
+        drawn = as_drawn(policy, episodes)
+        start = learner_for(policy, config).log_probabilities(episodes, drawn)
         after_sgd = log_pi_after(sgd)
         after_corrected = log_pi_after(corrected)
         return Spread(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -158,12 +159,13 @@ class StackedLearner:
     def take(self, plans: dict[int, Epoch]) -> None:
         """Take some members' epochs."""
         lengths = {member: len(plan.order) for member, plan in plans.items()}
+        log_pi_of = partial(log_probability, fixed=next(iter(plans.values())).drawn.fixed)
         with unchecked():
             for step, columns in enumerate(zip(*self._padded(plans), strict=True)):
                 observations, actions, log_old, advantages, weights, lr = columns
                 if step == 0 or step in lengths.values():
                     self.optimizer.include({member for member, length in lengths.items() if step < length})
-                log_pi = self.stack.map(log_probability, observations[:, None], actions[:, None])[:, 0]
+                log_pi = self.stack.map(log_pi_of, observations[:, None], actions[:, None])[:, 0]
                 objective = self.estimator.objective(log_pi, log_old, advantages, weights)
                 (gradient,) = torch.autograd.grad(-objective.sum(), self.stack.theta)
                 self.optimizer.descend(gradient, lr[:, None])

@@ -25,7 +25,7 @@ class Episodes:
         time: Each step's t, counted from the start of its episode, even if the record joins it part-way. A new
             episode begins wherever t is not one more than before.
         truncated: Whether each episode was cut short, rather than ended.
-        last_observations: What each episode's last step led to. Only ``collect`` records it.
+        last_observations: What each episode's last step led to, for a critic to value. It is optional.
         draws: For a policy that squashes its actions, what it drew before that. Only ``collect`` records them.
     """
 
@@ -34,7 +34,7 @@ class Episodes:
     rewards: Array
     time: Array
     truncated: Array
-    last_observations: Array | None = field(default=None, init=False, repr=False)
+    last_observations: Array | None = field(default=None, repr=False)
     draws: Array | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -59,6 +59,54 @@ class Episodes:
         )
         require("truncated", truncated, np.isin(truncated, (0, 1)), "True or False, or 1 or 0")
         vars(self).update(truncated=truncated.astype(bool))
+        if self.last_observations is not None:
+            last = as_array("last_observations", self.last_observations, None)
+            shape = (len(self.starts), *observations.shape[1:])
+            if last.shape != shape:
+                raise ValueError(f"last_observations must have shape {shape}, one an episode, but has {last.shape}.")
+            vars(self).update(last_observations=last)
+
+    @classmethod
+    def from_rollout(
+        cls,
+        observations: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        terminated: ArrayLike,
+        next_observations: ArrayLike,
+        time: ArrayLike,
+    ) -> Self:
+        """Cut the rollout of a vector environment into episodes and parts of episodes.
+
+        Each argument has the shape ``(steps, envs, ...)``, as in a single-file PPO.
+
+        Args:
+            observations: What the policy saw.
+            actions: What it drew, before clipping.
+            rewards: What each step paid.
+            terminated: Whether the step ended the task. A time limit does not.
+            next_observations: What the step led to, before any reset.
+            time: The step's t in its episode. Give −1 to the step that Gymnasium spends on a reset, to leave it out:
+                after each step, ``t = np.where(terminated | truncated, -1, t + 1)``.
+        """
+        clock = as_array("time", time)
+        given = {"observations": observations, "actions": actions, "rewards": rewards, "terminated": terminated}
+        arrays = {}
+        for name, value in (given | {"next_observations": next_observations, "time": time}).items():
+            array = as_array(name, value, None)
+            if array.shape[:2] != clock.shape or clock.ndim != 2:
+                raise ValueError(f"{name} must have shape (steps, envs, ...), but has {array.shape}.")
+            arrays[name] = array.swapaxes(0, 1)[clock.T >= 0]
+        begins = (np.diff(clock.T, prepend=-2) != 1) | (clock.T == 0)
+        part = begins[clock.T >= 0].cumsum() - 1
+        # With the latest beginnings first, no part's t can seem to run on into the next part.
+        order = np.argsort(-arrays["time"][begins[clock.T >= 0]][part], kind="stable")
+        last = order[np.diff(part[order], append=-1) != 0]
+        ends = arrays["terminated"] != 0
+        if ends.sum() > ends[last].sum():
+            raise ValueError("time runs on past a step that terminated. Start it again with each episode.")
+        steps = {name: arrays[name][order] for name in ("observations", "actions", "rewards", "time")}
+        return cls(**steps, truncated=~ends[last], last_observations=arrays["next_observations"][last])
 
     @classmethod
     def _as_played(cls, **arrays: Array | None) -> Self:

@@ -17,7 +17,8 @@ from rlbias_core._torch.parameters import as_floats, assign, flatten, trainable
 from rlbias_core.policy._kernel import Settings, flat_observations, is_compiled, log_probabilities, take_epoch
 from rlbias_core.policy.config import OPTIMIZERS, PolicyConfig
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import as_observations, log_probability, unchecked
+from rlbias_core.policy.network import Drawn, as_observations, log_probability, unchecked
+from rlbias_core.policy.probe import as_drawn
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Epoch:
     Attributes:
         episodes: What π_t played.
         start: π_t's parameters.
+        drawn: Each sample's action, before any squashing.
         log_old: ln π_t of each sample's action.
         advantages: Each sample's.
         weights: Each sample's state weight.
@@ -36,6 +38,7 @@ class Epoch:
 
     episodes: Episodes
     start: Array
+    drawn: Drawn
     log_old: Array
     advantages: Array
     weights: Array
@@ -44,7 +47,7 @@ class Epoch:
 
     def columns(self) -> list[Array]:
         """Return each step's observation, action, ln π_t, advantage and weight."""
-        samples = (self.episodes.observations, self.episodes.actions, self.log_old, self.advantages, self.weights)
+        samples = (self.episodes.observations, self.drawn.actions, self.log_old, self.advantages, self.weights)
         return [column[self.order] for column in samples]
 
 
@@ -65,10 +68,12 @@ class Learner:
 
     def plan(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> Epoch:
         """Work out how each sample counts, and the order of the steps."""
+        drawn = as_drawn(self.policy, episodes)
         return Epoch(
             episodes=episodes,
             start=self.theta(),
-            log_old=self.log_probabilities(episodes),
+            drawn=drawn,
+            log_old=self.log_probabilities(episodes, drawn),
             advantages=self.estimator.advantages(episodes),
             weights=self.estimator.state_weights(episodes),
             order=self.estimator.draw(episodes, rng),
@@ -84,7 +89,7 @@ class Learner:
         columns += [as_floats(self.policy, column[:, None]) for column in others]
         with suppress(NotFinite), unchecked():  # θ has overflowed, as settle will find
             for observation, action, log_old, advantage, weight in zip(*columns, strict=True):
-                log_pi = log_probability(self.policy, observation, action)
+                log_pi = log_probability(self.policy, observation, action, steps.drawn.fixed)
                 self.optimizer.zero_grad()
                 (-self.estimator.objective(log_pi, log_old, advantage, weight)).sum().backward()
                 self.optimizer.step()
@@ -95,14 +100,15 @@ class Learner:
         if not np.isfinite(self.theta()).all():
             assign(self.parameters, torch.from_numpy(steps.start))
             return None
-        return ratio_deviation(self.log_probabilities(steps.episodes), steps.log_old)
+        return ratio_deviation(self.log_probabilities(steps.episodes, steps.drawn), steps.log_old)
 
-    def log_probabilities(self, episodes: Episodes) -> Array:
-        """Return ln π(a | s) for each sample, at the unclipped action."""
+    def log_probabilities(self, episodes: Episodes, drawn: Drawn | None = None) -> Array:
+        """Return ln π(a | s) for each sample, at the unclipped action, or else as it was ``drawn``."""
         observations = as_observations(self.policy, episodes.observations)
-        actions = as_floats(self.policy, episodes.actions)
+        drawn = drawn or Drawn(episodes.actions)
+        actions = as_floats(self.policy, drawn.actions)
         with torch.no_grad(), unchecked():
-            return log_probability(self.policy, observations, actions).cpu().double().numpy()
+            return log_probability(self.policy, observations, actions, drawn.fixed).cpu().double().numpy()
 
     def theta(self) -> Array:
         """Return the trainable parameters as one new vector."""
@@ -156,7 +162,7 @@ class CompiledLearner(Learner):
         self.taken += len(steps.order)
         assign(self.parameters, torch.from_numpy(theta))
 
-    def log_probabilities(self, episodes: Episodes) -> Array:
+    def log_probabilities(self, episodes: Episodes, drawn: Drawn | None = None) -> Array:
         observations = flat_observations(episodes.observations)
         return log_probabilities(self.theta(), observations, episodes.actions, self.outputs)
 

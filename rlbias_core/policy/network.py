@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import DTypeLike
@@ -18,6 +18,7 @@ from torch.distributions import Categorical, Distribution, Independent, Normal, 
 from rlbias_core._checks import Array, NotFinite, check_fits, count, number
 from rlbias_core._torch.calling import Form, input_form
 from rlbias_core._torch.devices import seeded
+from rlbias_core._torch.modes import with_gradients
 from rlbias_core._torch.parameters import as_floats
 
 HIDDEN = 16
@@ -31,6 +32,13 @@ class Spaces:
     actions: int
     discrete: bool
     dtype: DTypeLike = float
+
+
+class Drawn(NamedTuple):
+    """Actions, as they were before so many ``fixed`` last transforms of the policy, which learn nothing."""
+
+    actions: Array
+    fixed: int = 0
 
 
 class PolicyNetwork(nn.Module):
@@ -103,9 +111,15 @@ def distribution(policy: Callable[[Tensor], Any], observations: Tensor) -> Distr
     return Categorical(logits=output, validate_args=False) if isinstance(output, Tensor) else output
 
 
-def log_probability(policy: Callable[[Tensor], Any], observations: Tensor, actions: Tensor) -> Tensor:
-    """Return ln π(a | s), shape (N,), from actions of shape (N, components). A choice is one component."""
+def log_probability(policy: Callable[[Tensor], Any], observations: Tensor, actions: Tensor, fixed: int = 0) -> Tensor:
+    """Return ln π(a | s), shape (N,), from actions of shape (N, components). A choice is one component.
+
+    With ``fixed``, they are as in ``Drawn``, and the terms of those transforms are left out.
+    """
     given = distribution(policy, observations)
+    if fixed:
+        base, transforms = unwrapped(given)
+        given = TransformedDistribution(base, transforms[:-fixed])
     shape = (*given.batch_shape, *given.event_shape)
     return given.log_prob(actions.reshape(shape)).reshape(len(actions), -1).sum(1)
 
@@ -130,7 +144,7 @@ class ActorCritic(nn.Module):
 
     Args:
         actor: A policy, as in ``train_policy``.
-        critic: Maps the same N observations to their N values, in the units of the environment's rewards.
+        critic: Maps the same N observations to their N values. A report fits their units to the rewards that it sees.
         gamma: The discount that the critic was trained for.
         wrapper: Wraps each copy of a Gymnasium environment, if the agent sees it otherwise than it comes.
 
@@ -183,21 +197,30 @@ def unwrapped(given: Distribution) -> tuple[Distribution, list[Transform]]:
 def draw(given: Distribution) -> tuple[Tensor, Tensor]:
     """Return actions, and the draws that they were made from."""
     base, transforms = unwrapped(given)
+    _check_chances(base)
     actions = draws = base.sample()
     for transform in transforms:
         actions = transform(actions)
     return actions, draws
 
 
-def learning_part(given: Distribution, draws: Tensor) -> Tensor:
-    """Return ln π of the actions that these draws make, shape (N,), less the terms that no parameter changes."""
-    base, transforms = unwrapped(given)
-    values = [draws.reshape(*base.batch_shape, *base.event_shape)]
-    learning = 0  # how many transforms there are, up to the last that learns
-    for place, transform in enumerate(transforms, start=1):
-        value = transform(values[-1])
-        if value.requires_grad:
-            learning = place
-        values.append(value.detach().clone())  # a new tensor, or a transform's cache would know its inverse
-    log_pi = TransformedDistribution(base, transforms[:learning]).log_prob(values[learning])
-    return log_pi.reshape(len(draws), -1).sum(1)
+@with_gradients
+def before_fixed_transforms(policy: nn.Module, observations: Array, draws: Array) -> Drawn:
+    """Take some draws through a policy's transforms, as far as the last that learns."""
+    with unchecked():
+        base, transforms = unwrapped(policy(as_observations(policy, observations)))
+    kept = value = as_floats(policy, draws).reshape(*base.batch_shape, *base.event_shape)
+    fixed = 0
+    for transform in transforms:
+        value = transform(value.detach())
+        kept, fixed = (value, 0) if value.requires_grad else (kept, fixed + 1)
+    return Drawn(kept.detach().reshape(len(draws), -1).cpu().double().numpy(), fixed)
+
+
+def _check_chances(given: Distribution) -> None:
+    """On CUDA, a choice among NaNs is an assertion on the device, after which no call to it works."""
+    if isinstance(given, Categorical) and not (given.probs >= 0).all():
+        raise NotFinite("policy gives a distribution that cannot be sampled: its probabilities are NaN or negative.")
+    for part in vars(given).values():
+        if isinstance(part, Distribution):
+            _check_chances(part)

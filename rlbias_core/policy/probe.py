@@ -15,7 +15,15 @@ from rlbias_core._torch.devices import Device
 from rlbias_core._torch.parameters import as_floats, trainable
 from rlbias_core._torch.probe import FEW, in_float64, is_repeatable, rows_are_independent, two_orders
 from rlbias_core.policy.episodes import Episodes
-from rlbias_core.policy.network import Spaces, as_observations, distribution, log_probability, unchecked
+from rlbias_core.policy.network import (
+    Drawn,
+    Spaces,
+    as_observations,
+    before_fixed_transforms,
+    distribution,
+    log_probability,
+    unchecked,
+)
 
 Result = TypeVar("Result")
 
@@ -69,6 +77,13 @@ def check_episodes(policy: nn.Module, episodes: Episodes) -> None:
         require("actions", choices, np.isin(choices, range(n_actions)), f"whole numbers from 0 to {n_actions - 1}")
 
 
+def as_drawn(policy: nn.Module, episodes: Episodes, steps: slice = slice(None)) -> Drawn:
+    """Return the actions of the policy that played some episodes: before any squashing, if the draws were kept."""
+    if episodes.draws is None:
+        return Drawn(episodes.actions[steps])
+    return before_fixed_transforms(policy, episodes.observations[steps], episodes.draws[steps])
+
+
 def precisely(
     policy: nn.Module, observations: Array, actions: Array, work: Callable[[], Result], device: Device = None
 ) -> Result:
@@ -76,7 +91,8 @@ def precisely(
     few = two_orders(len(actions))[0]
 
     def log_pi(picked: Array) -> Tensor:
-        return _log_pi(policy, observations[few[picked]], actions[few[picked]]).nan_to_num(0, 0, 0)
+        # Less 1, since the rounding of ln π does not shrink as π nears 1.
+        return _log_pi(policy, observations[few[picked]], actions[few[picked]]).nan_to_num(0, 0, 0) - 1
 
     with unchecked():
         return in_float64(policy, log_pi, FEW, work, device)

@@ -20,6 +20,7 @@ WEIGHT_FEATURES = 32  # of the learned weights
 STEPS_A_FEATURE = 40
 FOLDS = 5
 RIDGE = 1e-5
+CLEARLY = 4  # standard errors
 FITTED_STEPS = 20_000  # at most
 BLOCK = 2**20  # numbers that are worked on at once, which bounds the memory
 
@@ -31,7 +32,8 @@ def fitted_advantages(policy: nn.Module, episodes: Episodes, gamma: float) -> Ar
 
     Args:
         policy: The module that played the episodes. If it is an ``ActorCritic`` with this discount, its critic values
-            what would have followed an episode that was cut short, and is one more input of the baseline.
+            what would have followed an episode that was cut short, and is one more input of the baseline. Where the
+            episodes show its scale or level to be wrong, as after training on normalised rewards, that is corrected.
         episodes: As ``collect`` returns them.
         gamma: The discount.
     """
@@ -41,8 +43,11 @@ def fitted_advantages(policy: nn.Module, episodes: Episodes, gamma: float) -> Ar
     after = np.zeros(len(episodes.starts))
     if isinstance(policy, ActorCritic) and policy.gamma == gamma:
         hints.append(_values(policy, episodes.observations))
-        if episodes.last_observations is not None and episodes.truncated.any():
+        if episodes.truncated.any():
+            if episodes.last_observations is None:
+                raise ValueError("episodes need their last_observations, for the critic to value those cut short.")
             after[episodes.truncated] = _values(policy, episodes.last_observations[episodes.truncated])
+            after = _calibrated(after, hints[-1], episodes, gamma)
     returns = episodes.returns(gamma, after)
 
     steps = np.arange(len(episodes))
@@ -53,6 +58,25 @@ def fitted_advantages(policy: nn.Module, episodes: Episodes, gamma: float) -> Ar
     weights = _fit_without_each_fold(inputs, returns[fitted], folds[fitted])
     baseline = [(features(block) * weights[folds[block]]).sum(1) for block in _blocks(steps, episodes.observations)]
     return returns - np.concatenate(baseline)
+
+
+def _calibrated(after: Array, values: Array, episodes: Episodes, gamma: float) -> Array:
+    """Return a critic's values after each episode, in the units of these episodes' rewards.
+
+    The critic V becomes V + a (V − mean V) + b, where a and b are the LSTD(1) solution on those two features. Each is
+    used only if it is clearly not 0, so that a critic which is right stays as it is.
+    """
+    features = np.column_stack([values - values.mean(), np.ones(len(values))])
+    last_features = np.column_stack([after - values.mean(), np.ones(len(after))]) * episodes.truncated[:, None]
+    lengths = np.diff(episodes.starts, append=len(episodes))
+    steps_left = np.repeat(episodes.starts + lengths, lengths) - np.arange(len(episodes))
+    slopes = features - gamma ** steps_left[:, None] * np.repeat(last_features, lengths, 0)
+    errors = episodes.returns(gamma, after) - values
+    inverse = np.linalg.pinv(features.T @ slopes)
+    correction = inverse @ features.T @ errors
+    by_episode = np.add.reduceat(features * (errors - slopes @ correction)[:, None], episodes.starts)
+    standard_errors = np.linalg.norm(by_episode @ inverse.T, axis=0)
+    return after + last_features @ np.where(np.abs(correction) > CLEARLY * standard_errors, correction, 0)
 
 
 def fitted_weights(states: Array, targets: Array) -> Array:

@@ -10,14 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, NotFinite, as_array, check_fits, count
-from rlbias_core._gym import encode, is_instance, opened
+from rlbias_core._gym import encode, is_instance, normalisers_frozen, opened
 from rlbias_core._torch.calling import evaluating
 from rlbias_core._torch.devices import cuda_flags, device_of, seeded
 from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy._kernel import compiled_actor, is_compiled
 from rlbias_core.policy._mujoco import TASKS, BatchSimulator
 from rlbias_core.policy.episodes import MAX_EPISODES, Episodes
-from rlbias_core.policy.network import ActorCritic, Spaces, distribution, draw, observation_form, unchecked
+from rlbias_core.policy.network import (
+    ActorCritic,
+    Spaces,
+    distribution,
+    draw,
+    observation_form,
+    unchecked,
+)
 from rlbias_core.policy.probe import check_policy, probe_samples
 
 ENDED = 1
@@ -76,10 +83,8 @@ class GymSimulator:
     limit = None  # they truncate their own episodes
 
     def __init__(self, envs: list[Any], wrapper: Callable[[Any], Any] | None = None) -> None:
-        from gymnasium import spaces, vector
+        from gymnasium import spaces
 
-        if isinstance(envs[0], vector.VectorEnv):
-            raise ValueError("env is a vector environment. Pass its id, or a function that makes one copy.")
         self.envs = envs if wrapper is None else list(map(wrapper, envs))
         env = self.envs[0]
         self.width = len(envs)
@@ -121,23 +126,38 @@ def _fate(terminated: bool, truncated: bool) -> int:
 
 
 @contextmanager
-def simulator(env: Any, episodes: int, policy: nn.Module | None = None) -> Iterator[Simulator]:
-    """Yield the simulator for an id, a factory, an environment or a FiniteMDP, to play so many episodes at a time."""
+def simulator(env: Any, episodes: int, policy: nn.Module | None = None, *, frozen: bool = False) -> Iterator[Simulator]:
+    """Yield the simulator for an id, a factory, an environment or a FiniteMDP, to play so many episodes at a time.
+
+    With ``frozen``, the environment's normalisers learn nothing from them.
+    """
     wrapper = policy.wrapper if isinstance(policy, ActorCritic) else None
     if isinstance(env, FiniteMDP):
         yield TableSimulator(env, episodes)
     elif isinstance(env, str) and env in TASKS and wrapper is None:
         yield BatchSimulator(env, min(episodes, 256))
     else:
+        from rlbias_core.policy._vector import single_envs
+
         with ExitStack() as stack:
-            copies = 1 if is_instance(env) else min(episodes, MAX_COPIES)
-            envs = [stack.enter_context(opened(env)) for _ in range(copies)]
-            shared = len({id(each.unwrapped) for each in envs}) < copies  # a factory such as lambda: env
-            yield GymSimulator(envs[:1] if shared else envs, wrapper)
+            envs: list[Any] = []
+            while not envs or (len(envs) < min(episodes, MAX_COPIES) and not is_instance(env)):
+                made = stack.enter_context(opened(env, vec_env=True))
+                singles = single_envs(made, applies_vec_wrappers=wrapper is not None)
+                if envs and _innermost(singles[0]) is _innermost(envs[0]):  # a factory such as lambda: env
+                    break
+                if frozen:
+                    stack.enter_context(normalisers_frozen(made))
+                envs += singles
+            yield GymSimulator(envs, wrapper)
+
+
+def _innermost(env: Any) -> Any:
+    return getattr(env, "vector", env).unwrapped
 
 
 def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None = None, seed: int = 0) -> Episodes:
-    """Play episodes with a policy, in evaluation mode.
+    """Play episodes with a policy, in evaluation mode. A normaliser in the environment keeps its statistics.
 
     Args:
         env: As in ``train_policy``.
@@ -155,7 +175,7 @@ def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None
     episodes = count("episodes", episodes, limit=MAX_EPISODES)
     max_steps = None if max_steps is None else count("max_steps", max_steps)
     rng = np.random.default_rng(count("seed", seed, 0))
-    with simulator(env, episodes, policy) as world:
+    with simulator(env, episodes, policy, frozen=True) as world:
         check_policy(policy, world.spaces)
         with evaluating(policy), cuda_flags(device_of(policy), policy):
             return Player(world, policy, max_steps).play(episodes, rng)

@@ -146,9 +146,10 @@ def train_policy(
     """Train a policy as ``config`` describes. The same seed gives the same run.
 
     Args:
-        env: A Gymnasium id, a function that makes an environment, an environment, or a ``FiniteMDP``. Actions must
-            be Discrete or a Box; they are clipped only on their way into the environment. The five v5 tasks
-            of Pan et al. run on ``mujoco.batch``.
+        env: A Gymnasium id, a function that makes an environment, an environment, a vector of them, or a
+            ``FiniteMDP``. One that you pass is reset and played, so reset it before you go on with it. Actions must be
+            Discrete or a Box; they are clipped only on their way into the environment. The five v5 tasks of
+            Pan et al. run on ``mujoco.batch``.
         config: The settings.
         seed: For the network's start, the episodes and the order of the samples.
         policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps

@@ -1,6 +1,5 @@
 """The policy and the critic of a PPO or an A2C, as functions of the environment's own observations."""
 
-import warnings
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -9,6 +8,7 @@ import gymnasium
 import numpy as np
 import torch
 from gymnasium import spaces
+from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.preprocessing import maybe_transpose
 from torch import Tensor, nn
@@ -21,9 +21,10 @@ from rlbias_core.sb3.stepping import kept
 def policy_of(model: OnPolicyAlgorithm) -> ActorCritic:
     """Return a model's policy, critic and discount, for ``diagnose_policy`` or ``collect``. It shares the weights.
 
-    Give those the plain Gymnasium environment. The policy itself applies the model's ``VecNormalize``, turns images
-    channel-first and squashes actions, as training does. So load a saved model with its ``VecNormalize``. With gSDE,
-    the noise is drawn afresh at each step, which is what PPO's own probabilities assume.
+    Give those the Gymnasium environment, or ``model.get_env()``. The policy itself applies the model's
+    ``VecNormalize``, turns images channel-first and squashes actions, as training does. With gSDE, the noise is drawn
+    afresh at each step, which is what PPO's own probabilities assume. The discount is that of the rollout buffer,
+    which makes the advantages.
 
     Args:
         model: A ``PPO`` or an ``A2C``; or sb3-contrib's ``MaskablePPO``, whose masks come from the environment's
@@ -46,23 +47,21 @@ def policy_of(model: OnPolicyAlgorithm) -> ActorCritic:
             f"model is a {type(model).__name__}, whose {type(model.policy).__name__} is recurrent. "
             "Only a policy that is a function of one observation can be studied."
         )
-    normalizer = model.get_vec_normalize_env()
-    if normalizer is not None and not (normalizer.training or normalizer.norm_reward):
-        warnings.warn(
-            "The model's VecNormalize is frozen, with norm_reward=False. If it was True in training, set it back: "
-            "otherwise the critic's values are in the wrong units.",
-            stacklevel=2,
+    if model._last_original_obs is not None and model.get_vec_normalize_env() is None:
+        raise ValueError(
+            "model was trained under a VecNormalize, which it now lacks. Load it with env=VecNormalize.load(...)."
         )
     masked = "action_masks" in arguments
     actor = _Actor(model, masked)
-    wrapper = partial(_AsTrained, policy=model.policy, masked=masked)
-    return ActorCritic(actor, actor.values, model.gamma, wrapper=wrapper)
+    normalized = model.env is not None and any(model.env.env_is_wrapped(NormalizeObservation))
+    wrapper = partial(_AsTrained, policy=model.policy, masked=masked, normalized=normalized)
+    return ActorCritic(actor, actor.values, model.rollout_buffer.gamma, wrapper=wrapper)
 
 
 class _AsTrained(gymnasium.ObservationWrapper):
     """Gives images channel-first, and adds the action mask for a policy that takes one."""
 
-    def __init__(self, env: gymnasium.Env, policy: Any, masked: bool) -> None:
+    def __init__(self, env: gymnasium.Env, policy: Any, masked: bool, normalized: bool) -> None:
         super().__init__(env)
         self._space = policy.observation_space
         self._masked = masked
@@ -73,6 +72,11 @@ class _AsTrained(gymnasium.ObservationWrapper):
                 f"env observes {env.observation_space} and acts in {env.action_space}, but the model observes "
                 f"{self._space} and acts in {policy.action_space}. Wrap env as it was in training. Of the wrappers "
                 "of a VecEnv, only VecNormalize and VecTransposeImage are followed: not VecFrameStack."
+            )
+        if normalized and not (env.has_wrapper_attr("obs_rms") and env.get_wrapper_attr("obs_rms").count >= 1):
+            raise ValueError(
+                "The model was trained under NormalizeObservation, but env lacks those statistics. Pass the "
+                "environment that it was trained in, such as model.get_env()."
             )
         if masked and not env.has_wrapper_attr("action_masks"):
             raise ValueError("The model takes action masks, but env has no action_masks(). Wrap it in ActionMasker.")

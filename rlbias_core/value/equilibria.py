@@ -5,7 +5,7 @@ the solutions at which that policy really is greedy.
 """
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from rlbias_core.value.linear import LinearProblem, linear_force
 MAX_POLICIES = 4096
 MAX_PARAMETERS = 256
 SINGULAR = 1e-12  # singular values and eigenvalues below this share of their own scale count as zero
+COLLINEAR = (1e-14, 1e-5)  # features whose singular values span such a ratio are dependent, but for their rounding
 TIED = 1e-9  # action values that differ by less than this share of their size count as tied
 
 
@@ -53,7 +54,7 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
 
     The list is empty if there is none. Next states whose features point the same way share a greedy
     action; with K such directions there are Aᴷ policies to try. The limits are 4096 policies and
-    256 parameters.
+    256 parameters. Features that are linearly dependent to five digits, as rounded ones are, count as exactly so.
 
     Args:
         batch: Transitions whose states are vectors of features.
@@ -64,7 +65,7 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
         >>> [(point.kind, point.theta.round(2).tolist()) for point in fixed_points(four_states.batch(), 0.9)]
         [('stable', [-2.22, -4.22]), ('saddle', [0.22, 2.22])]
     """
-    problem = LinearProblem.of(batch, gamma)
+    problem = _without_rounding(LinearProblem.of(batch, gamma))
     n_actions, n_features = problem.shape
     # Work in units that give every feature one size, so that neither "singular" nor "tied" depends on them.
     size = np.sqrt(batch.weights @ (problem.features**2 + problem.successor**2))
@@ -87,6 +88,29 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
         for group in groups
         if not (len(group[0].ties) and any(solution.contains(group[0].theta) for solution in sets))
     ]
+
+
+def _without_rounding(problem: LinearProblem) -> LinearProblem:
+    """Restore the linear dependences that rounding has blurred: among all the features, and among each action's."""
+    used = problem.batch.weights > 0
+    rows = np.vstack([problem.features, problem.next_features])
+    features, next_features = np.split(rows, 2)  # two views of it
+    counted = np.append(used, used & (problem.discounts > 0))
+    rows[counted] = _truncated(rows[counted])
+    for action in np.unique(problem.batch.actions[used]):
+        taken = used & (problem.batch.actions == action)
+        features[taken] = _truncated(features[taken])
+    return replace(problem, features=features, next_features=next_features)
+
+
+def _truncated(rows: Array) -> Array:
+    """Drop the singular values that only rounding explains, with every row and column scaled to one size."""
+    widths = np.abs(rows).max(0)
+    heights = np.abs(rows / np.where(widths > 0, widths, 1)).max(1, keepdims=True)
+    scale = heights * widths
+    left, values, right = np.linalg.svd(rows / np.where(scale > 0, scale, 1), full_matrices=False)
+    blurred = (values > COLLINEAR[0] * values[0]) & (values < COLLINEAR[1] * values[0])
+    return rows - scale * (left[:, blurred] * values[blurred] @ right[blurred])
 
 
 @dataclass(frozen=True)

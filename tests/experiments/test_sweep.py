@@ -1,3 +1,5 @@
+import os
+import re
 import signal
 import subprocess
 import sys
@@ -88,3 +90,32 @@ def test_the_command_lists_costs_and_reports_faults(tmp_path, capsys):
         assert main(["reproduce", "saddles", "--out", str(tmp_path), *extra]) == 1
         assert message in capsys.readouterr().err
     assert (tmp_path / "saddles.npz").read_bytes() == b"PK"
+
+
+def test_a_failed_write_keeps_the_figures_that_were_there(tmp_path, monkeypatch):
+    def half_a_figure(figure, file, **options):
+        file.write(b"half")
+        raise OSError("No space left on device")
+
+    arguments = ["reproduce", "saddles", "--out", str(tmp_path), "--jobs", "1"]
+    (tmp_path / "saddles-figure4.png").write_bytes(b"good")
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", half_a_figure)
+    assert main(arguments) == 1
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["saddles-figure4.png", "saddles.npz"]
+    assert (tmp_path / "saddles-figure4.png").read_bytes() == b"good"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no process groups.")
+@pytest.mark.parametrize("when", ["import time:.* numpy", "run/s"], ids=["while importing", "as the workers start"])
+def test_an_early_ctrl_c_prints_no_traceback(tmp_path, when):
+    code = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    code += "; from rlbias_core.__main__ import main; raise SystemExit(main())"
+    command = [sys.executable, "-X", "importtime", "-c", code, "reproduce", "survey", "--out", tmp_path, "--jobs", "2"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, start_new_session=True) as process:
+        printed = b""
+        while not re.search(when.encode(), printed[-5000:]) and process.poll() is None:
+            printed += process.stderr.read1(4096)
+        time.sleep(0.5 if when == "run/s" else 0)
+        os.killpg(process.pid, signal.SIGINT)
+        printed += process.communicate()[1]
+    assert process.returncode in (130, -signal.SIGINT) and b"Traceback" not in printed

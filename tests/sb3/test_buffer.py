@@ -9,12 +9,14 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.buffers import MaskableRolloutBuffer
 from stable_baselines3 import A2C, PPO
+from stable_baselines3.common.callbacks import ConvertCallback, StopTrainingOnMaxEpisodes
 from stable_baselines3.common.env_util import make_vec_env
 from torch.nn.utils import parameters_to_vector
 
 from rlbias_core.policy import ascend
 from rlbias_core.problems import alias
 from rlbias_core.problems.corridor import Corridor
+from rlbias_core.problems.forager import Forager
 from rlbias_core.sb3 import DiscountedRolloutBuffer, policy_of
 
 GAMMA = 0.9
@@ -64,8 +66,14 @@ class MaskedBuffer(DiscountedRolloutBuffer, MaskableRolloutBuffer):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"kind": A2C}, {"env": in_a_dictionary}, {"kind": MaskablePPO, "buffer": MaskedBuffer}],
-    ids=["PPO", "A2C", "dictionary", "masks"],
+    [
+        {},
+        {"kind": A2C},
+        {"env": in_a_dictionary},
+        {"kind": MaskablePPO, "buffer": MaskedBuffer},
+        {"kind": MaskablePPO, "buffer": MaskedBuffer, "env": in_a_dictionary},
+    ],
+    ids=["PPO", "A2C", "dictionary", "masks", "both"],
 )
 def test_t_is_the_episodes_own_across_rollouts_environments_and_time_limits(settings):
     model = agent("discounted", **settings)
@@ -96,20 +104,76 @@ def test_the_controls_have_the_same_weights_in_all_but_not_by_time():
     assert not np.allclose(shuffled, discounts)
 
 
-@pytest.mark.parametrize("normalize", [True, False])
-def test_normalisation_cancels_a_constant_weight_and_not_the_discount(normalize):
-    def step(weighting):
-        settings = {"policy_kwargs": {"optimizer_class": torch.optim.SGD}, "learning_rate": 1, "max_grad_norm": 1e9}
-        model = agent(weighting, normalize_advantage=normalize, **settings)
-        start = parameters_to_vector(model.policy.action_net.parameters())
-        return (parameters_to_vector(model.learn(15).policy.action_net.parameters()) - start).detach()
-
-    plain = step(None)
-    assert torch.allclose(step("matched"), plain, atol=1e-5) == normalize
-    assert not torch.allclose(step("discounted"), plain, atol=1e-3)
+def test_a_models_normalisation_comes_before_the_weights():
+    buffer = after_rollouts("discounted")
+    for batch in buffer.get(15):
+        weights = GAMMA ** batch.observations[:, 0]
+        plain = batch.returns - batch.old_values
+        normalised = (batch.advantages - batch.advantages.mean()) / batch.advantages.std()
+        assert_allclose(batch.advantages, weights * plain, atol=1e-5)
+        assert_allclose(normalised, weights * (plain - plain.mean()) / plain.std(), atol=1e-5)
 
 
-def test_a_saved_model_keeps_its_buffer_and_says_if_it_joins_an_episode_late(tmp_path):
+def test_with_no_discount_it_trains_as_plain_ppo_does():
+    def trained(**buffer):
+        model = PPO("MlpPolicy", Clock(), gamma=1, n_steps=32, batch_size=8, seed=0, device="cpu", **buffer)
+        return parameters_to_vector(model.learn(64).policy.parameters())
+
+    assert torch.allclose(trained(rollout_buffer_class=DiscountedRolloutBuffer), trained(), atol=1e-6)
+
+
+@pytest.mark.parametrize("weighting", ["discounted", "shuffled"])
+def test_samples_wait_for_an_episodes_end_and_then_train_the_policy_once_each(weighting):
+    model = agent(weighting, env=lambda: Forager(0), learning_rate=0)
+    for _ in range(3):
+        (batch,) = model.learn(15, reset_num_timesteps=False).rollout_buffer.get()
+        assert not batch.advantages.any()
+    batches = list(model.learn(15, reset_num_timesteps=False).rollout_buffer.get())
+    weights = torch.cat([batch.advantages / (batch.returns - batch.old_values) for batch in batches])
+    assert_allclose(weights.sort().values, np.repeat(GAMMA ** np.arange(19, -1, -1), 3), rtol=1e-3)
+    in_the_morning = torch.cat([batch.observations[:, 0] > 0 for batch in batches])
+    assert (weights[in_the_morning].min() > weights[~in_the_morning].max()) == (weighting == "discounted")
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(PPO, {"batch_size": 160}), (A2C, {"normalize_advantage": True, "learning_rate": 3e-3})],
+    ids=["PPO", "A2C"],
+)
+def test_short_rollouts_in_step_reach_the_best_policy(kind, settings):
+    settings = {"gamma": 0.8, "n_steps": 5, "learning_rate": 1e-3, "seed": 0, "device": "cpu"} | settings
+    model = kind(
+        "MlpPolicy", make_vec_env(lambda: Forager(1), 32), rollout_buffer_class=DiscountedRolloutBuffer, **settings
+    )
+    assert Forager(1).policy_return(policy_of(model.learn(12_800))) > 3.2  # the biased update ends at 1.58
+
+
+class Endless(Clock):
+    def step(self, action):
+        return np.zeros(1, np.float32), float(action), False, False, {}
+
+
+def test_a_task_with_no_end_is_refused_and_one_with_the_usual_time_limit_is_not():
+    settings = {"gamma": GAMMA, "n_steps": 100, "rollout_buffer_class": DiscountedRolloutBuffer, "device": "cpu"}
+    A2C("MlpPolicy", gymnasium.wrappers.TimeLimit(Endless(), 1000), **settings).learn(1200)
+    with pytest.raises(ValueError, match="No episode has ended in 1,100 steps.*time limit"):
+        A2C("MlpPolicy", Endless(), **settings).learn(1200)
+
+
+@pytest.mark.parametrize("stop", [StopTrainingOnMaxEpisodes(1), ConvertCallback(lambda own, _: own["n_steps"] < 2)])
+def test_after_a_callback_stops_a_rollout_no_sample_gets_a_wrong_t(stop):
+    model = agent("discounted").learn(1000, callback=stop)
+    seen = []
+    for _ in range(4):
+        buffer = model.learn(15, reset_num_timesteps=False).rollout_buffer
+        known = buffer.times >= 0
+        assert_array_equal(buffer.times[known], shown_times(buffer)[known])
+        assert not buffer.advantages.reshape(3, 5).T[~known].any()
+        seen.append(known)
+    assert not seen[0].all() and seen[-1].all()
+
+
+def test_a_saved_model_keeps_its_buffer_and_gives_no_weight_to_an_episode_that_it_joins_late(tmp_path):
     model = agent("shuffled").learn(15)
     model.save(tmp_path / "model")
     loaded = PPO.load(tmp_path / "model", make_vec_env(Clock, 3), device="cpu").learn(30)
@@ -117,8 +181,8 @@ def test_a_saved_model_keeps_its_buffer_and_says_if_it_joins_an_episode_late(tmp
     assert_array_equal(loaded.rollout_buffer.times, shown_times(loaded.rollout_buffer))
     assert_array_equal(copy.deepcopy(loaded.rollout_buffer).times, loaded.rollout_buffer.times)
     resumed = PPO.load(tmp_path / "model", model.env, device="cpu", force_reset=False)
-    with pytest.warns(UserWarning, match="part-way"):
-        resumed.learn(15, reset_num_timesteps=False)
+    buffer = resumed.learn(15, reset_num_timesteps=False).rollout_buffer
+    assert_array_equal(buffer.times == -1, shown_times(buffer) > np.arange(5)[:, None])
 
 
 def test_an_unknown_weighting_is_refused():

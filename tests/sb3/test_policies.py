@@ -130,17 +130,28 @@ def test_the_critics_errors_alone_give_no_verdict():
     assert report.obstacle == "even" and np.isnan(report.angle.mean) and report.as_dict()["mean_return"] == -20
 
 
-def test_a_normaliser_that_was_set_up_for_evaluation_is_questioned():
-    envs = VecNormalize(make_vec_env("CartPole-v1"), training=False, norm_reward=False)
-    with pytest.warns(UserWarning, match="norm_reward"):
-        policy_of(A2C("MlpPolicy", envs, device="cpu"))
+def test_the_discount_is_the_buffers():
+    model = A2C("MlpPolicy", "CartPole-v1", gamma=0.9, device="cpu")
+    model.gamma = 0.99
+    assert policy_of(model).gamma == 0.9
 
 
-def test_a_vector_environment_or_a_bare_policy_gets_advice():
-    model = A2C("MlpPolicy", "CartPole-v1", device="cpu")
-    for env in (model.get_env(), lambda: make_vec_env("CartPole-v1"), gymnasium.make_vec("CartPole-v1", 2)):
-        with pytest.raises(ValueError, match="Pass its .*id"):
-            diagnose_policy(env, policy_of(model))
+def test_a_model_that_has_lost_its_normaliser_is_refused(tmp_path):
+    A2C("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1")), **SHORT).learn(8).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="VecNormalize, which it now lacks"):
+        policy_of(A2C.load(tmp_path / "model", device="cpu"))
+    model = A2C("MlpPolicy", gymnasium.wrappers.NormalizeObservation(gymnasium.make("CartPole-v1")), **SHORT).learn(8)
+    with pytest.raises(ValueError, match="NormalizeObservation"):
+        diagnose_policy("CartPole-v1", policy_of(model))
+    assert diagnose_policy(model.get_env(), policy_of(model), episodes=10).episodes == 10
+
+
+def test_the_models_own_vector_environment_gives_what_its_id_does():
+    model = A2C("MlpPolicy", VecNormalize(make_vec_env("CartPole-v1", 16)), **SHORT).learn(128)
+    by_id, by_vector = (collect(env, policy_of(model), 20) for env in ("CartPole-v1", model.get_env()))
+    assert_allclose(by_vector.observations, by_id.observations)
+    with pytest.raises(ValueError, match="wrappers only by policy_of"):
+        collect(model.get_env(), torch.nn.Linear(4, 2), 20)
     with pytest.raises(ValueError, match="policy_of"):
         diagnose_policy("CartPole-v1", model.policy)
 

@@ -123,3 +123,20 @@ def test_the_features_units_do_not_matter(scale):
 def test_too_many_policies_are_refused(random_batch):
     with pytest.raises(ValueError, match="past the limits of 4096"):
         fixed_points(random_batch(0, rows=100), 0.9)
+
+
+@pytest.mark.parametrize("rounded", [np.float32, lambda x: x.round(7)], ids=["float32", "seven places"])
+@pytest.mark.parametrize("seed", range(30))
+def test_rounded_features_that_sum_to_their_bias_give_what_exact_ones_do(seed, rounded):
+    rng = np.random.default_rng(seed)
+    features = np.column_stack([rng.dirichlet(np.ones(3), 8), np.ones(8)])
+    actions, rewards, following = np.arange(8) % (1 + seed % 2), rng.normal(size=8), rng.integers(4, size=8)
+
+    def solutions(features):
+        points = fixed_points(Transitions(features, actions, rewards, features[following], np.zeros(8)), 0.9)
+        values = [features @ point.theta.reshape(-1, 4).T for point in points]
+        return [(point.kind, len(point.directions)) for point in points], values
+
+    (kinds, values), (exact_kinds, exact_values) = solutions(rounded(features)), solutions(features)
+    assert kinds == exact_kinds and (seed % 2 or len(kinds) == 1)
+    assert_allclose(values, exact_values, rtol=1e-3, atol=1e-3)
