@@ -249,7 +249,7 @@ views.show(
 # <a id="fig-richardson"></a>
 # **An error that can be seen without the answer.** On fine grids, the difference from a grid of half the cells is about three times the true error. On coarse ones the law of $h^2$ fails, and that margin is lost. But the difference is then large, so it still says that the cells are too wide.
 #
-# The solver does this on every call, and returns the whole difference as `error`, to keep the margin. It compares $U$ too, in every cell, because a picture shows $U$ where there is next to no mass.
+# The solver does this on every call, and returns the whole difference as `error`, to keep the margin. It compares $U$ too, in every cell, because a picture shows $U$ where there is next to no mass. And it caps the rates of the coarser solve. Without that, two grids that are both far too coarse could agree on a wrong $U$.
 # While `error` is above the `tolerance`, which is 2% by default, it splits each cell and solves again. The law of $h^2$ tells it how finely. The result comes back on our own cells:
 
 # %%

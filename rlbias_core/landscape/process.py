@@ -26,12 +26,14 @@ class JumpProcess:
         force: F at the cell centres, shape ``(*cells, d)``.
         sigma: The diffusion constant σ.
         shape: The noise's shape at the cell centres, like ``force``. D is σ times this.
+        ceiling: The most that the exponent may be. Past it, both jumps across a face are slowed by the same factor.
     """
 
     grid: Grid
     force: Array
     sigma: float
     shape: Array
+    ceiling: float = np.inf
 
     @classmethod
     def of(cls, force: Force, grid: Grid, sigma: float, diffusion: Force | None = None) -> "JumpProcess":
@@ -89,8 +91,10 @@ class JumpProcess:
                     "Raise sigma, or the least value of any diffusion."
                 )
             level = np.log(self.shape[..., axis]) + (np.log(self.sigma) - 2 * np.log(h))
-            down = level - h / 2 * np.roll(tilt, 1, axis)  # a cell's lower face is the upper face of the one below
-            up = level + h / 2 * tilt
+            exponent = h / 2 * tilt
+            slowing = np.maximum(np.abs(exponent) - self.ceiling, 0)
+            down = level - np.roll(exponent + slowing, 1, axis)  # a cell's lower face is the upper one of that below
+            up = level + (exponent - slowing)
             if not self.grid.periodic[axis]:
                 down.swapaxes(0, axis)[0] = -np.inf
                 up.swapaxes(0, axis)[-1] = -np.inf

@@ -16,7 +16,8 @@ from rlbias_core.landscape.grid import MAX_CELLS, Grid
 from rlbias_core.landscape.process import Force, JumpProcess
 
 AIM = 0.8  # of the tolerance, so that the next attempt seldom just misses
-LONGEST_LEAP = 4  # times as many cells an axis, from one attempt to the next
+LEAPS = (1.4, 4)  # the least and the most: so many times as many cells an axis, from one attempt to the next
+RESOLVED = 8  # about the Péclet number below which the error starts to fall as h²
 
 Cells = tuple[int, ...]
 
@@ -104,6 +105,7 @@ def refine(
     finest = max(2 * int((most_cells / math.prod(cells)) ** (1 / len(cells)) / 2), 1)
     factors = dict.fromkeys(range(len(problems)), min(first, finest))
     results = {}
+    errors: dict[int, float] = {}  # of each problem's last attempt
     while factors:
         factor = min(factors.values())
         at_once = MAX_CELLS // (math.prod(cells) * factor ** len(cells))
@@ -113,15 +115,20 @@ def refine(
                 results[index] = result
                 del factors[index]
                 continue
+            given = problems[index].given
             needed = factor * math.sqrt(result.error / (AIM * goal))
-            if result.error * (factor / finest) ** 2.5 > goal:  # out of reach, even if it fell faster than h²
+            stalled = result.error > errors.get(index, math.inf) / 2 and given.peclet() > 2 * RESOLVED * finest
+            if stalled:  # the law of h² has not begun, and would not within the limit
+                needed = max(needed, given.peclet() / RESOLVED)
+            if stalled or result.error * (factor / finest) ** 2.5 > goal:  # even if it fell faster than that law
                 raise OutOfReach(
-                    f"At sigma={problems[index].given.sigma:.3g} the estimated error is {result.error:.2g} on "
+                    f"At sigma={given.sigma:.3g} the estimated error is {result.error:.2g} on "
                     f"{_size(np.multiply(cells, factor))} cells. To reach tolerance={goal:g} would take about "
                     f"{_size(np.multiply(cells, needed))}, which is past the limit of {most_cells:,} cells. Use a "
                     "smaller box, or a larger sigma or tolerance. With tolerance=None the cells are solved as they are."
                 )
-            factors[index] = min(2 * math.ceil(min(needed, LONGEST_LEAP * factor) / 2), finest)
+            errors[index] = result.error
+            factors[index] = min(2 * math.ceil(factor * np.clip(needed / factor, *LEAPS) / 2), finest)
     return [results[index] for index in range(len(problems))]
 
 

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,9 @@ from rlbias_core.landscape.process import Force, JumpProcess
 from rlbias_core.landscape.refinement import Diffusion, at_centres, cell_means, refine
 
 TOLERANCE = 0.02
+# On cells that are far too wide, the scheme's U tends to a wrong limit that is the same for any h, so halving h would
+# show nothing. A ceiling on the rates gives the second solve another limit, unless the force is a gradient and U exact.
+CEILING = 8.0
 HELD_LIMIT = 0.1
 MAX_BATCH_CELLS = 2**28  # their landscapes take 17 GB
 
@@ -163,7 +166,8 @@ def warn_if_held(share: float, measure: str, result: str, otherwise: str, stackl
 
 def _attempt(problems: list[Diffusion], factor: int, device: Device) -> list[Landscape]:
     fine, coarse = zip(*(problem.pair(factor) for problem in problems), strict=True)
-    solved = zip(problems, fine, _heights(fine, device), _heights(coarse, device), strict=True)
+    checks = [replace(process, ceiling=CEILING) for process in coarse]
+    solved = zip(problems, fine, _heights(fine, device), _heights(checks, device), strict=True)
     return [_describe(problem.given, process, height, check) for problem, process, height, check in solved]
 
 

@@ -220,6 +220,17 @@ def test_starts_that_stay_in_doubt_hold_nan_and_the_rest_are_right(monkeypatch):
         first_passage(*problem, starts=[0.5])
 
 
+@pytest.mark.parametrize("sigma", [1e-4, 1e-7])
+def test_cells_so_wide_that_halving_them_changes_nothing_are_not_taken_for_exact(sigma):
+    grid = Grid([(-1, 1)] * 2, 40)
+    exact = np.square(grid.points).sum(-1) / (2 * sigma)
+    assert error_of_landscape(solve_landscape(np.negative, grid, sigma), exact) < 1e-6  # a gradient's U is exact
+    finer = Grid(grid.bounds, 160)
+    assert solve_landscape(lambda x: -x + 2 * x @ TURN, finer, sigma, tolerance=None).error > 0.1
+    with pytest.raises(ValueError, match="past the limit"):
+        solve_landscape(lambda x: -x + 2 * x @ TURN, grid, sigma)
+
+
 def test_a_force_that_is_known_only_at_the_centres_needs_no_tolerance():
     grid = Grid([(-1, 1)], 50)
     table = -grid.points
