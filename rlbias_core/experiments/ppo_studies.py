@@ -92,7 +92,7 @@ PPO_DIAL = Protocol(
     seeds=range(10),
     draw=lambda study: {"returns": views.ppo_dial(study)},
     summary="PPO as it is, with γᵗ and with a matched step, as an alias goes from harmless to costly",
-    cost="8 minutes",
+    cost="4 minutes",
 )
 
 _ON_TASKS = {
@@ -114,5 +114,5 @@ PPO_TASKS = Protocol(
     seeds=range(20),
     draw=lambda study: {"returns": views.ppo_tasks(study)},
     summary="PPO as it is, with γᵗ and with a matched step, on three standard tasks",
-    cost="45 minutes",
+    cost="20 minutes",
 )
