@@ -82,8 +82,8 @@ for rollout in ([1, 0, 0, 0], [0, 0, 1, 0]):
 # %% [markdown]
 # `DiscountedRolloutBuffer` keeps those clocks and applies the weights, for PPO and for its simpler relative, A2C, which does not clip the ratio. It must also keep PPO from undoing them, because PPO rescales what it is given.
 #
-# - **It normalises the advantages** of each minibatch, to mean 0 and standard deviation 1. If all of them are late, that blows their small weights up again. So the buffer has the normalisation come first, and the weights afterwards.
-# - **It clips** the ratio, and the length of the gradient. So a rollout of late steps moves the policy about as far as one of early steps, whatever their weights. The weights count only if the two meet in one update. So if no episode ends in a rollout, its samples wait for the next in which one does, and meanwhile only the critic learns.
+# - **PPO normalises the advantages** of each minibatch, to mean 0 and standard deviation 1. If all of them are late, that blows their small weights up again. So the buffer has the normalisation come first, and the weights afterwards.
+# - **PPO clips** the ratio, and the length of the gradient. So a rollout of late steps moves the policy about as far as one of early steps, whatever their weights. The weights count only if the two meet in one update. So if no episode ends in a rollout, its samples wait for the next in which one does, and meanwhile only the critic learns.
 #
 # Uneven weights also shrink the step, and [Chapter 9](09_corrections.ipynb) showed how that can pass for a cure. So we need a **step-matched** control, with the same weights and the old bias. One constant weight will not do, because PPO's optimiser, Adam, divides it out. Our control shuffles the weights among the steps of an update. That makes three kinds of PPO:
 
@@ -351,7 +351,7 @@ comparison("undiscounted")
 # None of the twelve comparisons shows a gain from $\gamma^t$. An interval that includes zero does not show that there is none, but its upper end rules out a larger one. The intervals are 95% for each comparison alone, and know nothing of a task's highest return.
 #
 # - **CartPole: inconclusive.** A gain above 2.4 in discounted return is ruled out, which says little, since the most that can be earned is 99.3. In undiscounted return, a gain above 82 is ruled out.
-# - **Acrobot: the correction slows learning.** It changes the discounted return by −12 (−20 to −7). The control loses as much, so the cause is not the removal of the bias. Both take shorter steps than plain PPO, and fewer, since they wait for episodes of up to 500 steps to end.
+# - **Acrobot: the correction slows learning.** It changes the discounted return by −12 (−20 to −7). The control, which keeps the bias, loses about as much. Both take shorter steps than plain PPO, and fewer, since they wait for episodes of up to 500 steps to end.
 # - **Hopper: the correction may hurt**, even in the return that it is meant to raise. It changes that by −12.7 (−27.7 to −0.5), which is 7%. Against the control, and in undiscounted return, the results are inconclusive.
 # - **Allowing for twelve comparisons** widens every interval, since among twelve, one may well miss by chance. Acrobot's loss of discounted return remains, and all the rest is inconclusive. The gains over plain PPO that are ruled out become 4 on CartPole and 7 on Hopper, in discounted return.
 #

@@ -439,7 +439,7 @@ own = diagnose_policy(rollout, ActorCritic(actor, critic, gamma=0.9))
 print(own)
 
 # %% [markdown]
-# Ask before the update, while the policy is still the one that played. The critic values the episodes that the rollout cut short. It may have learnt from normalised or rescaled rewards, since the report fits its units to the rewards that it is given.
+# Ask before the update, while the policy is still the one that played. The critic values the episodes that the rollout cut short, and the report allows for those missing ends. The critic may have learnt from normalised or rescaled rewards, since the report fits its units to the rewards that it is given.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 afresh = diagnose_policy("CartPole-v1", actor, gamma=0.9, episodes=1000)

@@ -76,9 +76,10 @@ def diagnose_policy(
         trainable(policy, "policy")
         check_fits("The two updates' samples", 16 * rows * count_trainable(policy), "Use fewer episodes.")
         if not isinstance(env, Episodes):
-            return _sampled(collect(env, policy, episodes, max_steps=max_steps, seed=seed), policy, gamma)
-        _check_sample(env, has_critic=isinstance(policy, ActorCritic) and policy.gamma == gamma)
-        return _sampled(env, policy, gamma)
+            played = collect(env, policy, episodes, max_steps=max_steps, seed=seed)
+            return _sampled(played, policy, gamma, np.ones(len(played)))
+        has_critic = isinstance(policy, ActorCritic) and policy.gamma == gamma
+        return _sampled(env, policy, gamma, _as_whole_episodes(env, has_critic))
     if isinstance(env, FiniteMDP) and not isinstance(policy, nn.Module) and theta is not None:
         return _exact(env, policy, theta, steps)
     raise ValueError(
@@ -87,7 +88,7 @@ def diagnose_policy(
     )
 
 
-def _sampled(played: Episodes, policy: nn.Module, gamma: float) -> PolicyReport:
+def _sampled(played: Episodes, policy: nn.Module, gamma: float, shares: Array) -> PolicyReport:
     gradients = partial(sampled_gradients, policy, played, gamma, groups=GROUPS)
     scores = gradients("uniform", advantages=np.ones(len(played)))
     if not np.isfinite(scores.sum()):
@@ -98,7 +99,7 @@ def _sampled(played: Episodes, policy: nn.Module, gamma: float) -> PolicyReport:
         )
     (scores,) = compact(scores)
 
-    advantages = fitted_advantages(policy, played, gamma)
+    advantages = shares * fitted_advantages(policy, played, gamma)
     unbiased = gradients("discounted", advantages=advantages)
     bias = gradients("uniform", advantages=advantages)
     begun = np.count_nonzero(played.time == 0)  # the other records are the later parts of episodes
@@ -118,25 +119,36 @@ def _sampled(played: Episodes, policy: nn.Module, gamma: float) -> PolicyReport:
         gamma=gamma,
         episodes=len(played.starts),
         truncated=int(played.truncated.sum()),
-        visits=np.bincount(played.time) / begun,
+        visits=np.bincount(played.time, shares) / begun,
         ends={},
         critic_gamma=policy.gamma if isinstance(policy, ActorCritic) else None,
         obstacle=obstacle,
-        mean_return=float(played.rewards.sum() / begun),
+        mean_return=float(played.rewards @ shares / begun),
     )
 
 
-def _check_sample(played: Episodes, has_critic: bool) -> None:
-    """Refuse a user's own episodes, if they cannot stand for whole ones."""
-    begun = np.count_nonzero(played.time == 0)
-    if begun < 10:
-        raise ValueError(f"The rollouts must hold the starts of at least 10 episodes, but hold {begun}. Record more.")
+def _as_whole_episodes(played: Episodes, has_critic: bool) -> Array:
+    """Return how much each of a user's steps must count, for them to stand for whole episodes, or refuse them.
+
+    A rollout may hold some times t more often than episodes do. Kaplan and Meier's estimate says how often they do.
+    """
+    steps = np.bincount(played.time)
+    if steps[0] < 10:
+        raise ValueError(
+            f"The rollouts must hold the starts of at least 10 episodes, but hold {steps[0]}. Record more."
+        )
+    if not steps.all():
+        raise ValueError(
+            f"The rollouts hold no step at t = {steps.argmin()}, though they hold later ones. Record more."
+        )
     last_times = played.time[np.append(played.starts[1:], len(played)) - 1]
     if not has_critic and (last_times[played.truncated] < last_times.max()).any():
         raise ValueError(
             "Some episodes were cut short before any time limit, so their returns are incomplete. Pass the policy as "
             "an ActorCritic with this gamma, or pass whole episodes."
         )
+    survivors = steps - np.bincount(last_times[~played.truncated], minlength=len(steps))
+    return np.append(1, survivors[:-1] / steps[1:]).cumprod()[played.time]
 
 
 def _obstacle(scores: Array, returns: Array, biased: Array, unbiased: Array) -> Obstacle:

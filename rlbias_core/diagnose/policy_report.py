@@ -208,6 +208,7 @@ class PolicyReport(Report):
         text = "The estimate uses each episode's own returns, less a baseline that is fitted to the other episodes."
         if not self.truncated:
             return text
+        text = f"Both updates count an episode's first {len(self.visits):,} steps. {text}"
         text += f" {self.truncated:,} of them were cut short, and "
         if self.critic_gamma == self.gamma:
             return (

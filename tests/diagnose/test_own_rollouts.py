@@ -138,6 +138,15 @@ def test_a_rollout_that_cuts_episodes_in_parts_gives_the_gradient_of_whole_ones(
         diagnose_policy(played, agent().actor, gamma=GAMMA)
 
 
+def test_times_that_a_rollout_holds_twice_count_once():
+    report = diagnose_policy(Episodes.from_rollout(*rollouts(steps=8, count=1, n=1000)), agent())  # 0 to 4, then 0, 1
+    assert_allclose(report.visits, 1)
+    assert report.biased[-1] == pytest.approx(exact(5, 1), rel=0.1)
+    assert report.unbiased[-1] == pytest.approx(exact(5), rel=0.1)
+    with pytest.raises(ValueError, match="no step at t = 1"):
+        diagnose_policy(Episodes.from_rollout(*rollouts(steps=2, count=2)[:5], np.tile([[4], [0]], 300)), agent())
+
+
 def test_one_environments_time_never_runs_on_into_the_next():
     time = np.array([[0, 2], [1, 3]])
     played = Episodes.from_rollout(time[..., None], 0 * time, time, time == 3, time[..., None] + 1, time)
