@@ -193,7 +193,8 @@ def square(cells):
 
 
 def exact_masses(cells):
-    weights = np.exp(-((np.sum(square(cells).points ** 2, axis=-1) - 1) ** 2) / 0.12)
+    r_squared = np.sum(square(cells).points ** 2, axis=-1)
+    weights = np.exp(-((r_squared - 1) ** 2) / (4 * 0.03))
     return weights / weights.sum()
 
 
@@ -270,7 +271,7 @@ except ValueError as error:
     print(refusal)
 
 # %% [markdown]
-# The [API page](api.md#landscapes-rlbias_corelandscape) says how often the estimate bounds the true error. The paper's nine landscapes need no refinement: on its grid, each has an estimated error of 1% or less.
+# The [API page](api.md#landscapes-rlbias_corelandscape) says how often the estimate bounds the true error. The paper's nine landscapes need no refinement: on its grid, each has an estimated error of about 1% or less.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 margins = differences / true_errors

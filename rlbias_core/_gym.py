@@ -49,6 +49,14 @@ def opened(env: Any, *, vec_env: bool = False) -> Iterator[Any]:
             instance.close()
 
 
+def autoreset_mode(env: Any) -> Any:
+    """Return a vector environment's mode. Its attribute comes first: metadata can be shared by all of a class."""
+    from gymnasium.vector import AutoresetMode
+
+    listed = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+    return AutoresetMode(getattr(env.unwrapped, "autoreset_mode", listed))
+
+
 @contextmanager
 def normalisers_frozen(env: Any) -> Iterator[None]:
     """Give each normaliser in an environment a copy of its statistics, which stays fixed unless it is nearly new."""

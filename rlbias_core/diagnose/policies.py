@@ -141,7 +141,7 @@ def _as_whole_episodes(played: Episodes, has_critic: bool) -> Array:
         raise ValueError(
             f"The rollouts hold no step at t = {steps.argmin()}, though they hold later ones. Record more."
         )
-    last_times = played.time[np.append(played.starts[1:], len(played)) - 1]
+    last_times = played.time[played.last_steps]
     if not has_critic and (last_times[played.truncated] < last_times.max()).any():
         raise ValueError(
             "Some episodes were cut short before any time limit, so their returns are incomplete. Pass the policy as "

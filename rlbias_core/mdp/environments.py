@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from rlbias_core._checks import Array, as_array, count
-from rlbias_core._gym import encode
+from rlbias_core._gym import autoreset_mode, encode
 
 Behaviour = Callable[[Array], Any]
 Row = tuple[Array, int, float, Array, bool]
@@ -75,9 +75,7 @@ def _vector_rows(env: Any, seed: int, choose: Callable[[Array], int], first: int
     def split(observations: Any) -> list[Array]:
         return [encode(env.single_observation_space, each) for each in iterate(env.observation_space, observations)]
 
-    # The attribute comes first: metadata can be shared by all the environments of a class.
-    listed = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-    mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", listed))
+    mode = autoreset_mode(env)
     states = split(env.reset(seed=seed)[0])
     resetting = np.zeros(env.num_envs, dtype=bool)
     while True:

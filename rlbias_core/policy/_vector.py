@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from rlbias_core._gym import autoreset_mode
+
 
 def single_envs(env: Any, applies_vec_wrappers: bool) -> list[Any]:
     """Return the environments in a vector of them, or a list of the one that was given.
@@ -35,8 +37,12 @@ class _OneAtATime(gymnasium.Env):
         self.vector = vector
         self.observation_space = vector.single_observation_space
         self.action_space = vector.single_action_space
-        self._mode = vector.metadata.get("autoreset_mode")
+        self._mode = autoreset_mode(vector)
         self._followed = -1
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.vector.unwrapped
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         self._followed = (self._followed + 1) % self.vector.num_envs

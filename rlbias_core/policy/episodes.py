@@ -120,6 +120,11 @@ class Episodes:
         """The number of each episode's first step."""
         return np.flatnonzero(np.diff(self.time, prepend=-2) != 1)
 
+    @cached_property
+    def last_steps(self) -> Array:
+        """The number of each episode's last step."""
+        return np.append(self.starts[1:], len(self)) - 1
+
     def __len__(self) -> int:
         return len(self.time)
 
@@ -134,9 +139,8 @@ class Episodes:
         gamma = number("gamma", gamma, 0, 1)
         rewards = self.rewards
         if after is not None:
-            last_steps = np.append(self.starts[1:], len(self)) - 1
             rewards = rewards.copy()
-            rewards[last_steps] += gamma * column("after", after, len(last_steps), "episodes")
+            rewards[self.last_steps] += gamma * column("after", after, len(self.starts), "episodes")
         return _returns(rewards, self.time, gamma)
 
     def totals(self, gamma: float = 1.0) -> Array:

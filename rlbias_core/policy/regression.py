@@ -68,9 +68,10 @@ def _calibrated(after: Array, values: Array, episodes: Episodes, gamma: float) -
     """
     features = np.column_stack([values - values.mean(), np.ones(len(values))])
     last_features = np.column_stack([after - values.mean(), np.ones(len(after))]) * episodes.truncated[:, None]
-    lengths = np.diff(episodes.starts, append=len(episodes))
-    steps_left = np.repeat(episodes.starts + lengths, lengths) - np.arange(len(episodes))
-    slopes = features - gamma ** steps_left[:, None] * np.repeat(last_features, lengths, 0)
+    steps = np.arange(len(episodes))
+    episode = episodes.last_steps.searchsorted(steps)
+    steps_left = episodes.last_steps[episode] + 1 - steps
+    slopes = features - gamma ** steps_left[:, None] * last_features[episode]
     errors = episodes.returns(gamma, after) - values
     inverse = np.linalg.pinv(features.T @ slopes)
     correction = inverse @ features.T @ errors

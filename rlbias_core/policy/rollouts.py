@@ -17,14 +17,7 @@ from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy._kernel import compiled_actor, is_compiled
 from rlbias_core.policy._mujoco import TASKS, BatchSimulator
 from rlbias_core.policy.episodes import MAX_EPISODES, Episodes
-from rlbias_core.policy.network import (
-    ActorCritic,
-    Spaces,
-    distribution,
-    draw,
-    observation_form,
-    unchecked,
-)
+from rlbias_core.policy.network import ActorCritic, Spaces, distribution, draw, observation_form, unchecked
 from rlbias_core.policy.probe import check_policy, probe_samples
 
 ENDED = 1
@@ -144,16 +137,12 @@ def simulator(env: Any, episodes: int, policy: nn.Module | None = None, *, froze
             while not envs or (len(envs) < min(episodes, MAX_COPIES) and not is_instance(env)):
                 made = stack.enter_context(opened(env, vec_env=True))
                 singles = single_envs(made, applies_vec_wrappers=wrapper is not None)
-                if envs and _innermost(singles[0]) is _innermost(envs[0]):  # a factory such as lambda: env
+                if envs and singles[0].unwrapped is envs[0].unwrapped:  # a factory such as lambda: env
                     break
                 if frozen:
                     stack.enter_context(normalisers_frozen(made))
                 envs += singles
             yield GymSimulator(envs, wrapper)
-
-
-def _innermost(env: Any) -> Any:
-    return getattr(env, "vector", env).unwrapped
 
 
 def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None = None, seed: int = 0) -> Episodes:

@@ -76,6 +76,12 @@ def test_a_vector_environment_plays_whole_episodes(kind):
     assert_equal(played.rewards, 100 * played.observations[:, 0] + 60 * (played.actions[:, 0] == 0))
 
 
+def test_a_factory_that_gives_one_vector_each_time_plays_it_as_one():
+    same_step = VECTORS["same step"]()
+    played = collect(lambda: same_step, agent(), 20)
+    assert_equal(played.last_observations, played.actions[played.last_steps])
+
+
 def test_a_natively_vectorised_task():
     assert diagnose_policy(gymnasium.make_vec("CartPole-v1", 4), nn.Linear(4, 2), episodes=10).mean_return > 7
 

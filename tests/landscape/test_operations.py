@@ -66,17 +66,17 @@ def as_on_a_gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("work", "operations"),
     [
-        pytest.param(lambda: solve_landscape(np.negative, GRID, 0.1), 850, id="a landscape"),
-        pytest.param(lambda: solve_landscapes(np.negative, GRID, [0.1, 0.2, 0.3]), 850, id="a batch"),
-        pytest.param(lambda: first_passage(np.negative, GRID, 0.1, GRID.points[..., 0] > 0.5), 1000, id="a passage"),
-        pytest.param(lambda: solve_landscape(np.negative, GRID, 1e-4), 1700, id="in logarithms"),
+        pytest.param(lambda: solve_landscape(np.negative, GRID, 0.1), 1400, id="a landscape"),
+        pytest.param(lambda: solve_landscapes(np.negative, GRID, [0.1, 0.2, 0.3]), 1400, id="a batch"),
+        pytest.param(lambda: first_passage(np.negative, GRID, 0.1, GRID.points[..., 0] > 0.5), 1600, id="a passage"),
+        pytest.param(lambda: solve_landscape(np.negative, GRID, 1e-4), 2600, id="in logarithms"),
     ],
 )
 def test_the_plan_stays_on_the_device_and_nothing_waits(work, operations):
     first, second = counted(work), counted(work)
     assert (first["transfers"], second["transfers"]) == (6, 4)  # for two solves, one of which checks the error
     assert first["waits"] == 0
-    assert 0 < first["operations"] <= 1.8 * operations
+    assert 0 < first["operations"] <= operations
 
 
 class ScattersBackwards(TorchFunctionMode):
