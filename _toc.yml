@@ -17,19 +17,21 @@ parts:
       - file: book/08_features
       - file: book/09_corrections
       - file: book/10_tasks
-  - caption: III. Beyond the papers
+  - caption: III. Why it works, and when it fails
     numbered: 1
     chapters:
-      - file: book/11_counterexamples
-      - file: book/12_noise
-      - file: book/13_good
-      - file: book/14_forecast
-      - file: book/15_ppo
-  - caption: IV. In practice
+      - file: book/11_convergence
+      - file: book/12_counterexamples
+      - file: book/13_noise
+      - file: book/14_good
+  - caption: IV. What to do
     numbered: 1
     chapters:
-      - file: book/16_your_agent
-      - file: book/17_conclusion
+      - file: book/15_cures
+      - file: book/16_forecast
+      - file: book/17_ppo
+      - file: book/18_your_agent
+      - file: book/19_conclusion
   - caption: Reference
     chapters:
       - file: book/notation

@@ -364,7 +364,7 @@ assert only.kind == "stable" and only.loss > 0
 # %% [markdown]
 # Now the force vanishes at just one point, and it is stable. Two parameters cannot fit six transitions, so the loss there is not zero.
 #
-# The stability is this example's luck and not a law. A batch that counts every transition once is still off-policy. Baird's star, in [Chapter 11](11_counterexamples.ipynb), has every state in its batch, and diverges.
+# The stability is this example's luck and not a law. A batch that counts every transition once is still off-policy. Baird's star, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
 #
 # ## The road from one solution to the other
 #
@@ -463,7 +463,7 @@ live.landscape_panel()
 #
 # - **The paper's Lemma 5.2, its Figures 4, 5 and 10 to 15, and its Theorem 5.6 hold.** The paper's statement and proof of that theorem have [misprints](errata.md).
 # - **The saddle is exact.** The paper reads it from contours and from the theorem; the eigenvalue $-\phi_k g_k$ settles it with no noise and no box.
-# - **The saddle needs partial data** in this example, as the paper says, and the gaps say exactly how the features place it. [Chapter 13](13_good.ipynb) takes up its conjecture that saddles arise between neighbouring solutions in any dimension, and asks whether the stable solution is the better one.
+# - **The saddle needs partial data** in this example, as the paper says, and the gaps say exactly how the features place it. [Chapter 14](14_good.ipynb) takes up its conjecture that saddles arise between neighbouring solutions in any dimension, and asks whether the stable solution is the better one.
 # - **Two caveats.** The paper calls the stable solution the *global* minimum of $U$. That depends on the box, as [Chapter 4](04_trust.ipynb) shows. And in its Figure 11, a wall holds the mass.
 # - **The box.** Its size, 9.5 wide with 100² cells, is the paper's. We centre it on the solution, or midway between the two, as the authors' code does.
 #

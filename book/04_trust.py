@@ -101,7 +101,7 @@ assert U[:, 0].min() == 0 and U[boxes[0].cell_of(stable.theta)] < 0.01
 # - `wall_mass` is the mass in the outer 5% of the box along each axis. It is also high when a harmless basin merely lies near a wall, as in the paper's box.
 # - `held_mass` is the part of that which the force presses into a wall. The solver warns when it passes 10%.
 #
-# There is also a better question, whose answer does not depend on the walls: how *long* does a run stay? [Chapter 12](12_noise.ipynb) answers it, for this noise and for Q-learning's own.
+# There is also a better question, whose answer does not depend on the walls: how *long* does a run stay? [Chapter 13](13_noise.ipynb) answers it, for this noise and for Q-learning's own.
 #
 # ## Less noise
 #
@@ -161,7 +161,7 @@ assert abs(pass_height[1024] / pass_height[4096] - 1) < 0.02
 
 # %% [markdown]
 # The basin does reach its limit. At the paper's $\sigma = 1/256$ it is still more than 10% away, probably because the cloud is wide enough to feel the wall below it.
-# The height of the pass rises by about a tenth from there, and then settles. [Chapter 12](12_noise.ipynb) finds its limit without a grid.
+# The height of the pass rises by about a tenth from there, and then settles. [Chapter 13](13_noise.ipynb) finds its limit without a grid.
 #
 # ## The grid
 #

@@ -290,7 +290,7 @@ assert (last < at_switch / 1000).all() and 1e-6 < np.median(at_switch) < 1e-4
 #
 # The residual phase is slower from these starts, and leaves each one short of a solution, where $M$ has no positive eigenvalue. The semi-gradient then finishes the descent: no loss so much as doubles, and each falls a thousandfold.
 #
-# So the paper's Figure 7 shows that a network *can* stop on a saddle, from a start chosen by hand. It does not show that wide networks tend to. [Chapter 13](13_good.ipynb) counts how often they do on other batches.
+# So the paper's Figure 7 shows that a network *can* stop on a saddle, from a start chosen by hand. It does not show that wide networks tend to. [Chapter 14](14_good.ipynb) counts how often they do on other batches.
 #
 # ## The time of the peak is an accident
 #

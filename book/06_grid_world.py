@@ -247,7 +247,7 @@ assert min(top[gone].max(), paper["top"].max()) > 5 * top[~gone].max()
 #
 # - **The paper's Figures 9 and 16 hold**, at its seeds: the loss peaks, the values shift and the policy changes.
 # - **The point acts as a saddle, but sits on a kink.** Its own Jacobian looks stable. The update slides from it to a nearby piece that is not.
-# - **It is not the rule.** Of nine other runs that reached a solution, none left it, which rules out a rate above about a third. The paper claims only that such a saddle exists. [Chapter 13](13_good.ipynb) asks why, and makes all 20 escape.
+# - **It is not the rule.** Of nine other runs that reached a solution, none left it, which rules out a rate above about a third. The paper claims only that such a saddle exists. [Chapter 14](14_good.ipynb) asks why, and makes all 20 escape.
 # - **Our choices.** The step reward and the lack of momentum in the second phase are not in the paper's text, and follow the authors' published code. The criterion for an escape is ours, and so is setting aside the runs that reached no solution.
 #
 # That ends the first paper. Holding the target still does not move the solutions, but it changes which of them training can keep. [Chapter 7](07_alias.ipynb) turns to the policy gradient, which holds something else still.

@@ -31,10 +31,10 @@ explorers.landscape_explorer()
 # |---|---|
 # | [I. Semi-gradient Q-learning](01_bellman_loss.ipynb) | Draws a landscape for a force with no loss, and finds the minima that become saddles. It rebuilds [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) |
 # | [II. Policy gradients](07_alias.ipynb) | Derives the policy gradient, and shows that dropping its $\gamma^t$ [makes it a semi-gradient](07_alias.ipynb#the-biased-update-is-a-semi-gradient). It rebuilds [Pan et al. (2023)](https://arxiv.org/abs/2301.08442) |
-# | [III. Beyond the papers](11_counterexamples.ipynb) | Classic counterexamples, real noise, whether the bias is good, a forecast of divergence, and PPO |
-# | [IV. In practice](16_your_agent.ipynb) | Diagnoses your own agent, and [concludes](17_conclusion.ipynb) |
+# | [III. Why it works, and when it fails](11_convergence.ipynb) | Proves that on-policy TD converges. Then come the classic counterexamples, real noise, and whether the bias is good |
+# | [IV. What to do](15_cures.ipynb) | Derives the cures and measures them, forecasts divergence, puts $\gamma^t$ into PPO, diagnoses [your own agent](18_your_agent.ipynb), and [concludes](19_conclusion.ipynb) |
 #
-# For the idea alone, read Chapters [1](01_bellman_loss.ipynb), [7](07_alias.ipynb) and [17](17_conclusion.ipynb). You need not have read the papers. The [notation](notation.md) is on one page.
+# For the idea alone, read Chapters [1](01_bellman_loss.ipynb), [7](07_alias.ipynb) and [19](19_conclusion.ipynb). You need not have read the papers. The [notation](notation.md) is on one page.
 #
 # ## What held
 #
@@ -45,7 +45,7 @@ explorers.landscape_explorer()
 # - The semi-gradient does turn minima of the loss into saddles. A small matrix finds them, and gives the rate of escape (Chapters [3](03_saddles.ipynb) and [5](05_switching.ipynb)).
 # - That the stable solution is a *global* minimum depends on where the picture's walls are ([Chapter 4](04_trust.ipynb)).
 # - A large network does escape at the paper's seeds, but that is not the rule: of 9 other runs that reached a solution, 0 left it ([Chapter 6](06_grid_world.ipynb)).
-# - The solution that is kept tends to be the one with lower values, and has the better policy only about half of the time ([Chapter 13](13_good.ipynb)).
+# - The solution that is kept tends to be the one with lower values, and has the better policy only about half of the time ([Chapter 14](14_good.ipynb)).
 #
 # **On policy gradients, the observations hold better than their explanation.**
 #

@@ -1,19 +1,29 @@
-"""Changes to an update that might keep its values in range. Each is run ahead, and only then offered."""
+"""Changes to an update that might keep its values in range. Each is run ahead, and only then ranked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor, nn
 
+from rlbias_core._torch.modes import with_gradients
 from rlbias_core._torch.parameters import as_floats
 from rlbias_core.diagnose.ahead import SEGMENT, SEGMENTS, SPEED
 from rlbias_core.diagnose.forecasting import Forecast
-from rlbias_core.value.update import TDUpdate, altered, schedule_of
+from rlbias_core.value.data import Rows
+from rlbias_core.value.update import TDUpdate, altered, read, schedule_of, target_pairs
 
 SMALLER_GAMMA = 0.9  # times γ
 SLOWER = 10
+MIX = 0.8  # the residual gradient's share
+LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 IN_WORDS = {
+    "layer_norm": "LayerNorm on each hidden layer",
+    "residual_mix": f"{MIX:.0%} of the residual gradient",
     "squared_loss": "the squared loss",
     "smaller_gamma": f"γ × {SMALLER_GAMMA}",
     "slower_target": "ten times the target's lag",
@@ -25,7 +35,10 @@ IN_WORDS = {
 def try_remedies(
     update: TDUpdate, risk: Forecast, overshoots: bool, look: Callable[[TDUpdate, float], Forecast]
 ) -> dict[str, float]:
-    """Return the score with each change that this update can take.
+    """Return the score with each change that this update can take, best first.
+
+    Those that end the alarm come first, by their scores. But a slower target comes last among them, since it lowers the
+    score by a delay as much as by a cure.
 
     Args:
         update: One whose alarm is on.
@@ -33,11 +46,67 @@ def try_remedies(
         overshoots: Whether its steps do. Otherwise a smaller rate would only put a divergence off.
         look: Forecasts an update as that one was, with its learning rates scaled.
     """
-    changed = {"smaller_gamma": with_smaller_gamma(update), "slower_target": _with_slower_target(update)}
+    runs = {name: look(changed, 1.0) for name, changed in _changes(update, risk) if changed is not None}
+    if overshoots:
+        runs["smaller_lr"] = look(update, 1 / SLOWER)
+    ranked = sorted(runs, key=lambda name: (runs[name].alarm, name == "slower_target", runs[name].score))
+    return {name: runs[name].score for name in ranked}
+
+
+def _changes(update: TDUpdate, risk: Forecast) -> Iterator[tuple[str, TDUpdate | None]]:
+    """Yield each changed update, or None if it cannot be made. It holds only until the next is asked for."""
+    with ExitStack() as hooks:
+        layers = _hidden_layers(update)
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(_normalise))
+        yield "layer_norm", update if layers else None
+    yield "smaller_gamma", with_smaller_gamma(update)
+    yield "slower_target", _with_slower_target(update)
     if update.step is None:  # a user's step has its own loss and data
-        changed = {"squared_loss": _with_squared_loss(update), **changed, "without_drivers": _without(update, risk)}
-    scores = {name: look(each, 1.0).score for name, each in changed.items() if each is not None}
-    return scores | {"smaller_lr": look(update, 1 / SLOWER).score} if overshoots else scores
+        yield "residual_mix", _with_residual_mix(update)
+        yield "squared_loss", _with_squared_loss(update)
+        yield "without_drivers", _without(update, risk)
+
+
+@with_gradients
+def _hidden_layers(update: TDUpdate) -> list[nn.Module]:
+    """Return the model's layers that feed another, and the target network's like them. None, if it normalises."""
+    parts = list(update.model.modules())
+    if any("Norm" in type(part).__name__ for part in parts):
+        return []
+    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    few = update.take(np.zeros(2, int))
+
+    def feeds_another() -> Tensor:
+        few.predictions()
+        calls[:] = [call for call in calls if call[2].requires_grad]
+        fed = [given.sum() for _, given, _ in calls if given.requires_grad]
+        slopes = torch.autograd.grad(fed, [output for *_, output in calls], allow_unused=True) if fed else []
+        return torch.tensor([slope is not None for slope in slopes])
+
+    with ExitStack() as hooks:
+        for layer in (part for part in parts if isinstance(part, LAYERS)):
+            hooks.enter_context(layer.register_forward_hook(lambda own, given, out: calls.append((own, *given, out))))
+        found = read(few, feeds_another)
+    hidden = {call[0] for call, feeds in zip(calls, found, strict=False) if feeds}
+    twins = list(update.lagged.modules()) if update.lagged is not None and target_pairs(update) else parts
+    return [*hidden, *{twin for part, twin in zip(parts, twins, strict=False) if part in hidden} - hidden]
+
+
+def _normalise(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
+    return nn.functional.layer_norm(output, output.shape[-1 if isinstance(layer, nn.Linear) else 1 :])
+
+
+def _with_residual_mix(update: TDUpdate) -> TDUpdate:
+    """Return the update with a share of the gradient through the target. That target is the model's own."""
+
+    def penalty(model: Any, rows: Rows) -> Tensor:
+        errors = update.predict(model, rows).detach().flatten() - update.target(model, model, rows).flatten()
+        # A minibatch was drawn by the weights, so only the whole batch needs them.
+        shares = errors.new_tensor(update.data.shares if len(errors) == len(update) else 1 / len(errors))
+        return MIX * (shares * update.loss(errors)).sum() + (update.penalty(model, rows) if update.penalty else 0)
+
+    return altered(update, penalty=penalty)
 
 
 @singledispatch

@@ -6,6 +6,7 @@ from pathlib import Path
 from rlbias_core._checks import one_of
 from rlbias_core._files import write_whole
 from rlbias_core._torch.devices import Device, as_setting, asked_for
+from rlbias_core.experiments.cure_studies import ADVICE, CURES
 from rlbias_core.experiments.policy_studies import CORRECTIONS, FEATURES, OFF_POLICY, TASKS
 from rlbias_core.experiments.ppo_studies import PPO_DIAL, PPO_TASKS
 from rlbias_core.experiments.sb3_zoo_study import ZOO_SB3
@@ -15,7 +16,7 @@ from rlbias_core.experiments.zoo_study import ZOO
 from rlbias_core.results import Study
 
 OF_THE_PAPERS = (SADDLES, ESCAPES, FEATURES, CORRECTIONS, OFF_POLICY, TASKS)
-BEYOND_THEM = (SURVEY, SURVEY_NETWORKS, STRETCHED, ZOO, ZOO_SB3, PPO_DIAL, PPO_TASKS)
+BEYOND_THEM = (SURVEY, SURVEY_NETWORKS, STRETCHED, ZOO, ZOO_SB3, CURES, ADVICE, PPO_DIAL, PPO_TASKS)
 PROTOCOLS = {protocol.name: protocol for protocol in OF_THE_PAPERS + BEYOND_THEM}
 
 

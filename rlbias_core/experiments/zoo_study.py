@@ -1,7 +1,6 @@
 """The zoo's protocol: train many agents, forecast along the way, and see what becomes of them."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -62,7 +61,8 @@ def _raise_agent(settings: Settings, seed: int, device: Device) -> dict[str, Any
 
     sizes = _sizes(agent, settings, look)
     rerun = _rerun(recipe, seed, settings) if settings["held_out"] else np.nan
-    return asdict(recipe) | rivals | of_looks(forecasts) | {"sizes": sizes, "rerun": rerun}
+    drawn = {name: getattr(recipe, name) for name in ("task", "critic", *zoo.CHOICES, "tau", "n_steps")}
+    return drawn | rivals | of_looks(forecasts) | {"sizes": sizes, "rerun": rerun}
 
 
 def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings) -> float:
@@ -94,7 +94,7 @@ def _draw_zoo(study: Study) -> dict[str, Figure]:
     return {"forecasts": views.zoo_figure(zoo.Fates(study), Forecast.threshold)}
 
 
-_ARMS: dict[str, Settings] = {
+ARMS: dict[str, Settings] = {
     f"{task} {'critic' if critic else 'DQN'}{', slow target' if slow else ''}": SCHEDULE
     | {"task": task, "critic": critic, "slow": slow, "held_out": task in FRESH, "steps": LONGEST if slow else 10_000}
     for task in DESIGN + FRESH
@@ -104,10 +104,10 @@ _ARMS: dict[str, Settings] = {
 ZOO = Protocol(
     name="zoo",
     run=_raise_agent,
-    arms=_ARMS,
+    arms=ARMS,
     seeds={
         arm: range(100 * settings["slow"], 100 * settings["slow"] + (24 if settings["held_out"] else 8))
-        for arm, settings in _ARMS.items()
+        for arm, settings in ARMS.items()
     },
     draw=_draw_zoo,
     summary="The forecast of divergence, and its rivals, on 720 agents whose fate is known",

@@ -5,6 +5,7 @@ small that torch's overhead would be most of the cost. It also means that no age
 forecasts it.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,6 +32,7 @@ class Network:
     Attributes:
         module: The torch module.
         theta: Its parameters, as one vector.
+        gradient: The last that ``backward`` found, likewise.
     """
 
     def __init__(self, inputs: int, outputs: int, width: int, layer_norm: bool = False) -> None:
@@ -52,7 +54,7 @@ class Network:
             views[parameter] = (part.numpy(), slope.numpy())
         self._layers = [(type(layer), [views[each] for each in layer.parameters()]) for layer in self.module]
         self.theta = theta.numpy()
-        self._gradient = gradient.numpy()
+        self.gradient = gradient.numpy()
         self._moments = np.zeros((2, len(theta)), np.float32)
         self._steps = 0
         self._kept: list[tuple[Array, Array | None]] = []
@@ -77,6 +79,11 @@ class Network:
                 x = x * weight + bias
         return x
 
+    @property
+    def features(self) -> Array:
+        """The last hidden layer, in the last call."""
+        return self._kept[-1][0]
+
     def backward(self, signal: Array) -> Array:
         """Turn a loss's gradient in the last outputs into that in the parameters, and return that in the inputs."""
         for (kind, parameters), (x, spread) in zip(self._layers[::-1], self._kept[::-1], strict=True):
@@ -94,10 +101,12 @@ class Network:
                 signal = (signal - _row_means(signal) - x * _row_means(signal * x)) / spread
         return signal
 
-    def step(self, lr: float) -> None:
-        """Take one step of Adam, with torch's defaults, down the last gradient."""
+    def step(self, lr: float, weight_decay: float = 0.0) -> None:
+        """Take one step of AdamW, with torch's other defaults, down the last gradient."""
         self._steps += 1
-        _adam(self.theta, self._gradient, *self._moments, lr, self._steps)
+        if weight_decay:
+            self.theta *= 1 - lr * weight_decay
+        _adam(self.theta, self.gradient, *self._moments, lr, self._steps)
 
     def adam_state(self) -> dict[Tensor, dict[str, Tensor]]:
         """Return a copy of Adam's state, as torch keeps it."""
@@ -107,6 +116,25 @@ class Network:
             parameter: {"step": torch.tensor(float(self._steps)), "exp_avg": mean, "exp_avg_sq": square}
             for parameter, mean, square in zip(parameters, means, squares, strict=True)
         }
+
+
+class Head:
+    """TDC's second set of weights: a ridge regression of the loss's slope on a critic's features, for each output."""
+
+    def __init__(self, recipe: "Recipe", outputs: int) -> None:
+        self.recipe = recipe
+        self.weight = np.zeros((outputs, recipe.width), np.float32)
+        self._moments = np.zeros((2, self.weight.size), np.float32)
+        self._steps = 0
+
+    def estimate(self, features: Array, taken: Array, slopes: Array) -> Array:
+        """Return the estimates of some transitions' slopes, and then take one step of Adam towards those."""
+        estimates = (features * self.weight[taken]).sum(1)
+        signal = np.eye(len(self.weight), dtype=np.float32)[taken] * (estimates - slopes)[:, None]
+        gradient = signal.T @ features / len(slopes) + self.recipe.tdc_ridge * self.weight
+        self._steps += 1
+        _adam(self.weight.ravel(), gradient.ravel(), *self._moments, self.recipe.lr, self._steps)
+        return estimates
 
 
 def adam_of(networks: list[Network], lr: float) -> torch.optim.Adam:
@@ -127,6 +155,7 @@ class Learner:
         self.recipe = recipe
         self.critics = make()
         self.lagged = make() if recipe.period > 1 or recipe.tau < 1 else self.critics
+        self.heads = [Head(recipe, outputs) for _ in range(critics)]
         self.loss = nn.HuberLoss(reduction="none") if recipe.huber else torch.square
         self.settings: dict[str, Any] = {"batch_size": BATCH}
         if self.lagged is not self.critics:
@@ -140,9 +169,32 @@ class Learner:
                 lagged.theta[:] = critic.theta if share == 1 else lagged.theta + share * (critic.theta - lagged.theta)
 
     def slopes(self, values: Array, rows: Rows, next_values: Array) -> Array:
-        """Return the mean loss's derivative in each transition's value."""
+        """Return the loss's derivative in each transition's value."""
         errors = values - rows["rewards"] - rows["discounts"] * next_values
-        return (errors.clip(-1, 1) if self.recipe.huber else 2 * errors) / len(errors)
+        return errors.clip(-1, 1) if self.recipe.huber else 2 * errors
+
+    def correct(self, rows: Rows, values: list[Array], taken: Array, ahead: Array, pick: Callable[..., Array]) -> None:
+        """Add −mean(c ∇target) to the critics' gradients. The target is their own, and not the target networks'.
+
+        Args:
+            rows: The minibatch, at which the critics were last called.
+            values: Each critic's predictions there.
+            taken: Which of its outputs those are.
+            ahead: The critics' inputs at the next states.
+            pick: ``np.argmax`` among a DQN's actions, or ``np.argmin`` among critics.
+        """
+        features = [critic.features for critic in self.critics]
+        outputs = np.hstack([critic(ahead) for critic in self.critics])
+        chosen = np.arange(len(outputs)), pick(outputs, axis=1)
+        signal = np.zeros_like(outputs)
+        for head, own_features, own_values in zip(self.heads, features, values, strict=True):
+            slopes = self.slopes(own_values, rows, outputs[chosen])
+            c = head.estimate(own_features, taken, slopes) if self.recipe.tdc else self.recipe.mix * slopes
+            signal[chosen] -= rows["discounts"] * c / len(c)
+        for critic, part in zip(self.critics, np.hsplit(signal, len(self.critics)), strict=True):
+            semi_gradient = critic.gradient.copy()
+            critic.backward(part)
+            critic.gradient += semi_gradient
 
 
 class DQN(Learner):
@@ -171,9 +223,11 @@ class DQN(Learner):
         values = q(rows["states"])
         taken = every, rows["actions"]
         signal = np.zeros_like(values)
-        signal[taken] = self.slopes(values[taken], rows, ahead[every, chooser.argmax(1)])
+        signal[taken] = self.slopes(values[taken], rows, ahead[every, chooser.argmax(1)]) / len(every)
         q.backward(signal)
-        q.step(self.recipe.lr)
+        if self.recipe.mix or self.recipe.tdc:
+            self.correct(rows, [values[taken]], rows["actions"], rows["next_states"], np.argmax)
+        q.step(self.recipe.lr, self.recipe.weight_decay)
 
     def values(self, rows: Rows) -> Array:
         """Return each transition's prediction."""
@@ -207,9 +261,13 @@ class ActorCritic(Learner):
         ahead = self._with_actions(rows["next_states"])
         next_values = np.min([lagged(ahead)[:, 0] for lagged in self.lagged], axis=0)
         inputs = np.hstack([rows["states"], rows["actions"]])
+        values = [critic(inputs)[:, 0] for critic in self.critics]
+        for critic, own_values in zip(self.critics, values, strict=True):
+            critic.backward(self.slopes(own_values, rows, next_values)[:, None] / len(inputs))
+        if self.recipe.mix or self.recipe.tdc:
+            self.correct(rows, values, np.zeros(len(inputs), int), ahead, np.argmin)
         for critic in self.critics:
-            critic.backward(self.slopes(critic(inputs)[:, 0], rows, next_values)[:, None])
-            critic.step(self.recipe.lr)
+            critic.step(self.recipe.lr, self.recipe.weight_decay)
 
     def values(self, rows: Rows) -> Array:
         return self.critics[0](np.hstack([rows["states"], rows["actions"]]))[:, 0]

@@ -14,6 +14,7 @@ from rlbias_core.value import TDUpdate
 __all__ = ["CHOICES", "Agent", "Fates", "Recipe", "SLOW_TARGETS"]
 
 EPISODE = 200  # steps, at most
+TEST_SEED = 10**6  # far from any agent's own
 HEALTHY = 2  # the largest size that a healthy agent ever reaches
 FALSE_ALARMS = 0.08  # the share of healthy agents above a fitted threshold: a little under the aim of a tenth
 EXPLORATION = {"random": 1.0, "narrow": 0.1, "fixed": 0.0, "online": 0.1}  # the share of random actions
@@ -53,6 +54,10 @@ class Recipe:
         rows: The size of an offline batch. An online agent starts with as many random steps.
         tau: The share of the way that a refresh moves the target network. Below 1 it is Polyak averaging.
         n_steps: How many rewards a target adds up before it bootstraps.
+        weight_decay: AdamW's, for the critics.
+        mix: The residual gradient's share in Baird's mix.
+        tdc: Whether to add TDC's correction instead, from a linear head on each critic's last hidden layer.
+        tdc_ridge: The ridge on that head's weights: 0 is TDC, and 1 is TDRC.
     """
 
     task: str
@@ -69,6 +74,10 @@ class Recipe:
     rows: int = 1000
     tau: float = 1.0
     n_steps: int = 1
+    weight_decay: float = 0.0
+    mix: float = 0.0
+    tdc: bool = False
+    tdc_ridge: float = 0.0
 
     @staticmethod
     def draw(task: str, critic: bool, seed: int, slow: bool = False) -> "Recipe":
@@ -148,11 +157,22 @@ class Agent:
         """
         self._rng = np.random.default_rng([count("seed", seed, 0), self.steps])
 
+    def forget(self, transitions: Array) -> None:
+        """Remove some transitions from its buffer.
+
+        Args:
+            transitions: Their numbers.
+        """
+        self._buffer = self._rows(np.setdiff1d(np.arange(self._size), transitions))
+        self._size = self._episode_start = len(self._buffer["rewards"])
+
     def update(self) -> TDUpdate:
         """Return its update, on its whole buffer and with a copy of its optimisers.
 
         The networks are its own, so they go on changing as it trains.
         """
+        if self.recipe.weight_decay or self.recipe.mix or self.recipe.tdc:
+            raise ValueError("An agent with weight_decay, mix or tdc can be trained and tested, but gives no update.")
         update = self._learner.update(self._rows(slice(self._size)))
         update.steps_taken = self.steps
         return update
@@ -163,6 +183,34 @@ class Agent:
         bound = np.abs(rows["rewards"] / (1 - rows["discounts"])).max()
         values = self._learner.values(self._rows(slice(0, self._size, max(self._size // 500, 1))))
         return float(np.abs(values).max() / bound)
+
+    def test(self, episodes: int) -> tuple[float, float, float]:
+        """Play its greedy policy, from the same starts for every agent, and keep nothing. Its own episode starts anew.
+
+        Args:
+            episodes: How many.
+
+        Returns:
+            The mean return, in the task's units; and in its own, the mean discounted return and its prediction of that.
+        """
+        returns, earned, predicted = [], [], []
+        for episode in range(count("episodes", episodes)):
+            state = self._env.reset(seed=TEST_SEED + episode)[0]
+            rewards: list[float] = []
+            ended = False
+            while not ended:
+                states = state[None].astype(np.float32)
+                action, move = self._learner.act(self._learner.policy(states)[0])
+                if not rewards:
+                    predicted.append(self._learner.values({"states": states, "actions": action[None]})[0])
+                state, reward, terminated, truncated, _ = self._env.step(move)
+                rewards.append(float(reward))
+                ended = terminated or truncated
+            returns.append(sum(rewards))
+            earned.append(self.recipe.reward_scale * self.recipe.gamma ** np.arange(len(rewards)) @ rewards)
+        self._state = self._env.reset()[0]
+        self._episode_start = self._size
+        return float(np.mean(returns)), float(np.mean(earned)), float(np.mean(predicted))
 
     def _rows(self, picked: Array | slice) -> Rows:
         return {name: column[picked] for name, column in self._buffer.items()}

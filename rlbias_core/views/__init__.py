@@ -3,7 +3,7 @@
 from rlbias_core._drawing import style
 from rlbias_core._drawing.notebook import Picture, Table, show, table
 from rlbias_core._drawing.style import curves, draw_arrows, draw_field, panels
-from rlbias_core.views.diagrams import alias_diagram, four_state_diagram, grid_world_diagram, strips
+from rlbias_core.views.diagrams import alias_diagram, chain_diagram, four_state_diagram, grid_world_diagram, strips
 from rlbias_core.views.forecasts import watched_runs, zoo_figure
 from rlbias_core.views.landscapes import (
     draw_chances,
@@ -34,6 +34,7 @@ __all__ = [
     "Picture",
     "Table",
     "alias_diagram",
+    "chain_diagram",
     "controls",
     "corrections",
     "curves",

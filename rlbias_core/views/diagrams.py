@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 from torch.nn.utils import vector_to_parameters
 
+from rlbias_core._checks import Array
 from rlbias_core._drawing.style import GREEN, INK, PURPLE, SOLUTION, literal, panels
 from rlbias_core.policy import PolicyNetwork
 from rlbias_core.problems import four_states, switching
@@ -58,6 +59,19 @@ def four_state_diagram() -> Figure:
         for action, target in enumerate(targets)
     ]
     return _graph(dict(zip(names, [(0, 0), (1.9, 0.75), (1.9, -0.75), (3.8, 0)], strict=True)), edges)
+
+
+def chain_diagram(names: Sequence[str], moves: Array) -> Figure:
+    """Draw a Markov chain, with its states on a circle and the chance of each move between two of them.
+
+    Args:
+        names: Each state's label.
+        moves: The chance of going from each state to each.
+    """
+    angles = np.pi * (1 - 2 * np.arange(len(names)) / len(names))
+    places = {literal(name): (1.6 * np.cos(a), np.sin(a)) for name, a in zip(names, angles, strict=True)}
+    labels = list(places)
+    return _graph(places, [(labels[i], labels[j], 0, f"{moves[i, j]:.2g}") for i, j in np.argwhere(moves) if i != j])
 
 
 def grid_world_diagram() -> Figure:

@@ -20,9 +20,11 @@ EXPLORERS = {
     "07_alias": ["alias"],
     "09_corrections": ["results"],
     "10_tasks": ["results"],
-    "12_noise": ["escape"],
-    "14_forecast": ["zoo"],
-    "15_ppo": ["dial"],
+    "11_convergence": ["scenes"],
+    "13_noise": ["escape"],
+    "15_cures": ["scenes"],
+    "16_forecast": ["zoo"],
+    "17_ppo": ["dial"],
 }
 PHONE = {"width": 390, "height": 800}
 SMALLEST_POINTS = 8  # of the type in a figure

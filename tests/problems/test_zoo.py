@@ -1,5 +1,6 @@
 import copy
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -20,8 +21,57 @@ def test_an_agent_steps_along_the_force_of_its_update(critic, double, options):
     rows = agent._rows(np.arange(40).repeat(2))  # so that each of two critics meets every row
     force = learner.update(rows).force()
     learner.step(rows)
-    gradient = np.mean([each._gradient for each in learner.critics], axis=0)
+    gradient = np.mean([each.gradient for each in learner.critics], axis=0)
     assert_allclose(force.reshape(len(learner.critics), -1).sum(0), -gradient, atol=1e-5 * np.abs(gradient).max())
+
+
+@pytest.mark.parametrize("cure", [{"mix": 0.3}, {"tdc": True, "tdc_ridge": 0.5}])
+@pytest.mark.parametrize("options", [{}, {"huber": True, "period": 20}])
+@pytest.mark.parametrize(("critic", "double"), [(False, False), (False, True), (True, False), (True, True)])
+def test_a_correction_is_the_gradient_of_its_penalty(critic, double, options, cure):
+    agent = zoo.Agent(zoo.Recipe("Pendulum-v1", critic, width=16, double=double, rows=40, **options, **cure))
+    agent.train(30)
+    learner = agent._learner
+    rows = agent._rows(np.arange(40).repeat(2))
+    update = learner.update(rows)
+    critics = len(learner.critics)
+    heads = torch.tensor(np.array([head.weight for head in learner.heads]), requires_grad=True)
+    moments = np.array([head._moments[0] for head in learner.heads])
+
+    columns = update.rows
+    inputs = torch.cat([columns["states"], columns["actions"]], 1) if critic else columns["states"]
+    features = torch.stack([each.module[:-1](inputs) for each in learner.critics]).detach()
+    which = torch.arange(80) % critics
+    taken = 0 if critic else columns["actions"]
+    estimates = (features[which, torch.arange(80)] * heads[which, taken]).sum(1)
+    errors = update.predictions().detach().flatten() - update.target(update.model, update.model, columns).detach()
+    slopes = errors.clamp(-1, 1) if options else 2 * errors
+    c = estimates.detach() if "tdc" in cure else 0.3 * slopes
+    update.penalty = lambda q, rows: -(c * update.target(q, q, rows)).mean()
+    force = critics * update.force()
+
+    learner.step(rows)
+    gradient = np.concatenate([each.gradient for each in learner.critics])
+    assert_allclose(force, -gradient, atol=1e-5 * np.abs(gradient).max())
+    if "tdc" in cure:
+        (critics * (estimates - slopes).square().mean() / 2 + 0.5 * heads.square().sum() / 2).backward()
+        expected = 0.9 * moments + 0.1 * heads.grad.flatten(1).numpy()
+        assert heads.any()
+        assert_allclose([head._moments[0] for head in learner.heads], expected, atol=1e-5 * np.abs(expected).max())
+    with pytest.raises(ValueError, match="gives no update"):
+        agent.update()
+
+
+def test_an_agents_test_is_its_greedy_play_from_fixed_starts():
+    agent = zoo.Agent(zoo.Recipe("CartPole-v1", gamma=0.5, reward_scale=10, rows=40))
+    q, env = agent.update().model, gymnasium.make("CartPole-v1")
+    state, steps, ended = env.reset(seed=zoo.TEST_SEED)[0], 0, False
+    first = q(torch.tensor(state)).max().item()
+    while not ended:
+        state, _, ended, _, _ = env.step(q(torch.tensor(state)).argmax().item())
+        steps += 1
+    assert agent.test(1) == pytest.approx((steps, 20 * (1 - 0.5**steps), first))
+    assert agent.test(1) == agent.test(1) and len(agent.update()) == 40
 
 
 @pytest.mark.parametrize("width", [8, 128])
@@ -29,14 +79,14 @@ def test_a_network_learns_as_torch_would(width):
     torch.manual_seed(0)
     ours = Network(3, 2, width, layer_norm=True)
     theirs = copy.deepcopy(ours.module)
-    optimizer = torch.optim.Adam(theirs.parameters(), 1e-3)
+    optimizer = torch.optim.AdamW(theirs.parameters(), 1e-3, weight_decay=2)
     for inputs in torch.randn(5, 16, 3):
         inputs.requires_grad_()
         optimizer.zero_grad()
         theirs(inputs).square().sum().backward()
         optimizer.step()
         assert_allclose(ours.backward(2 * ours(inputs.detach().numpy())), inputs.grad, atol=1e-4)
-        ours.step(1e-3)
+        ours.step(1e-3, weight_decay=2)
     assert_allclose(ours.theta, parameters_to_vector(theirs.parameters()).detach(), atol=2e-5)
 
 
@@ -47,7 +97,7 @@ def test_an_actor_climbs_its_critic():
     value = learner.critics[0].module(torch.cat([states, actor(states).tanh()], dim=1)).mean()
     expected = parameters_to_vector(torch.autograd.grad(-value, [*actor.parameters()]))
     learner.improve(states.numpy())
-    assert_allclose(learner.policy._gradient, expected, atol=1e-7)
+    assert_allclose(learner.policy.gradient, expected, atol=1e-7)
 
 
 @pytest.mark.parametrize(("critic", "double"), [(False, True), (True, True)])

@@ -9,15 +9,18 @@ from rlbias_core.views.explorers.runs import (
     switch_explorer,
     zoo_explorer,
 )
+from rlbias_core.views.explorers.scenes import Scene, scene_explorer
 
 __all__ = [
     "Explorer",
+    "Scene",
     "alias_explorer",
     "dial_explorer",
     "escape_explorer",
     "landscape_explorer",
     "results_explorer",
     "saddle_explorer",
+    "scene_explorer",
     "switch_explorer",
     "wall_explorer",
     "zoo_explorer",

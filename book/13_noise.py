@@ -559,7 +559,7 @@ assert control < momentum < plain < lagged
 # - **A target network, momentum and Adam change how fast a run leaves this saddle, and not whether.**
 # - **Our choices.** All of this is beyond the paper. The Gaussian rewards, the exits and the settings are ours. The noise is this simple only with one feature: with more, a step moves several parameters together, which the solver does not model.
 #
-# The stable solution holds a run for a long time. [Chapter 13](13_good.ipynb) asks whether it deserves to.
+# The stable solution holds a run for a long time. [Chapter 14](14_good.ipynb) asks whether it deserves to.
 #
 # ## Exercises
 #

@@ -28,7 +28,7 @@ explorers.zoo_explorer(fates, Forecast.threshold)
 # %% [markdown]
 # ## The idea: an eigenvalue
 #
-# Baird's star in [Chapter 11](11_counterexamples.ipynb) diverged because the [deadly triad](01_bellman_loss.ipynb#the-deadly-triad) was whole. Every DQN has all three parts too, and many do not diverge. To tell them apart we need a quantity, and the star suggests one: the top eigenvalue of its Jacobian. For small moves a network is a linear model too, whose features are its gradients.
+# Baird's star in [Chapter 12](12_counterexamples.ipynb) diverged because the [deadly triad](01_bellman_loss.ipynb#the-deadly-triad) was whole. Every DQN has all three parts too, and many do not diverge. To tell them apart we need a quantity, and the star suggests one: the top eigenvalue of its Jacobian. For small moves a network is a linear model too, whose features are its gradients.
 #
 # As in [Chapter 5](05_switching.ipynb), let $G$ have a row $\nabla Q(s, a)$ for each of the $N$ transitions, and let $G'$ have the rows $\nabla \max Q(s', \cdot)$. Move the parameters by a small vector $u$. The predictions then change by $G u$, and their targets by $\gamma G' u$. The semi-gradient moves each prediction towards its target, so a step of size $\eta$ takes
 #
@@ -104,7 +104,7 @@ print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
 #
 # - **It controls its speed.** Long steps can blow up where short ones would not. If the values jump by half within 16 steps, it undoes those steps, and halves the speed.
 # - **It shortens every memory.** Momentum fades ten times as fast. Under Adam, whose long steps fit the targets early, the target network's lag is cut by about 30, and not 10.
-# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's part in the eigenvalue, as in [its formula](11_counterexamples.ipynb#eq-row-growth), can be read from how its prediction and its target changed.
+# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's part in the eigenvalue, as in [its formula](12_counterexamples.ipynb#eq-row-growth), can be read from how its prediction and its target changed.
 #
 # The star pays no reward, so it has no range. There the size is measured against the present values, plus ten times the largest TD error.
 #
@@ -239,30 +239,7 @@ assert all(each["step"] == 200 for adam in adams for each in adam.state.values()
 #
 # ## The zoo
 #
-# To judge a forecast we need many agents whose fate is known. Ours are DQNs and critics with two hidden layers, trained by Adam. On a task with continuous actions, a DQN pushes one control fully, or none. Each agent's seed draws the rest at random; an entry that is listed twice is twice as likely.
-
-# %% tags=["hide-input"]
-meanings = {
-    "data": "who acts: random play, a fixed policy, that policy with a tenth of its actions random (narrow), or the agent itself (online)",
-    "rows": "the size of that batch, or of the online agent's random start",
-    "width": "of each of two hidden ReLU layers",
-    "layer_norm": "whether they have LayerNorm, which standardises a layer's outputs",
-    "double": "double Q-learning, or the lesser of two critics",
-    "period": "steps between refreshes of the target network; 1 is none",
-    "gamma": "the discount",
-    "reward_scale": "multiplies every reward",
-    "lr": "Adam's rate",
-    "huber": "the Huber loss, or the squared error",
-}
-rows = []
-for name, choices in zoo.CHOICES.items():
-    rows.append((name, ", ".join(map(str, choices)), meanings[name]))
-views.table(["setting", "drawn from", "meaning"], rows)
-
-# %% [markdown]
-# Half of the agents train like that for 10,000 steps. The other half train for 20,000 with a **slow target**: a period of 100, 250, 1,000 or 2,000, or Polyak averaging at 0.005 or 0.02. A third of those use three-step returns.
-#
-# An agent **diverged** if its size reached 10. It is **healthy** if that never passed 2, and its fate is otherwise **unclear**. We judge the agents whose size at step 200 was at most 1. For the others no forecast is needed.
+# To judge a forecast we need many agents whose fate is known, so we use all 720 of [the zoo](15_cures.ipynb#which-cure-works-on-real-agents). As there, an agent **diverged** if its size reached 10, and is **healthy** if that never passed 2. Its fate is otherwise **unclear**. We judge the agents whose size at step 200 was at most 1. For the others no forecast is needed.
 #
 # We tried about thirty-five ways to run ahead on nine tasks, and a method that was picked on some tasks is bound to look good on them. So we then froze it, and ran it once on five **fresh** tasks: MountainCarContinuous, InvertedDoublePendulum, Pusher, HalfCheetah and Ant. That study is stored, and `rlbias reproduce zoo` makes it again in about an hour and a half on one core. We have loaded it as `fates`, whose arrays have one entry for each agent.
 
@@ -409,7 +386,7 @@ assert round(np.median(waited[caught] / fates["onsets"][caught, 0])) == 2
 # %% [markdown]
 # ### On Stable-Baselines3
 #
-# The zoo's agents are ours. The study `zoo-sb3` gives the same frozen method 322 agents of Stable-Baselines3 and sb3-contrib, which learn online for 5,000 or 10,000 gradient steps. The forecast runs each model's own `train()`, as [Chapter 16](16_your_agent.ipynb#in-stable-baselines3) shows.
+# The zoo's agents are ours. The study `zoo-sb3` gives the same frozen method 322 agents of Stable-Baselines3 and sb3-contrib, which learn online for 5,000 or 10,000 gradient steps. The forecast runs each model's own `train()`, as [Chapter 18](18_your_agent.ipynb#in-stable-baselines3) shows.
 #
 # - **Varied** agents draw their rate, $\gamma$ and $n$-step returns, and a target period of up to 2,500 or a Polyak rate. They are DQNs on CartPole, MountainCar and Acrobot, and DDPG, TD3 and SAC on four of the fresh tasks.
 # - **Image** agents are such DQNs with a convolutional network, which see CartPole as two frames of 36 × 36 pixels.
@@ -461,9 +438,9 @@ assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 # - **A short, fast run of the agent's own update foresees most quick divergence,** while the size of $|Q|$ still says nothing.
 # - **An alarm says more than silence does,** since silence covers only the horizon. Keep looking.
 # - **The eigenvalue is the right idea, and ranks agents as well.** But its threshold depends on the task, and it cannot see a remedy such as a slower target.
-# - **LayerNorm prevents divergence here.** None of the 135 fresh agents that had it diverged, which bears out Yue et al.
+ADVICE_HELD
 #
-# [Chapter 16](16_your_agent.ipynb) uses the forecast on an agent of your own.
+# [Chapter 18](18_your_agent.ipynb) uses the forecast on an agent of your own.
 #
 # ## Exercises
 #

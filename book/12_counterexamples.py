@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Classic counterexamples
 #
-# Part III goes beyond the two papers, and it starts by looking back. Long before these landscapes, a few tiny problems showed that the semi-gradient can diverge. They are collected by [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, and we take their forms and names from there.
+# [The last chapter](11_convergence.ipynb) showed why on-policy data keep TD stable. Long before these landscapes, a few tiny problems showed that the semi-gradient can diverge. They are collected by [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, and we take their forms and names from there.
 # Their answers are known, so they make a good first test of a tool for unknown ones. **Given only a network and a batch, can one call say that training will diverge, and which transitions are to blame?**
 
 # %% tags=["hide-input"]
@@ -73,7 +73,7 @@ views.show(
 # | Bootstrapping | The term $\gamma \phi'$ | The update is regression on fixed targets |
 # | Off-policy data | The shares $\mu$ are not how often the states are reached | A state that is often a target is often corrected |
 #
-# We first meet the three together, in the smallest case. Then we take each away in turn. Last, we try two remedies that keep all three: fitting the targets exactly, and the residual gradient.
+# We first meet the three together, in the smallest case. Then we take each away in turn. Last, we try two remedies that keep all three: fitting the targets exactly, and the residual gradient. [Chapter 15](15_cures.ipynb) has the others.
 #
 # Sutton and Barto descend $\tfrac12\delta^2$ with a step $\alpha$, and we descend $\delta^2$. So our rate is $\eta = \alpha / 2$, and our eigenvalues are twice theirs.
 #
@@ -129,7 +129,7 @@ report
 
 # %% [markdown]
 # <a id="fig-star-report"></a>
-# **The report on Baird's star.** Its forecast is the subject of [Chapter 14](14_forecast.ipynb). Left: on the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes. Right: each row's part in the top eigenvalue. Rows are counted from 0, so the seventh state's is row 6.
+# **The report on Baird's star.** Its forecast is the subject of [Chapter 16](16_forecast.ipynb). Left: on the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes. Right: each row's part in the top eigenvalue. Rows are counted from 0, so the seventh state's is row 6.
 
 # %% [markdown]
 # ### Which rows are to blame?
@@ -252,18 +252,7 @@ assert np.allclose(values["residual"], [0.5, 0.75, 0.25])
 assert losses["residual"] < losses["semi"]
 
 # %% [markdown]
-# The semi-gradient finds the truth. The residual gradient finds a lower loss and the wrong values. The reason is that a mean square is the square of the mean, plus the variance. If the state $s$ fixes the reward, then the only random part of $\delta$ is $\gamma V(s')$, and
-#
-# <a id="eq-two-parts"></a>
-#
-# $$
-# \begin{aligned}
-# \mathbb{E}[\delta^2 \mid s] = {} & \big(\mathbb{E}[\delta \mid s]\big)^2 \\
-# & + \gamma^2 \operatorname{Var}\big(V(s') \mid s\big) .
-# \end{aligned}
-# $$
-#
-# We want the first part to vanish: that is the Bellman equation. The residual gradient also shrinks the second, by pulling $V(B)$ and $V(C)$ together. The semi-gradient cannot, because it holds the target still. Part I never met this, since its transitions were certain.
+# The semi-gradient finds the truth. The residual gradient finds a lower loss and the wrong values. With one sample of each move, its loss includes [the variance of the next value](11_convergence.ipynb#it-needs-two-samples-of-each-move), and it shrinks that by pulling $V(B)$ and $V(C)$ together. The semi-gradient cannot, because it does not differentiate the target. Part I never met this, since its transitions were certain.
 #
 # ## What held
 #
@@ -344,7 +333,7 @@ print("The true values. The variance is gone, but that took a model of the moves
 # %% [markdown]
 # ## Further reading
 #
-# - [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, is the source of these examples. It goes on to updates that stay stable off-policy.
+# - [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, is the source of these examples.
 # - [van Hasselt et al. (2018)](https://arxiv.org/abs/1812.02648) ask why DQNs, which have the whole triad, so often work, and study how each part of a DQN contributes.
 # - [Che et al. (2024)](https://arxiv.org/abs/2405.21043) give a case in which a target network does help: a linear model with parameters to spare. Baird's star is one of their tests.
 # - [Fujimoto et al. (2022)](https://arxiv.org/abs/2201.12417) give two more reasons why a small Bellman error need not mean accurate values.

@@ -412,7 +412,7 @@ assert round(schedule["looks"] * schedule["every"], -3) == 74_000
 #
 # If you can, first remove that alias, for instance by adding the time to the observation: with a sharp sense the forager lost nothing, by either return.
 #
-# `diagnose_policy` is a cheap first look, early in training and again at the end. A large share given up, or a stall, is a reason to run the comparison, and no measure of what you will gain. Run it on many seeds, with the step-matched control. A task with no end needs a time limit, and the buffer refuses one that has none. [Chapter 16](16_your_agent.ipynb) takes the report to an agent of your own.
+# `diagnose_policy` is a cheap first look, early in training and again at the end. A large share given up, or a stall, is a reason to run the comparison, and no measure of what you will gain. Run it on many seeds, with the step-matched control. A task with no end needs a time limit, and the buffer refuses one that has none. [Chapter 18](18_your_agent.ipynb) takes the report to an agent of your own.
 #
 # ## Exercises
 #

@@ -593,7 +593,7 @@ assert not escaped(control)[control["verdict"] == "undecided"].any()
 assert not escaped(control)[control["verdict"] != "not a fixed point"].any()
 
 # %% [markdown]
-# The first three rows describe the moment of the switch. Of the runs that had come to rest, **0 of 9** escape with equal lengths, and **5 of 5** with four states doubled. Counting every run, it is 1 of 20 against 20 of 20. So a large network is no protection, and this one is kept calm by its inputs. Nor do these runs settle at another solution, as the four-state example does (a lower one) and Chapter 6's run does (a higher one). They diverge, which is the subject of [Chapter 14](14_forecast.ipynb).
+# The first three rows describe the moment of the switch. Of the runs that had come to rest, **0 of 9** escape with equal lengths, and **5 of 5** with four states doubled. Counting every run, it is 1 of 20 against 20 of 20. So a large network is no protection, and this one is kept calm by its inputs. Nor do these runs settle at another solution, as the four-state example does (a lower one) and Chapter 6's run does (a higher one). They diverge, which is the subject of [Chapter 16](16_forecast.ipynb).
 #
 # ## What held
 #

@@ -135,7 +135,7 @@ calm
 
 # %% [markdown]
 # <a id="fig-healthy-report"></a>
-# **The report on a healthy DQN.** Run ahead as in [Chapter 14](14_forecast.ipynb), its values rise, as CartPole's should, and stay under the alarm's threshold. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
+# **The report on a healthy DQN.** Run ahead as in [Chapter 16](16_forecast.ipynb), its values rise, as CartPole's should, and stay under the alarm's threshold. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
 
 # %% [markdown]
 # The first sentence is the verdict. The table behind it answers three questions.
@@ -144,7 +144,7 @@ calm
 # 2. **Is it about to?** The alarm is on if, in the run ahead, the values pass twice that range.
 # 3. **Is the learning rate to blame?** A step that is too long jumps past its target, and can diverge with no help from the triad. The report gives the multiple of your rate at which that starts.
 #
-# A network in training never rests. For one that does, the report adds the eigenvalues of [Chapter 11](11_counterexamples.ipynb).
+# A network in training never rests. For one that does, the report adds the eigenvalues of [Chapter 12](12_counterexamples.ipynb).
 #
 # ### A diverging one, caught early
 #
@@ -220,7 +220,7 @@ assert 1 < myopic[6000].size < 2
 assert 0.7 < slow[42_000].size < min(1.3, slow[35_000].size + 0.15)
 
 # %% [markdown]
-# `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its two sides as a `TDUpdate`, as Exercise 2 does. [Chapter 14](14_forecast.ipynb#an-agent-with-an-actor) does so for a SAC.
+# `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its two sides as a `TDUpdate`, as Exercise 2 does. [Chapter 16](16_forecast.ipynb#an-agent-with-an-actor) does so for a SAC.
 #
 # ## In Stable-Baselines3
 #
@@ -391,7 +391,7 @@ assert 0.5 < sampled.noise / sampled.angle.mean < 2
 #
 # ## A PPO, with its critic
 #
-# `policy_of` takes the policy, the critic and $\gamma$ from a PPO or an A2C, as in [Chapter 15](15_ppo.ipynb). Here is an untrained one, on Pendulum, a swing-up task that is not Part II's:
+# `policy_of` takes the policy, the critic and $\gamma$ from a PPO or an A2C, as in [Chapter 17](17_ppo.ipynb). Here is an untrained one, on Pendulum, a swing-up task that is not Part II's:
 
 # %%
 from stable_baselines3 import PPO
@@ -460,8 +460,8 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 # ## What to keep in mind
 #
 # - **A report is local.** It describes one point in the parameters, and one batch or one policy's episodes. Ask at several times in training.
-# - **The forecast is a warning, and no proof.** [Chapter 14](14_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge after its horizon, or learn a poor policy.
-# - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 15](15_ppo.ipynb) sets the sampled one against what PPO really loses.
+# - **The forecast is a warning, and no proof.** [Chapter 16](16_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge after its horizon, or learn a poor policy.
+# - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 17](17_ppo.ipynb) sets the sampled one against what PPO really loses.
 #
 # ## Exercises
 #

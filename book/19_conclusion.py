@@ -1,0 +1,302 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # Conclusion: one bias, twice
+#
+# We began with two papers that seem to have little in common. One is about values and the other about policies; one finds saddles, and the other a missing factor. **What is the one thing that both describe, and what should you do about it?**
+#
+# ## One function
+#
+# In each case the parameters enter an objective twice. Write it as $f(\theta, \bar\theta)$, with a separate name for the second place. The objective that we care about is $f(\theta, \theta)$, and its gradient has a term for each place. A **semi-gradient** keeps the first, and holds $\bar\theta$ still:
+#
+# <a id="eq-one-bias"></a>
+#
+# $$
+# F(\theta) = \nabla_\theta f(\theta, \bar\theta) \,\Big|_{\bar\theta = \theta} .
+# $$
+#
+# Here are the book's two smallest examples in that form. For Q-learning it is [a state worth $w$ that leads to one worth $2w$](12_counterexamples.ipynb), and $f$ is minus the loss. For the policy gradient it is [the aliased pair of states](07_alias.ipynb#two-states-that-look-alike), and $f = \sum_s m(s) V(s)$, by [the theorem](07_alias.ipynb#thm-semi-gradient). That is the undiscounted return $J_1$, and not the $J$ that $\gamma^t$ serves; here both peak at $p = \tfrac12$.
+
+# %%
+import torch
+
+
+def q_learning(w, held, gamma=0.9):
+    target = gamma * 2 * held
+    return -((w - target) ** 2)
+
+
+def policy_gradient(p, held, gamma=0.5):
+    visits = [1, (1 - gamma) * held]  # m(s₁) and m(s₂)
+    values = [gamma * p * (1 - p), 1 - p]
+    return visits[0] * values[0] + visits[1] * values[1]
+
+
+for f, start in [(q_learning, 1.0), (policy_gradient, 0.4)]:
+    theta = torch.tensor(start, requires_grad=True)
+    (whole,) = torch.autograd.grad(f(theta, theta), theta)
+    (semi,) = torch.autograd.grad(f(theta, theta.detach()), theta)
+    print(f"{f.__name__}: gradient {whole:+.2f}, semi-gradient {semi:+.2f}")
+
+# %% tags=["hide-input"]
+import numpy as np
+
+from rlbias_core import views
+
+cases = [
+    (q_learning, 1.0, np.linspace(-0.5, 2.2, 100), "Q-learning", "w", "−L"),
+    (policy_gradient, 0.4, np.linspace(0, 1, 100), "Policy gradient", "p", "J₁"),
+]
+figure, axes = views.panels(2)
+for ax, (f, start, x, title, xlabel, ylabel) in zip(axes, cases, strict=True):
+    ax.plot(x, f(x, x), color=views.style.VERMILION, label="the objective")
+    ax.plot(x, f(x, start), color=views.style.BLUE, label="with one part held still")
+    ax.plot(start, f(start, start), "ko")
+    views.style.finish(ax, title, xlabel=xlabel, ylabel=ylabel)
+views.show(
+    figure,
+    "In each panel two hills cross at the present parameter. Their tops lie on opposite sides of it.",
+)
+
+# %% [markdown]
+# <a id="fig-one-bias"></a>
+# **The objective's hill, and the one that we climb.** They meet at the present parameter (dot), and here slope opposite ways. After each step the blue hill is drawn afresh through the new point, so the update chases a top that moves.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+from rlbias_core.mdp import Transitions
+from rlbias_core.policy import exact_gradient, exact_return
+from rlbias_core.problems import alias
+from rlbias_core.value import linear_force
+
+
+def slope(f, at, release=0.0, **settings):
+    """Differentiate f, with a share `release` of the held part's slope let through."""
+    theta = torch.tensor(at, dtype=torch.float64, requires_grad=True)
+    held = release * theta + (1 - release) * theta.detach()
+    return torch.autograd.grad(f(theta, held, **settings), theta)[0].item()
+
+
+batch = Transitions([1.0], [0], [0.0], [2.0], [False])
+assert np.allclose(slope(q_learning, 1.0), linear_force(batch, 0.9)([1.0]))
+assert np.allclose(
+    slope(q_learning, 1.0, 1), linear_force(batch, 0.9, "residual")([1.0])
+)
+
+example = alias.corridor(0.5)
+given = (example.mdp, example.policy, 0.4)
+assert np.isclose(slope(policy_gradient, 0.4), exact_gradient(*given, "uniform"))
+assert np.isclose(policy_gradient(0.4, 0.4), exact_return(*given, gamma=1))
+
+assert slope(q_learning, 1.0) > 0 > slope(q_learning, 1.0, 1)
+assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
+
+# %% [markdown]
+# With two parameters or more, such a force in general has a curl, so it is the gradient of nothing. No loss can explain it, and we used other tools: eigenvalues near a resting point, and a landscape or a time of escape further off.
+#
+# ## What each holds still, and when that matters
+#
+# | | Q-learning | The policy gradient |
+# |---|---|---|
+# | The objective | The Bellman loss | The undiscounted return |
+# | What is differentiated | The prediction | The states' discounted values |
+# | What is held still | The target | The visits |
+# | The dropped term has the factor | $\gamma$ | $1 - \gamma$ |
+# | Why we drop it | With random transitions, the full gradient [finds the wrong values](12_counterexamples.ipynb#what-the-residual-gradient-gets-wrong) | Each alternative is noisier: undiscounted returns, or the weights $\gamma^t$ |
+# | What changes | The solutions stay, but some [stop attracting](03_saddles.ipynb#which-one-attracts) | The resting point [moves](07_alias.ipynb#two-states-that-look-alike) |
+# | It matters when states share parameters, and | the batch leaves [a target unchecked](01_bellman_loss.ipynb#the-deadly-triad) | states that look alike are [a horizon apart](07_alias.ipynb#a-long-corridor), and need different actions |
+# | At worst | The values diverge | It finds [the worst policy](07_alias.ipynb#the-worst-case) |
+#
+# In a table, where each state has parameters of its own, neither does harm. **Both biases need shared parameters,** through which an update meant for one state reaches another.
+#
+# They are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor is it a helpful bias. Of two solutions it tends to keep the one with lower values, and that is [the better policy only about half of the time](14_good.ipynb#thousands-of-problems).
+#
+# The policy gradient's can cost over half of the *discounted* return in tasks that we built for it. It did so [even with PPO](17_ppo.ipynb#where-the-bias-binds), though there it raised the undiscounted return. On standard tasks we found no gain from correcting it, once [the size of the step](09_corrections.ipynb#bias-or-step-size) was matched. Those studies are small, and leave room for a cost: [on Reacher](10_tasks.ipynb#performance) up to 10, where training gains over 30.
+#
+# ## One reweighting
+#
+# Each bias has an exact cure, and they turn out to be the same one. [Emphatic TD](15_cures.ipynb#eq-emphasis) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#thm-policy-gradient) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So both are
+#
+# <a id="eq-one-reweighting"></a>
+#
+# $$
+# m = i + \gamma P^\top m ,
+# $$
+#
+# and they differ only in the **interest** $i$: where we care about the values. A state matters for its own sake, and for the sake of each state whose value is built on it.
+#
+# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = I_t + \gamma \rho_{t-1} M_{t-1}$, where $I_t$ is the interest at step $t$. Act on-policy, so that $\rho = 1$, and take an interest in the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: a few samples get most of the weight.
+#
+# ### An actor–critic with both biases
+#
+# Take [the aliased pair](07_alias.ipynb#two-states-that-look-alike) once more, at $\gamma = 0.9$. With probability $p$ the *actor* goes on from $s_1$ to $s_2$, and there it is paid 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and asks a *critic*. That has one weight, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
+#
+# Each learns from exact mean updates, with its own weights on the two states. The data may be on-policy, or come from a replay buffer in which only a tenth of the states are $s_2$.
+
+# %%
+WEIGHTS = {
+    "replay": lambda p: np.array([0.9, 0.1]),
+    "on-policy": lambda p: np.array([1, p]),
+    "reweighted": lambda p: np.array([1, 0.9 * p]),  # m, with interest in the start
+}
+
+
+def actor_critic(actor, critic, gamma=0.9, steps=3000):
+    p, w, path = 0.3, 0.0, []
+    for _ in range(steps):
+        path.append((p, 2 * w))
+        td_errors = np.array([w - gamma * p * 2 * w, 2 * w - (1 - p)])
+        gains = np.array([gamma * 2 * w, -1])  # of a₁ over a₂, in each state
+        w -= 0.05 * WEIGHTS[critic](p) @ (td_errors * [1, 2])
+        p = np.clip(p + 0.01 * WEIGHTS[actor](p) @ gains, 0, 1)
+    return np.array(path)
+
+
+runs = {
+    "both from the replay buffer": actor_critic("replay", "replay"),
+    "the critic reweighted": actor_critic("replay", "reweighted"),
+    "the actor reweighted": actor_critic("reweighted", "replay"),
+    "both on-policy, with no γᵗ": actor_critic("on-policy", "on-policy"),
+    "both reweighted": actor_critic("reweighted", "reweighted"),
+}
+
+# %% tags=["hide-input"]
+figure, (left, right) = views.panels(2, height=3.9)
+steps = np.arange(3000)
+chances = {name: path[:, 0] for name, path in runs.items()}
+errors = {name: np.abs(path[:, 1] - (1 - path[:, 0])) for name, path in runs.items()}
+best = {"the best policy": np.full(3000, 0.5)}
+views.curves(
+    left,
+    steps,
+    chances,
+    dashed=best,
+    title="The actor",
+    xlabel="step",
+    ylabel="p",
+    ylim=(-0.35, 1.05),
+    yticks=[0, 0.5, 1],
+)
+views.style.legend(
+    left, loc="lower right", ncols=2, fontsize=8, columnspacing=0.6, handlelength=1.2
+)
+views.curves(
+    right,
+    steps,
+    errors,
+    title="The critic",
+    xlabel="step",
+    ylabel="error in the value of s₂",
+    yscale="log",
+    ylim=(0.003, 100),
+)
+views.show(
+    figure,
+    "From the replay buffer the actor goes to the worst policy and the critic diverges. With both reweighted, the actor ends nearest to the best policy.",
+)
+
+# %% [markdown]
+# <a id="fig-actor-critic"></a>
+# **Each bias feeds the other.** The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its soaring value of $s_2$ then holds the actor at $p = 1$, which earns nothing. Reweighting only the critic ends at $p = 0.90$, and only the actor at 0.36. On-policy data are safe, and leave the bias of the missing $\gamma^t$: 0.45. One reweighting of both gives 0.48. The rest of the gap is the critic's error of approximation, which no weights remove.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert [path[-1, 0].round(2) for path in runs.values()] == [1, 0.9, 0.36, 0.45, 0.48]
+assert [each[-1] > 100 for each in errors.values()] == [True] + [False] * 4
+assert np.isclose(runs["both reweighted"][-1, 0], (4 * 0.9 - 1) / (6 * 0.9))
+
+
+def critic_force(p, weights):
+    """The package's semi-gradient at w = 1, on the task's four transitions."""
+    shares = np.repeat(weights, 2) * [p, 1 - p, p, 1 - p]
+    ends = [False, True, True, True]
+    moves = Transitions(
+        [1, 1, 2, 2], [0] * 4, [0, 0, 0, 1], [2, 0, 0, 0], ends, weights=shares
+    )
+    return linear_force(moves, 0.9)([1.0])[0] - linear_force(moves, 0.9)([0.0])[0]
+
+
+assert critic_force(0.8, [0.9, 0.1]) < 0 < critic_force(0.81, [0.9, 0.1])
+assert all(critic_force(p, WEIGHTS["reweighted"](p)) < 0 for p in (0.1, 0.5, 0.99))
+example = alias.corridor(0.9)
+for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
+    with_true_values = WEIGHTS[name](0.3) @ [0.9 * (1 - 0.3), -1]
+    assert np.isclose(
+        with_true_values, exact_gradient(example.mdp, example.policy, 0.3, weighting)
+    )
+
+# %% [markdown]
+# ## What to do
+#
+# TABLE
+#
+# Know the largest value that your rewards allow, since a falling loss is no proof of health. Log the [forecast](16_forecast.ipynb) as you train, and test any cure by a long rerun. [Chapter 18](18_your_agent.ipynb) shows the calls.
+#
+# ## What we do not know
+#
+# Our networks are small and our runs short, and few of them see images. The landscapes have two dimensions. We have no proof of where a network's saddles lie, and no early sign of slow divergence. We measured the cures one at a time, each at one or two strengths. And we showed the two biases acting together only in a toy.
+#
+# ## Exercises
+#
+# Each runs in under a second.
+#
+# **1. Derive.** Find the semi-gradient of each example above as a function of $\gamma$. For which discounts does Q-learning's resting point attract? For which is the policy gradient's at the best policy, $p = \tfrac12$? Can one $\gamma$ mend both?
+
+# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# Q-learning: F = −2 (1 − 2γ) w, so w = 0 attracts only if γ < ½.
+# The policy gradient: F = γ (1 − 2p) − (1 − γ) p, which is zero at p = γ / (1 + γ).
+# That nears ½ only as γ nears 1. So the two ask for opposite things.
+for gamma in (0.3, 0.6, 0.99):
+    rest = gamma / (1 + gamma)
+    assert np.isclose(slope(q_learning, 1.0, gamma=gamma), -2 * (1 - 2 * gamma))
+    assert np.isclose(slope(policy_gradient, rest, gamma=gamma), 0)
+    print(f"γ = {gamma}: w = 0 attracts: {gamma < 0.5}; p rests at {rest:.3f}")
+
+# %% [markdown]
+# **2. Implement.** Write the follow-on trace for one episode, given each step's interest and ratio. Check that it gives $\gamma^t$ for an interest in the start alone. What does it give on-policy, for an interest of 1 at every step?
+
+
+# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+def follow_on(interests, ratios, gamma=0.9):
+    traces, carried = [], 0.0
+    for interest, ratio in zip(interests, ratios, strict=True):
+        traces.append(interest + carried)
+        carried = gamma * ratio * traces[-1]
+    return np.array(traces)
+
+
+t, ones = np.arange(100), np.ones(100)
+assert np.allclose(follow_on(t == 0, ones), 0.9**t)
+assert np.allclose(follow_on(ones, ones), (1 - 0.9 ** (t + 1)) / (1 - 0.9))
+print("It soon levels off at 1 / (1 − γ), so the weights are nearly equal.")
+print("Leaving γᵗ out is much like caring about every state, and not just the start.")
+
+# %% [markdown]
+# **3. Explore.** A target network holds the target still for many steps, and an epoch of policy training does the same for the visits. In each example, climb the blue hill all the way to its top before drawing it again. Does holding still for longer remove the bias?
+
+# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+from scipy.optimize import minimize_scalar
+
+
+def climb(f, held):
+    return minimize_scalar(lambda theta: -f(theta, held)).x
+
+
+w = 1.0
+p = 0.4
+for _ in range(20):
+    w = climb(q_learning, w)
+    p = climb(policy_gradient, p)
+assert np.isclose(w, 1.8**20) and np.isclose(p, 1 / 3, atol=1e-4)
+print(f"No. After 20 rounds w has grown to {w:,.0f}, and p rests at {p:.3f}.")
+
+# %% [markdown]
+# ## Further reading
+#
+# - [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html) treat the two halves of this book in their chapters 11 and 13.
+# - [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) and [Pan et al. (2023)](https://arxiv.org/abs/2301.08442) are short, and you now have all that you need to read them. Keep the [replication report](replication.md) and the [errata](errata.md) beside you.
+# - [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) ask of the policy gradient the question that this book asks of both updates: is it a gradient?
