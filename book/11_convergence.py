@@ -113,7 +113,7 @@ views.show(
 # \end{aligned}
 # $$
 #
-# The force vanishes at the **TD fixed point**, $\theta_\text{TD} = K^{-1} b$. Its Jacobian is $A = -2K$, so the matrix $K$ decides both where TD rests and whether it stays. (Sutton and Barto write $\mathbf{A}$ for our $K$.)
+# If $K$ is invertible, the force vanishes at the **TD fixed point**, $\theta_\text{TD} = K^{-1} b$. Its Jacobian is $A = -2K$, so the matrix $K$ decides both where TD rests and whether it stays. (Sutton and Barto write $\mathbf{A}$ for our $K$.)
 #
 # The data are **on-policy** if $\mu$ is the walk's own *stationary distribution* $d$: the share of its time that it spends in each state. One more step leaves that unchanged, so $P^\top d = d$. On the ring, $d$ is a third for each state.
 
@@ -236,12 +236,12 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-projection"></a>
-# **Back up, and project.** The model can only give values on the grey line. $T$ takes them off it, towards the true values $V$, and $\Pi$ brings them back. Left: the data are mostly from $s_2$, so the projection keeps $v(s_2)$ nearly as it is, and the zigzag closes in. Right: they are mostly from $s_1$, so the projection keeps $v(s_1)$. It does so by raising $v(s_2)$, which is the main part of the next target. Compare Figure 11.3 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
+# **Back up, and project.** The model can only give values on the grey line. $T$ takes them off it, towards the true values $V$, and $\Pi$ brings them back, at an angle that the weights $\mu$ set. Left: the data are mostly from $s_2$, so the projection keeps $v(s_2)$ nearly as it is, and the zigzag closes in. Right: they are mostly from $s_1$, so the projection keeps $v(s_1)$. It does so by raising $v(s_2)$, which is the main part of the next target. Compare Figure 11.3 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
 
 # %% [markdown]
 # ## Why on-policy data are safe
 #
-# Let $u = \theta - \theta_\text{TD}$. Small steps follow $\dot u = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. If that is negative for every $u$, we call $K$ **positive definite**, and every step leads closer.
+# Let $u = \theta - \theta_\text{TD}$. Small steps follow $\dot u = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. If that is negative for every $u \ne 0$, we call $K$ **positive definite**, whether or not it is symmetric. Then every step leads closer.
 #
 # Write $e = \Phi u$ for the change in the values. Then $u^\top K u = \sum_s \mu(s)\, e(s)^2 - \gamma \sum_{s, s'} \mu(s) P(s, s')\, e(s)\, e(s')$. Replace each product by $e\,e' = \tfrac12\big(e^2 + e'^2 - (e - e')^2\big)$, and collect the squares of each state:
 #
@@ -267,22 +267,30 @@ views.show(
 # %%
 rng = np.random.default_rng(0)
 off_policy = np.linspace(0, 1, 11)
-unstable = np.zeros((2000, len(off_policy)), bool)
-for row in unstable:
+
+
+def diverges(features):
     moves = rng.dirichlet(np.full(10, 0.2), size=10)
-    features = rng.normal(size=(10, 3))
     own = np.linalg.matrix_power((np.eye(10) + moves) / 2, 2**20)[0]  # d
     other = rng.dirichlet(np.full(10, 0.2))
-    for i, share in enumerate(off_policy):
-        mu = (1 - share) * own + share * other
-        key, _ = td_system(mu, moves, features, np.zeros(10), gamma=0.99)
-        row[i] = np.linalg.eigvals(key).real.min() < 0
+    mixtures = [(1 - share) * own + share * other for share in off_policy]
+    keys = [td_system(mu, moves, features, np.zeros(10), 0.99)[0] for mu in mixtures]
+    return np.linalg.eigvals(keys).real.min(1) < 0
+
+
+kinds = {"of either sign": rng.standard_normal, "between 0 and 1": rng.random}
+unstable = {
+    kind: np.array([diverges(draw((10, 3))) for _ in range(2000)])
+    for kind, draw in kinds.items()
+}
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
 
 figure, ax = views.panels()
-views.draw_estimates(ax, off_policy, [proportion(each) for each in unstable.T])
+for (kind, found), colour in zip(unstable.items(), views.style.SERIES, strict=False):
+    views.draw_estimates(ax, off_policy, [proportion(each) for each in found.T], colour)
+    ax.plot(off_policy, found.mean(0), color=colour, label=f"features {kind}")
 views.style.finish(
     ax,
     xlabel="share of the data that is off-policy",
@@ -290,12 +298,12 @@ views.style.finish(
 )
 views.show(
     figure,
-    "No chain diverges on-policy, and few do until most of the data are off-policy.",
+    "No chain diverges on-policy. Off-policy, few do with features of either sign, and many with positive features.",
 )
 
 # %% [markdown]
 # <a id="fig-slack"></a>
-# **The theorem's margin is thin, and the usual one is wide.** Random chains and features at $\gamma = 0.99$, with 95% intervals. With half of the data off-policy, 4 of the 2,000 diverge. With all of it, 11% do. So off-policy TD mostly works, and nothing warns you when it will not.
+# **The slack depends on the features.** Random chains at $\gamma = 0.99$, with 95% intervals. None diverges on-policy. With features of either sign, under 1% do when half of the data are off-policy. With positive features, like those after a ReLU, over 10% do. Such features can nearly make a constant, and for a constant $e$ the second sum is zero.
 
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -318,10 +326,8 @@ assert covered == [True, False]
 lowest = [np.linalg.eigvals(td_system(lopsided(x), P)[0]).min() for x in (0.615, 0.625)]
 assert lowest[0] > 0 > lowest[1]
 assert growth["On-policy data"] < 1 < growth["90% of the data from s₁"]
-assert (
-    unstable.sum(0)[[0, 5]].tolist() == [0, 4]
-    and round(unstable[:, -1].mean(), 2) == 0.11
-)
+signed, positive = (each.mean(0) for each in unstable.values())
+assert signed[0] == positive[0] == 0 and signed[5] < 0.01 and positive[5] > 0.1
 
 # %% [markdown]
 # ## How good is the fixed point?
@@ -332,7 +338,7 @@ assert (
 # \|P e\|_d^2 \le \sum_{s, s'} d(s)\, P(s, s')\, e(s')^2 = \|e\|_d^2 .
 # $$
 #
-# A projection makes none longer either. Now let $v$ be the TD fixed point. By [its equation](#eq-projected-bellman), $v - \Pi V = \Pi\,(Tv - TV) = \gamma\, \Pi P\,(v - V)$, whose length is at most $\gamma \|v - V\|_d$. That vector lies among the model's values, and $\Pi V - V$ is at right angles to them. So by Pythagoras $\|v - V\|_d^2 \le \gamma^2 \|v - V\|_d^2 + \|\Pi V - V\|_d^2$, which gives:
+# A projection makes none longer either. Now let $v$ be the TD fixed point. By [its equation](#eq-projected-bellman), $v - \Pi V = \Pi\,(Tv - TV) = \gamma\, \Pi P\,(v - V)$, whose length is at most $\gamma \|v - V\|_d$. That vector lies among the model's values, and $\Pi V - V$ is at right angles to them, when angles too are measured with the weights $d$. So by Pythagoras $\|v - V\|_d^2 \le \gamma^2 \|v - V\|_d^2 + \|\Pi V - V\|_d^2$, which gives:
 #
 # <a id="thm-td-bound"></a>
 #
@@ -365,7 +371,7 @@ assert np.linalg.eigvals(td_system(lopsided(0.618), P)[0]).min() > 0
 # %% [markdown]
 # ## When TD is a true gradient
 #
-# A linear force is a gradient exactly when its Jacobian is symmetric. For $K$ that holds, whatever the features, if $DP$ is symmetric:
+# A linear force is a gradient exactly when its Jacobian is symmetric. For $K$ that holds, whatever the features, if $DP$ is symmetric. With on-policy data, that asks for
 #
 # $$
 # d(s)\, P(s, s') = d(s')\, P(s', s) .
@@ -434,7 +440,7 @@ assert gap < 1e-9 and straight < 1e-9 and circling > 0.2
 #
 # Give each of $n$ states a parameter of its own, on a reversible ring. $P$ has real eigenvalues $p$ between −1 and 1, and each is a mode of the error. TD applies $I - \gamma P$ to the error once, so that mode decays at the rate $\tfrac{2}{n}(1 - \gamma p)$. The gradient of the Bellman error applies it twice, so there the rate is $\tfrac{2}{n}(1 - \gamma p)^2$.
 #
-# The fastest mode limits the step size, and the slowest, with $p = 1$, sets the time. So the steps needed grow as the ratio of the two rates, the *condition number*. It is $(1 + \gamma)/(1 - \gamma)$ for TD, and **the square of that** for the residual gradient. We count them on a ring of 20 states that each pay 1. Each update gets one over its own fastest rate as its step size, and the exact mean of the next state's features.
+# The fastest mode limits the step size, and the slowest, with $p = 1$, sets the time. So the steps needed grow as the ratio of the two rates, the *condition number*. A ring of even length has $p = -1$, so there it is $(1 + \gamma)/(1 - \gamma)$ for TD, and **the square of that** for the residual gradient. We count them on a ring of 20 states that each pay 1. Each update gets one over its own fastest rate as its step size, and the exact mean of the next state's features.
 
 # %%
 from rlbias_core.value import trajectories
@@ -484,7 +490,7 @@ views.table(
 #
 # The first part is the Bellman error, which we want to vanish. But the update also shrinks the second, by pulling together the values of the states that might come next. The gradient of the first part alone is $2\,\mathbb{E}[\delta]\; \mathbb{E}[\nabla \delta]$. A product of two means needs two independent draws of $s'$ from the same $s$. This is **double sampling**: a simulator can do it, and an agent in the world cannot. TD's $\delta\,\phi(s)$ has $s'$ in only one factor, so one draw is enough.
 #
-# Here is the ring of three with a table, which could hold the true values.
+# Here is the ring of three with a table, which could hold the true values. For two samples we take their mean update, which uses the mean of the next state's features.
 
 # %%
 sampled = batch_of(d, P, Phi=np.eye(3))
@@ -523,11 +529,11 @@ assert np.ptp(by_one) < 0.8 * np.ptp(V)
 # ## What held
 #
 # - **On-policy, linear TD converges,** to values within a known factor of the best. The reason is a balance: each state is corrected as often as it is used as a target.
-# - **On a reversible chain it is gradient descent,** and the solver finds that loss to rounding error.
-# - **Off-policy it usually has slack, and no guarantee.** Its fixed point can be very wrong while it is still stable.
+# - **On-policy and on a reversible chain, it is gradient descent,** and the solver finds that loss to rounding error.
+# - **Off-policy it has some slack, and no guarantee.** Its fixed point can be very wrong while it is still stable.
 # - **The residual gradient pays for its safety** with a squared condition number, and with wrong values unless each move is sampled twice.
 #
-# The theorems are for a linear model and a fixed policy. Tsitsiklis and Van Roy also give a nonlinear model that diverges on-policy, on a chain that is not reversible. And Q-learning is off-policy by design, since its target follows the greedy action whatever the data did. An agent that keeps acting on its own values stays *near* the balance, since it goes and corrects the states that it overrates. One that learns from a fixed batch does not. [The next chapter](12_counterexamples.ipynb) breaks the balance on purpose, and [Chapter 15](15_cures.ipynb) restores it.
+# The theorems are for a linear model and a fixed policy. Tsitsiklis and Van Roy also give a nonlinear model that diverges on-policy, on a chain that is not reversible. And Q-learning is off-policy by design, since its target follows the greedy action whatever the data did. An agent that keeps acting on its own values tends to go and correct the states that it overrates. One that learns from a fixed batch cannot, and [among our agents](15_cures.ipynb#which-cure-works-on-real-agents) those diverged over three times as often. [The next chapter](12_counterexamples.ipynb) breaks the balance on purpose, and [Chapter 15](15_cures.ipynb) restores it.
 #
 # ## Exercises
 #

@@ -79,7 +79,7 @@ dials = {
     "TDRC, down to TDC": ("ridge", "β = {}", [1, 0.1, 0.01, 0.003, 0.001, 0]),
     "emphatic TD, given all moves": (
         "emphasis",
-        "decay {}",
+        "{} in place of γ",
         [0, 0.03, 0.1, 0.3, 0.6, 0.9],
     ),
     "periodic target network": ("period", "k = {}", [1, 10, 20, 50, 100, 200]),
@@ -118,7 +118,7 @@ explorers.scene_explorer(
 # | LayerNorm | The features, $\Phi$ |
 # | $n$-step returns, or a smaller $\gamma$ | The bootstrap, $\gamma P$, as in [an exercise there](11_convergence.ipynb#exercises) |
 #
-# We run each on [Baird's star](12_counterexamples.ipynb#bairds-star), whose true values are 0, and from just above the saddle, where they are about −0.19. This function trains for 2,000 steps, and reports the largest value. A cure will be nothing more than its arguments.
+# We run each on [Baird's star](12_counterexamples.ipynb#bairds-star), whose true values are 0, and on the explorer's batch, whose true values are about −0.19, from just above its saddle. (The star has one direction that changes no value. We ignore it throughout, so an inverse means a pseudo-inverse.) `try_on_both` trains for 2,000 steps, and reports the value that is furthest from zero. A cure will be nothing more than its arguments.
 
 # %%
 from copy import deepcopy
@@ -152,7 +152,7 @@ def try_on_both(star=star, saddle=saddle, **cure):
     sizes = {}
     for name, problem, lr in (("star", star, 0.01), ("saddle", saddle, 0.5)):
         update = update_on(problem, lr, **cure)
-        sizes[name] = [np.abs(values_after(update, 1000)).max() for _ in range(2)]
+        sizes[name] = [max(values_after(update, 1000), key=abs) for _ in range(2)]
         print("{:6}: {:.3g} halfway, and {:.3g} at the end".format(name, *sizes[name]))
     return sizes
 
@@ -170,7 +170,7 @@ tried = {"no cure": try_on_both()}
 # F = -2\,\mathbb{E}\big[\,\delta\, \nabla Q(s, a) - c\, \nabla \text{target}\,\big], \qquad c = \omega\, \delta .
 # $$
 #
-# At $\omega = 1$ the matrix is symmetric and positive definite. Its eigenvalues move continuously with $\omega$, so some $\omega$ below 1 is enough, if the residual gradient has no flat direction. The extra term is the gradient of $\omega\,\delta^2$ with a stop-gradient on the *prediction*, so it is a `penalty`.
+# At $\omega = 1$ the matrix is symmetric and positive definite. Its eigenvalues move continuously with $\omega$, so some $\omega$ below 1 is enough. The extra term descends $\omega\,\delta^2$ with a stop-gradient on the *prediction*. So it is a `penalty`: a function of the model and the transitions, which `TDUpdate` adds to the loss. Each transition's `discounts` is $\gamma$, or 0 if it ends an episode.
 
 
 # %%
@@ -242,7 +242,7 @@ for x, scene in zip(
 # \qquad h = C^{-1} g .
 # $$
 #
-# Now $h$ is just the least-squares fit of $\delta$ on the features. So this is [the same force](#eq-correction), with the *prediction* of $\delta$ as its $c$. It is called **TDC**, for TD with gradient correction, and is due to [Sutton et al. (2009)](https://doi.org/10.1145/1553374.1553501). The second model learns alongside the first, usually at a higher `speed`.
+# The last step uses $\mathbb{E}[\phi\phi^\top]\, h = g$, and $\phi'$ is the next state's features. Now $h$ is just the least-squares fit of $\delta$ on the features. So this is [the same force](#eq-correction), with the *prediction* of $\delta$ as its $c$. It is called **TDC**, for TD with gradient correction, and is due to [Sutton et al. (2009)](https://doi.org/10.1145/1553374.1553501). The second model learns alongside the first, usually at a higher `speed`.
 #
 # **TDRC**, from [Ghiassian et al. (2020)](https://arxiv.org/abs/2007.00611), adds a ridge $\beta |h|^2$ to that fit, and gives both models one step size. A large $\beta$ takes $h$ to zero, which is plain TD again.
 
@@ -274,7 +274,7 @@ by_tdc = values_after(update_on(split, 0.2, **gradient_td()), 1000)
 print(f"In the A-split, TDC gives B the value {by_tdc[2]:.3f}.")
 
 # %% [markdown]
-# TDC is stable on both, and finds the true values of the A-split.
+# TDC is stable on both, and finds the true values of the A-split. But like the mix, it settles on the saddle itself, which is a TD fixed point with false, positive values.
 #
 # **Its price** is a second model, and speed. Where the features can fit every TD error, TDC is the residual gradient with two samples, and just as slow. TDRC holds the star too, but **it fails on the saddle.** The ridge shrinks $c$ to $\delta \cdot C / (C + \beta)$, and there $C$ is only 0.005. So $\beta = 1$ leaves plain TD, and it takes $\beta < 0.0022$ to pass the mix's threshold. The usual ridge assumes features of about unit size.
 
@@ -296,7 +296,7 @@ assert [is_stable(on_it, **gradient_td(10, x)) for x in ridges] == [False, False
 # m = \mu + \gamma P^\top m = (I - \gamma P^\top)^{-1} \mu .
 # $$
 #
-# With $m$ in place of $\mu$, each bracket of that balance is $\tfrac12\big((1 - \gamma)\, m + \mu\big)$, which is positive. So the update is stable, for any features and any data. This is the emphatic TD of [Sutton et al. (2016)](https://jmlr.org/papers/v17/14-488.html), and in the package it is only a choice of weights.
+# With $m$ in place of $\mu$, each bracket of that balance is $\tfrac12\big((1 - \gamma)\, m + \mu\big)$, which is positive. So the update is stable, for any features and any $\mu$, provided that the policy is fixed and the data hold a move out of every state that it reaches. This is the emphatic TD of [Sutton et al. (2016)](https://jmlr.org/papers/v17/14-488.html), and in the package it is only a choice of weights.
 
 
 # %%
@@ -313,9 +313,9 @@ print("The star's weights:", emphatic(star).batch.weights.round(4))
 tried["emphatic TD"] = try_on_both(emphatic(star), emphatic(saddle))
 
 # %% [markdown]
-# It gives the star's seventh state 99% of the weight, and the values head for the truth. **On the saddle it does nothing.** The weight should pass to the move out of $s_3$, and the batch has no such move. No reweighting can supply missing data. In [the explorer](#fig-cures-explorer) we hand it the other four transitions, and put its dial in place of $\gamma$ in the emphasis. There the saddle disappears.
+# It gives the star's seventh state 99% of the weight, and the values head for the truth. **On the saddle it does nothing.** The weight should pass to the move out of $s_3$, and the batch has no such move. No reweighting can supply missing data. In [the explorer](#fig-cures-explorer) we hand it the other four transitions, and the dial takes the place of $\gamma$ in the emphasis. There the saddle disappears.
 #
-# **Its price** is variance. An agent does not know $P$, so it estimates $m / \mu$ along its trajectory, by the *follow-on trace* $M_t = 1 + \gamma \rho_{t-1} M_{t-1}$. Here $\rho$ is the *importance-sampling ratio*: the chance of the last action under the policy that is being valued, over its chance under the one that acted. On the star, the data take the move to the seventh state one time in seven. So $\rho$ is 7 on that move, and 0 on any other.
+# **Its price** is variance. An agent does not know $P$, so it estimates $m / \mu$ along its trajectory, by the *follow-on trace* $M_t = 1 + \gamma \rho_{t-1} M_{t-1}$. Here $\rho$ is the *importance-sampling ratio*: the chance of the last action under the policy that is being valued, over its chance under the one that acted. On the star, the data take the move to the seventh state one time in seven. So $\rho$ is 7 on that move, and 0 on any other. Its mean is 1, so that of $M_t$ should settle at $1 / (1 - \gamma) = 100$.
 
 # %%
 rng = np.random.default_rng(0)
@@ -330,7 +330,7 @@ print(f"Its mean should be 100. Over a million steps it is {np.mean(traces):.1f}
 #
 # ### Against the published curves
 #
-# [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html) plot the mean update of both methods on the star. We remake those figures with their step sizes: 0.005 and 0.05 for TDC, and 0.03 for emphatic TD, whose emphasis builds up from zero.
+# [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html) plot the mean updates of TDC and emphatic TD on the star. We remake those figures with their step sizes: 0.005 and 0.05 for TDC, and 0.03 for emphatic TD, whose emphasis builds up from zero.
 
 # %%
 update = update_on(star, 0.005 / 2, **gradient_td(speed=10))
@@ -373,7 +373,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-published-curves"></a>
-# **Figures 11.5 (right) and 11.6 of Sutton and Barto, remade.** As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the last weights with those from [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
+# **Sutton and Barto's curves, remade.** TDC is their Figure 11.5, and emphatic TD their Figure 11.6. As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the last weights with those from [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert bellman_error["TDC"][-1] < 0.01 and 1.9 < value_error["TDC"][-1] < 2
@@ -403,7 +403,7 @@ for cure in (
 #
 # A *target network* is a lagging copy of the model, which supplies the targets. It is either refreshed every $k$ steps, or moved a share $\tau$ of the way after each, which is *Polyak averaging*.
 #
-# While the targets are frozen, training is plain regression. Its Hessian is $H = 2\,\Phi^\top D \Phi$, so each step closes a share $\eta H$ of the gap to the best fit. A period of $k$ steps therefore takes the distance $u$ from the fixed point to
+# While the targets are frozen, training is plain regression. Its Hessian is $H = 2\,\Phi^\top D \Phi$, so each step multiplies the gap to the best fit by $I - \eta H$. Add up $k$ such steps, and a period takes $u = \theta - \theta_\text{TD}$ to
 #
 # <a id="eq-preconditioner"></a>
 #
@@ -411,14 +411,14 @@ for cure in (
 # u \leftarrow (I - 2SK)\, u, \qquad S = \eta \sum_{j < k} (I - \eta H)^j .
 # $$
 #
-# **A target network is a preconditioner:** it replaces the step size by a matrix $S$, and leaves the fixed point where it was. For short periods $S \approx k\eta$, which is TD. For long ones $S \to H^{-1}$, and each period applies $\Pi T$ once, as in [the projection picture](11_convergence.ipynb#fig-projection). That limit is called *fitted value iteration*. Polyak averaging acts much like a period of $1/\tau$.
+# **A target network is a preconditioner:** it replaces the step size by a matrix $S$, and leaves the fixed point where it was. For short periods $S \approx k\eta$, which is TD. For long ones, if the steps do not overshoot, $S \to H^{-1}$, and each period applies $\Pi T$ once, as in [the projection picture](11_convergence.ipynb#fig-projection). That limit is called *fitted value iteration*. Polyak averaging has a lag of about $1/\tau$ steps, and follows the same fits in small moves.
 
 # %%
 tried["a period of 100"] = try_on_both(refresh_every=100)
 tried["Polyak, τ = 0.01"] = try_on_both(tau=0.01)
 
 # %% [markdown]
-# The star's model can fit any seven values, so $\Pi$ does nothing, and fitted value iteration shrinks every error by $\gamma$. A long enough lag must then cure it. `stability` gives the factor by which a step multiplies the worst error, so we can ask how long is enough.
+# The star's model can fit any seven values, so $\Pi$ does nothing, and fitted value iteration multiplies the largest error by at most $\gamma$. A long enough lag must then cure it. `stability` gives the factor by which a step multiplies the worst error, so we can ask how long is enough.
 
 # %%
 from rlbias_core.value import stability
@@ -464,10 +464,10 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-phase-diagram"></a>
-# **The phase diagram of Baird's star.** The boundary is nearly a line of constant $k\eta$, about 0.4. What counts is how much of the regression gets done between refreshes. So **lowering the learning rate can make a stable agent diverge,** unless the period grows to match. On the right of each panel, the frozen regression itself overshoots.
+# **The phase diagram of Baird's star.** The boundary is nearly the line $k\eta = 0.4$, or $\eta / \tau = 0.25$. What counts is how much of the regression gets done between refreshes. So **lowering the learning rate can make a stable agent diverge,** unless the period grows to match. On the right of each panel, the frozen regression itself overshoots.
 
 # %% [markdown]
-# **Its price** is time: values can move only one backup in each period. And it is no cure in general. On the saddle $H$ is a multiple of $I$, so $S$ is just a smaller step size, and the runs diverge more slowly. A short trial would mistake that for a cure. A lag can even do harm. Take one transition from the feature 1 to the feature −2.
+# **Its price** is time: values can move only one backup in each period. And it is no cure in general. On the saddle $H$ is a multiple of $I$, so $S$ is just a smaller step size, and the runs diverge more slowly. A short trial would mistake that for a cure. A long period can even do harm. Take one transition from the feature 1 to the feature −2.
 
 # %%
 from rlbias_core.mdp import Transitions
@@ -489,6 +489,7 @@ assert [is_stable(at_zero, 0.001, refresh_every=k) for k in (100, 380, 400)] == 
     True,
 ]
 assert [is_stable(flipping, refresh_every=k) for k in (1, 500)] == [True, False]
+assert [is_stable(at_zero, 0.001, tau=0.001 / x) for x in (0.23, 0.27)] == [False, True]
 assert not any(is_stable(on_it, 0.5, refresh_every=k) for k in (10, 1000, 100_000))
 for lr, period, tau in ((0.01, 10, 1), (0.2, 3, 1), (0.01, 1, 0.1), (0.05, 1, 0.01)):
     judged = stability(update_on(at_zero, lr, refresh_every=period, tau=tau))
@@ -553,7 +554,7 @@ tried["features of equal length"] = try_on_both(
 # %% [markdown]
 # The saddle is gone. **The price** is whatever the length knew. With one feature that was everything: all states now look alike, and get the value of a walk with no end, −1. And **the star is not cured at all,** since its features already have one length, $\sqrt5$. There no transition outruns itself. Six of them raise the seventh state's value together.
 #
-# So LayerNorm is no theorem here. It matters because of what a ReLU network does without it. Such a network is nearly homogeneous: twice the input, or twice the weights of one layer, gives twice the features. Next states at the edge of the data therefore have the longest features. And as the values grow, so do the weights, the features, and the rate of growth itself. *LayerNorm* rescales each hidden layer to a fixed length, and so cuts both links. We measure them on a small DQN that learns CartPole from a batch of random play.
+# So LayerNorm is no theorem here. It matters because of what a ReLU network does without it. Such a network is nearly homogeneous: twice the input, or twice the weights of one layer, gives twice the features. Next states at the edge of the data therefore have the longest features. And as the values grow, so do the weights, the features, and the rate of growth itself. *LayerNorm* rescales each hidden layer to a fixed length, and so cuts both links. We measure them on a small DQN that learns CartPole from a batch of random play. Its *Huber loss* is a square for small errors, and a straight line for large ones.
 
 # %%
 from rlbias_core.problems import zoo
@@ -614,7 +615,7 @@ assert max(by_step["without LayerNorm"]) > 1000 * min(by_step["without LayerNorm
 
 # %% tags=["hide-input"]
 def in_words(halfway, end):
-    return f"{'diverges' if end > 1.1 * halfway else 'holds'} ({end:.3g})"
+    return f"{'diverges' if abs(end) > 1.1 * abs(halfway) else 'holds'} ({end:.3g})"
 
 
 prices = [
@@ -624,7 +625,7 @@ prices = [
     "its ridge must suit the features",
     "needs the missing moves; huge variance",
     "slow; may only delay, or even harm",
-    "the same",
+    "slow; may only delay",
     "wrong values",
     "loses what the length knew",
 ]
@@ -632,7 +633,7 @@ verdicts = {
     name: [in_words(*each) for each in sizes.values()] for name, sizes in tried.items()
 }
 views.table(
-    ["cure (largest value at the end)", "star", "saddle", "price"],
+    ["cure (and the last value)", "star", "saddle", "price"],
     [
         (name, *found, price)
         for (name, found), price in zip(verdicts.items(), prices, strict=True)
@@ -669,7 +670,9 @@ views.table(["setting", "drawn from", "meaning"], rows)
 # %% [markdown]
 # Half of the agents train like that for 10,000 steps. The other half train for 20,000 with a **slow target**: a period of 100, 250, 1,000 or 2,000, or Polyak averaging at 0.005 or 0.02. A third of those use three-step returns.
 #
-# An agent's **size** is its largest $|Q|$, as a share of the largest value that its rewards allow, $r_\text{max} / (1 - \gamma)$. It is **in range** while that is at most 2, and **healthy** if it stays so. It has **diverged** once its size reaches 10. Here is the CartPole agent from above, with a few cures. The zoo's learners are written in NumPy for speed, and the package's tests check their steps against penalties like those above.
+# An agent's **size** is its largest $|Q|$, as a share of the largest value that its rewards allow, $r_\text{max} / (1 - \gamma)$. It is **in range** while that is at most 2, and **healthy** if it stays so. It has **diverged** once its size reaches 10. That befell 7% of the agents that learn online, and 25% of those with a fixed batch.
+#
+# Here is the CartPole agent from above, with a few cures. The zoo's learners are written in NumPy for speed, and the package's tests check their steps against penalties like those above.
 
 # %%
 changes = {
@@ -692,9 +695,9 @@ for name, change in changes.items():
 #
 # We took 100 of the zoo's diverging agents and 50 of its healthy ones, at random among those with no LayerNorm and at most 128 units a layer. Each was trained again from its start, for 20,000 steps, with each of ten cures. Then its greedy policy played 8 episodes. A run that diverged was stopped, and played as it was.
 #
-# There are two controls. **No cure** is the same agent on other minibatches, as every rerun is. **No learning** is its untrained network. The agents, the cures and their strengths were fixed before the study ran. `rlbias reproduce cures` makes it again, in about an hour and a half on one core.
+# There are two controls. **No cure** is the same agent on other minibatches, as every rerun is. **No learning** is its untrained network. The agents, the cures, their strengths and what to record were fixed before the study ran. So was the test of range; the other summaries were settled afterwards. `rlbias reproduce cures` makes it again, in about an hour and a half on one core.
 #
-# - The mix has $\omega = 0.8$. That and a weight decay of 1 were the best in a pilot on 20 other agents. The decay is AdamW's, which bounds each weight by about $1/\zeta$.
+# - The mix has $\omega = 0.8$. That and a weight decay of 1 were the best in a pilot on 20 other agents. The decay is applied apart from Adam's step, as in AdamW, which bounds each weight by about $1/\zeta$.
 # - TDC and TDRC fit their second model to the last hidden layer, with the agent's own step size. Like the mix, they correct with the model's own target, even if a target network gives the main one.
 # - The two target networks replace the agent's own. The 5-step returns are not corrected by importance sampling.
 # - Emphatic TD is absent. Its ratio $\rho$ is zero wherever the data's action is not the greedy one, which for a deterministic actor is everywhere.
@@ -735,23 +738,11 @@ measures = {
 }
 figure, axes = views.panels(3, height=4.2, sharey=True)
 for ax, (title, measure) in zip(axes, measures.items(), strict=True):
-    found = [measure(cure) for cure in order]
-    ax.hlines(
-        range(len(order)),
-        [x.low for x in found],
-        [x.high for x in found],
-        color=views.style.INK,
-    )
-    ax.plot([x.mean for x in found], order, "o", color=views.style.INK, clip_on=False)
+    found = {cure: measure(cure) for cure in order}
+    axis = dict(title=title, xlim=(-0.03, 1.03), xlabel="share of the agents")
+    views.draw_intervals(ax, found, zero=False, **axis)
     if "beat" in title:
         ax.axvline(0.5, color=views.style.GREY, linestyle="--")
-    views.style.finish(
-        ax,
-        title,
-        xlim=(0, 1),
-        ylim=(len(order) - 0.5, -0.5),
-        xlabel="share of the agents",
-    )
 views.show(
     figure,
     "LayerNorm, TDC, TDRC and the residual mix keep nearly all agents in range, and they learn. Strong weight decay keeps them in range too, but they do no better than untrained networks, and it harms healthy agents.",
@@ -762,7 +753,7 @@ views.show(
 # **Ten cures and two controls,** with 95% intervals. A good cure is to the right in all three panels. The dashed line is no difference. The last two panels compare each agent's return with its own under a control, since the tasks' returns have no common scale. (We first scaled each task's returns and averaged them, but one task, Ant, swamped that mean.)
 
 # %% [markdown]
-# Two more measures tell a cure from an impostor. Values that are **still rising** ended more than half as large again as they were halfway, among the runs in range. The **value error** compares the agent's prediction $Q$ at the start of an episode with the discounted return $G$ that it then earned, as $|Q - G| / (|Q| + |G|)$. That is near 1 both for values that have diverged and for values that never left zero.
+# Two more measures tell a cure from an impostor. Values that are **still rising** ended more than half as large again as they were halfway, among the runs in range. The **relative error** compares the agent's prediction $Q$ at the start of an episode with the discounted return $G$ that it then earned, as $|Q - G| / (|Q| + |G|)$. That is near 1 both for values that have diverged and for values that never left zero, and exactly 1 for the wrong sign. $G$ stops after 200 steps. A cure that changes $\gamma$ is judged by its own $G$ and its own range.
 
 
 # %% tags=["hide-input"]
@@ -781,7 +772,13 @@ def share(found):
 
 
 views.table(
-    ["100 diverging agents", "in range", "still rising", "value error", "beat no cure"],
+    [
+        "100 diverging agents",
+        "in range",
+        "still rising",
+        "relative error",
+        "beat no cure",
+    ],
     [
         (
             cure,
@@ -796,7 +793,7 @@ views.table(
 
 # %% tags=["hide-input"]
 views.table(
-    ["50 healthy agents", "in range", "value error", "beat no cure"],
+    ["50 healthy agents", "in range", "relative error", "beat no cure"],
     [
         (
             cure,
@@ -831,11 +828,11 @@ views.table(
 # %% [markdown]
 # ### What the study says
 #
-# - **Four cures work.** LayerNorm, TDC, TDRC and the residual mix each keep 94% or more in range, and each then beats the untrained network more often than not. The study cannot rank these four by range. LayerNorm showed no harm to the healthy agents, and is one line of code.
-# - **Weight decay only stops the learning.** At 1 it holds a third of the agents. At 10 it holds 93%, but their value error stays high, they do not beat untrained networks, and four in five healthy agents get worse.
-# - **A slow target mostly delays.** A period of 1,000 holds 86% for these 20,000 steps, which are only 20 backups, and nearly all of those are still rising. Polyak's usual rate holds 39%.
+# - **Four cures work.** LayerNorm, TDC, TDRC and the residual mix each keep 94% or more in range, and each then beats the untrained network more often than not. The study cannot rank these four by range. LayerNorm showed no harm to the healthy agents. That test is weak, though: healthy only means in range, and these agents do not clearly beat their own untrained networks.
+# - **Weight decay only stops the learning.** At 1 it holds a third of the agents. At 10 it holds 93%, but their relative error stays high, they do not beat untrained networks, and four in five healthy agents get worse.
+# - **A slow target may only delay.** A period of 1,000 holds 86%. But these runs then have only 20 backups, and nearly all are still rising, so the study cannot tell a cure from a delay. Polyak's usual rate has a fifth of that lag, and holds 39%.
 # - **Less bootstrapping helps about half:** 63% for 5-step returns, and 51% for a smaller $\gamma$.
-# - **The corrections slow a healthy agent's values.** Its value error rises from 0.60 to 0.77 under TDC. For the returns, harm from these three is neither shown nor ruled out.
+# - **TDC and TDRC spoil a healthy agent's values.** Under TDC the relative error rises from 0.60 to 0.77. For the mix, and for the returns of all three, harm is neither shown nor ruled out.
 # - **In range is not good.** Even the best cures beat an untrained network for only about two agents in three. Most of these agents learn from a small, fixed batch, and on Ant and HalfCheetah they do worse than an untrained network with any cure. A cure stops the divergence, and cannot supply the missing data.
 #
 # The intervals treat agents as independent, are for this mix of tasks, and are not widened for the number of comparisons. Each cure had one or two strengths, and none was combined with another. [The next chapter](16_forecast.ipynb#which-cure-to-try) tries cures on one agent of your own.
@@ -870,20 +867,32 @@ assert [round(error_of(healthy, cure).mean, 2) for cure in ("no cure", "TDC")] =
     0.6,
     0.77,
 ]
+misfit = np.abs(healthy["predicted"] - healthy["earned"]) / (
+    np.abs(healthy["predicted"]) + np.abs(healthy["earned"])
+)
+for cure in ("TDC", "TDRC"):
+    assert bootstrap(misfit[:, cures.index(cure)] - misfit[:, 0]).low > 0, cure
 for task in ("Ant-v5", "HalfCheetah-v5"):
     assert (
         cures[diverging["returns"][diverging["task"] == task].mean(0).argmax()]
         == "no learning"
     )
 assert np.mean(diverging["data"] == "online") < 0.1
+fates = zoo.Fates(results.load(results.STORED / "zoo.npz"))
+online = fates["data"] == "online"
+assert [fates.diverged[each].mean().round(2) for each in (online, ~online)] == [
+    0.07,
+    0.25,
+]
+assert beats(healthy, "no learning", "no cure").high > 0.5
 
 # %% [markdown]
 # ## What held
 #
-# - **Only the corrections are safe on every linear problem,** and they are slow. TDC also keeps the right fixed point. Emphatic TD is exact on average, but needs the missing moves, and its variance can be infinite.
-# - **A target network changes the path and not the destination.** It cures a model with parameters to spare, if the period times the step size is large enough. Elsewhere it delays.
-# - **Weight decay always works, by giving the wrong answer.**
-# - **LayerNorm has the weakest linear theory, and on our networks nothing did better.** Try it first, and then TDRC.
+# - **The mix and TDC are safe if they are strong enough,** and then they are slow. TDC keeps the TD fixed points where they are, and the mix does not. Neither can tell a true solution from a false one. Emphatic TD is exact on average, but needs the missing moves, and its variance can be infinite.
+# - **A target network changes the path and not the destination.** With a long enough lag it cures a model that can fit any values, if the batch has a move out of every next state. Elsewhere it may only delay, or even harm.
+# - **Enough weight decay always holds a linear model, at the wrong values.**
+# - **LayerNorm has the weakest linear theory, and on our networks nothing did clearly better.** It is one line of code, so try it first. The mix, TDC and TDRC did about as well, for more work. On [a second set of agents](16_forecast.ipynb#which-cure-to-try) LayerNorm failed for one in six, and the mix did not slip.
 #
 # ## Exercises
 #

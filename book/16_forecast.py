@@ -108,7 +108,7 @@ print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
 #
 # The star pays no reward, so it has no range. There the size is measured against the present values, plus ten times the largest TD error.
 #
-# Here is the forecast on two small DQNs, which learn CartPole from the same fixed batch of random play. They differ only in how often they refresh the target network. Both use the *Huber loss*, which is a square for small errors and a straight line for large ones.
+# Here is the forecast on two small DQNs, which learn CartPole from the same fixed batch of random play. They differ only in how often they refresh the target network. Both use the Huber loss.
 
 # %%
 from rlbias_core.problems import zoo
@@ -412,6 +412,73 @@ assert published.sum() == 18 and library.healthy[published].all()
 assert np.sum(library.watched[published] > Forecast.threshold) == 4
 
 # %% [markdown]
+# ## Which cure to try
+#
+# A run ahead can also take a *changed* update. After an alarm, `diagnose_update` tries each change that it can make on the spot: LayerNorm on the hidden layers, [the residual mix](15_cures.ipynb#bairds-residual-mix), a smaller $\gamma$, a slower target, and a few others. It ranks those that end the alarm by their scores. A slower target comes last among them, since a delay also lowers a score.
+#
+# It does not try TDC, which needs a second model, or $n$-step returns, which need the order of the transitions. Nor does it try weight decay, which [held agents only by stopping their learning](15_cures.ipynb#what-the-study-says). An update with its own `step` keeps its own loss, so it cannot be given the mix.
+
+# %%
+from rlbias_core.diagnose import diagnose_update
+
+agent = zoo.Agent(zoo.Recipe("CartPole-v1", data="random", period=20, huber=True))
+agent.train(200)
+report = diagnose_update(agent.update(), max_rows=500, probes=3)
+for change, score in report.forecast.remedies.items():
+    print(f"{change:14} {score:6.2f}")
+
+# %% [markdown]
+# Does the first choice hold? We fixed that ranking on the agents of [Chapter 15](15_cures.ipynb), and then drew 750 new ones from the zoo's settings. Each got a report at step 200. After an alarm it was trained again from its start for 20,000 steps, once as it was, and once with each change that the report had tried. We count the 120 alarms whose unchanged rerun left the range. `rlbias reproduce advice` takes under an hour on one core.
+
+# %% tags=["hide-input"]
+from rlbias_core.statistics import bootstrap
+
+advice = results.load(results.STORED / "advice.npz")
+rank, score, largest, returns, changes = (
+    np.concatenate([runs[name] for runs in advice.arms.values()])
+    for name in ("rank", "score", "largest", "returns", "changes")
+)
+counted = largest[:, 0] > 2  # the first column is the unchanged rerun
+tried = np.isfinite(rank) & counted[:, None]
+choices = {"its first choice": tried & (rank == 1)}
+for column, name in enumerate(changes[0][1:], 1):
+    if tried[:, column].any():
+        choices[f"always {name}"] = tried & (changes == name)
+held = {name: proportion(largest[chosen] <= 2) for name, chosen in choices.items()}
+views.table(
+    ["rerun with", "agents", "stayed in range", "if it had ended the alarm"],
+    [
+        (
+            name,
+            chosen.sum(),
+            f"{held[name]:.1%}",
+            f"{proportion(largest[chosen & (score <= 2)] <= 2):.0%}",
+        )
+        for name, chosen in choices.items()
+    ],
+)
+
+# %% [markdown]
+# **The first choice held for 111 of the 120,** against our aim of 85%, and gave three in four of them a higher return than the unchanged rerun. It was nearly always LayerNorm or the mix. Always choosing the mix would have done as well, for the agents that can take it. LayerNorm alone held 83% here, against 97% in Chapter 15, whose agents were chosen otherwise. Of its 20 failures, 19 were DQNs. So it is no guarantee, and the ranking is better than always choosing it. Trust the lesser changes less: a smaller $\gamma$ or a slower target that ends the alarm holds only about half of the time. We did not repeat this study on Stable-Baselines3.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert next(iter(report.forecast.remedies)) in ("layer_norm", "residual_mix")
+first = choices["its first choice"]
+assert len(rank) == 750 and first.sum() == 120 and np.sum(largest[first] <= 2) == 111
+assert held["its first choice"].low > 0.85 and first[:, 1:3].sum() == 118
+assert round(np.mean(returns[first] > returns[counted, 0]), 1) in (0.7, 0.8)
+assert held["always residual_mix"].mean > held["its first choice"].mean
+is_critic = np.repeat([each["critic"] for each in advice.config.values()], 15)
+failed = tried[:, 1] & (largest[:, 1] > 2)
+assert round(held["always layer_norm"].mean, 2) == 0.83
+assert failed.sum() == 20 and is_critic[failed].sum() == 1
+both = tried[:, 1]
+gain = (largest[first] <= 2).astype(int)[both[counted]] - (largest[both, 1] <= 2)
+assert bootstrap(gain).low > 0
+for name in ("always smaller_gamma", "always slower_target"):
+    assert 0.4 < np.mean(largest[choices[name] & (score <= 2)] <= 2) < 0.6
+
+# %% [markdown]
 # ## Where it fails
 #
 # - **Slow divergence.** The agents that the first look missed took a median of 4,700 steps to pass twice their range, against 700 for those that it caught. Of those that passed it within the horizon, it caught 82%.
@@ -438,7 +505,7 @@ assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 # - **A short, fast run of the agent's own update foresees most quick divergence,** while the size of $|Q|$ still says nothing.
 # - **An alarm says more than silence does,** since silence covers only the horizon. Keep looking.
 # - **The eigenvalue is the right idea, and ranks agents as well.** But its threshold depends on the task, and it cannot see a remedy such as a slower target.
-ADVICE_HELD
+# - **Running the cures ahead picks one that holds,** for over nine diverging agents in ten.
 #
 # [Chapter 18](18_your_agent.ipynb) uses the forecast on an agent of your own.
 #

@@ -22,7 +22,7 @@
 #
 # ## In a plain loop
 #
-# Here is an ordinary DQN for CartPole, in four short pieces. Only the last lines of the last piece use our package. First, a network and a replay buffer. (`middle` leaves room for a layer that an exercise adds.)
+# Here is an ordinary DQN for CartPole, in four short pieces. Only the last lines of the last piece use our package. First, a network and a replay buffer. (`middle` leaves room for a layer that we add later.)
 
 # %%
 import torch
@@ -159,14 +159,14 @@ report
 
 # %% [markdown]
 # <a id="fig-sick-report"></a>
-# **The report on a diverging DQN.** Left: the values are still well inside their range, and the run ahead leaves it within a few hundred steps. Right: three changes to the update, each run ahead in the same way.
+# **The report on a diverging DQN.** Left: the values are still well inside their range, and the run ahead leaves it within a few hundred steps. Right: [cures](15_cures.ipynb) and other changes to the update, each run ahead in the same way, and [ranked](16_forecast.ipynb#which-cure-to-try).
 
 # %% [markdown]
 # The report also describes the transitions that drive the growth. CartPole's features are the cart's position and velocity, and then the pole's angle and angular velocity. So these are transitions in which the pole is already falling fast. Their next states lie further out than most of the data, where the network extrapolates.
 #
 # ### Changed, and rerun
 #
-# A forecast is about one snapshot, so the test of a remedy is a rerun, and a long one. We rerun the agent as it is, and with each of the report's three changes. Most get 6,000 steps. A slow target slows everything, so that run gets 42,000. `forecast` is quick enough to go inside the loop.
+# A forecast is about one snapshot, so the test of a remedy is a rerun, and a long one. We rerun the agent as it is, and with the report's first choice, its last, and the slower target. Most get 6,000 steps. A slow target slows everything, so that run gets 42,000. `forecast` is quick enough to go inside the loop.
 
 # %%
 from rlbias_core.diagnose import forecast
@@ -185,8 +185,8 @@ def watch(training, steps=6000):
 
 runs = {
     "no change": watch(dqn(refresh=20)),
+    "LayerNorm": watch(dqn(refresh=20, middle=nn.LayerNorm)),
     "the squared loss": watch(dqn(refresh=20, loss=SQUARED)),
-    "γ × 0.9": watch(dqn(refresh=20, gamma=0.891)),
     "ten times the lag": watch(dqn(refresh=200), steps=42_000),
 }
 
@@ -200,7 +200,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-mended"></a>
-# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With the smaller $\gamma$ they settle just past its edge, but that is another task. With the slow target they level off near the edge, where a good CartPole policy's values belong. So close to it, a run ahead can pass the threshold, and that is a false alarm.
+# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With LayerNorm they stay near its edge. With the slow target they level off near the edge, where a good CartPole policy's values belong. So close to it, a run ahead can pass the threshold, and that is a false alarm.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert not calm.forecast.alarm and calm.headroom > 1
@@ -208,15 +208,12 @@ assert report.spread["score"][0] > report.forecast.threshold
 assert report.forecast.size < 0.5 and report.forecast.onset < 500
 assert "states[3]" in report.traits[0]
 remedies = report.forecast.remedies
-assert list(remedies) == ["squared_loss", "smaller_gamma", "slower_target"]
-assert remedies["squared_loss"] > max(
-    1, remedies["smaller_gamma"], remedies["slower_target"]
-)
+assert list(remedies)[0] == "layer_norm" and list(remedies)[-1] == "squared_loss"
 
-unchanged, squared, myopic, slow = runs.values()
+unchanged, normalised, squared, slow = runs.values()
 assert unchanged[200].alarm and unchanged[max(unchanged)].diverged
 assert squared[1000].size < 1 < squared[max(squared)].size
-assert 1 < myopic[6000].size < 2
+assert all(risk.size < 2 for risk in normalised.values())
 assert 0.7 < slow[42_000].size < min(1.3, slow[35_000].size + 0.15)
 
 # %% [markdown]
@@ -516,17 +513,6 @@ short = diagnose_policy("CartPole-v1", run.policy, gamma=0.9, episodes=2000)
 assert short.ratio.low > sampled.ratio.high and short.angle.low > sampled.angle.high
 print(f"The ratio grows to {short.ratio:.1f}, as episodes now outlast the horizon.")
 print(f"The angle is {short.angle:.0f} degrees: only γᵗ ignores the late steps.")
-
-# %% [markdown]
-# **4. Explore.** [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) prevent divergence with LayerNorm. Does it save the DQN that has the Huber loss and a refresh every 20 steps? What does the alarm say?
-
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
-normalised = watch(dqn(refresh=20, middle=nn.LayerNorm))
-assert max(risk.size for risk in normalised.values()) < 2
-alarms = sum(risk.alarm for risk in normalised.values())
-print(
-    f"It stays near the range. The alarm is on at {alarms} of {len(normalised)} looks."
-)
 
 # %% [markdown]
 # ## Further reading

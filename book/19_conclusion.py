@@ -120,17 +120,17 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 #
 # ## One reweighting
 #
-# Each bias has an exact cure, and they turn out to be the same one. [Emphatic TD](15_cures.ipynb#eq-emphasis) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#thm-policy-gradient) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So both are
+# One reweighting of the states makes the policy gradient exact, and makes linear TD stable, if the data hold every move. [Emphatic TD](15_cures.ipynb#eq-emphasis) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#thm-policy-gradient) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So each is an *emphasis* $e$, with
 #
 # <a id="eq-one-reweighting"></a>
 #
 # $$
-# m = i + \gamma P^\top m ,
+# e = i + \gamma P^\top e ,
 # $$
 #
 # and they differ only in the **interest** $i$: where we care about the values. A state matters for its own sake, and for the sake of each state whose value is built on it.
 #
-# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = I_t + \gamma \rho_{t-1} M_{t-1}$, where $I_t$ is the interest at step $t$. Act on-policy, so that $\rho = 1$, and take an interest in the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: a few samples get most of the weight.
+# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$, where $c_t$ is how much we care about step $t$. Then $i(s)$ is the expected sum of $c_t$ over the steps in $s$, and Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: a few samples get most of the weight.
 #
 # ### An actor–critic with both biases
 #
@@ -142,7 +142,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 WEIGHTS = {
     "replay": lambda p: np.array([0.9, 0.1]),
     "on-policy": lambda p: np.array([1, p]),
-    "reweighted": lambda p: np.array([1, 0.9 * p]),  # m, with interest in the start
+    "reweighted": lambda p: np.array([1, 0.9 * p]),  # e, with interest in the start
 }
 
 
@@ -202,11 +202,14 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-actor-critic"></a>
-# **Each bias feeds the other.** The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its soaring value of $s_2$ then holds the actor at $p = 1$, which earns nothing. Reweighting only the critic ends at $p = 0.90$, and only the actor at 0.36. On-policy data are safe, and leave the bias of the missing $\gamma^t$: 0.45. One reweighting of both gives 0.48. The rest of the gap is the critic's error of approximation, which no weights remove.
+# **An actor and a critic, each with the wrong state distribution, feed each other.** The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its soaring value of $s_2$ then holds the actor at $p = 1$, which earns nothing. Reweighting only the critic ends at $p = 0.90$, and only the actor at 0.36. On-policy data are safe, but without $\gamma^t$ they *over*weight $s_2$. With true values that would give 0.47, and the critic's error takes it to 0.45. One reweighting of both gives 0.48. The rest of the gap is the critic's error at $s_2$: the emphasis makes it stable, and not exact.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert [path[-1, 0].round(2) for path in runs.values()] == [1, 0.9, 0.36, 0.45, 0.48]
 assert [each[-1] > 100 for each in errors.values()] == [True] + [False] * 4
+assert (
+    round(0.9 / (1 + 0.9), 2) == 0.47
+)  # where the biased update rests, given the true values
 assert np.isclose(runs["both reweighted"][-1, 0], (4 * 0.9 - 1) / (6 * 0.9))
 
 
@@ -232,7 +235,17 @@ for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
 # %% [markdown]
 # ## What to do
 #
-# TABLE
+# | Symptom | Likely cause | What our evidence supports |
+# |---|---|---|
+# | $Q$ passes the largest value that the rewards allow | Some states are [targets more often than they are corrected](11_convergence.ipynb#why-on-policy-data-are-safe) | [LayerNorm, TDC, TDRC or the residual mix](15_cures.ipynb#what-the-study-says), each of which held over nine agents in ten. LayerNorm held five in six of a second set, so [let the report choose](16_forecast.ipynb#which-cure-to-try). Five-step returns or a smaller $\gamma$ held about half |
+# | It diverges after you lower the learning rate | [Too little fitting between refreshes](15_cures.ipynb#target-networks) of the target network | Lengthen the period to match. We showed this on a linear model |
+# | With a slower target network, $Q$ is in range and still rising | The divergence may only be delayed | Run for many more periods, or use a cure from the first row |
+# | $Q$ stays near zero, and the policy is no better than at the start | The cure has stopped the learning, as [strong weight decay](15_cures.ipynb#what-the-study-says) does | Weaken it, or change it. Judge a cure by the return too |
+# | $Q$ is in range, and the policy is still poor | The batch lacks the moves that the policy would make | No cure that we tried supplies them. Collect more data |
+# | The loss is near zero, and then leaps | The run was resting on [a saddle](05_switching.ipynb) | `stability` confirms it. Add transitions out of the states in its targets |
+# | The loss is low, and the values are too close together | The residual gradient, with [one sample of a random move](11_convergence.ipynb#it-needs-two-samples-of-each-move) | TDC, or the semi-gradient |
+# | A policy neglects its first steps, when episodes outlast the horizon and states look alike | [The missing $\gamma^t$](07_alias.ipynb#a-long-corridor) | First tell the states apart, for instance by adding the time to the observation. Use $\gamma^t$ [only if you want the discounted return](17_ppo.ipynb#should-you-change-your-ppo) |
+# | Adding $\gamma^t$ helps on a standard task | It has also [shrunk the step](09_corrections.ipynb#bias-or-step-size) | Compare with a matched step size, on enough seeds |
 #
 # Know the largest value that your rewards allow, since a falling loss is no proof of health. Log the [forecast](16_forecast.ipynb) as you train, and test any cure by a long rerun. [Chapter 18](18_your_agent.ipynb) shows the calls.
 #
@@ -257,7 +270,7 @@ for gamma in (0.3, 0.6, 0.99):
     print(f"γ = {gamma}: w = 0 attracts: {gamma < 0.5}; p rests at {rest:.3f}")
 
 # %% [markdown]
-# **2. Implement.** Write the follow-on trace for one episode, given each step's interest and ratio. Check that it gives $\gamma^t$ for an interest in the start alone. What does it give on-policy, for an interest of 1 at every step?
+# **2. Implement.** Write the follow-on trace for one episode, given each step's $c_t$ and $\rho_t$. Check that it gives $\gamma^t$ for an interest in the start alone. What does it give on-policy, for an interest of 1 at every step?
 
 
 # %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]

@@ -46,6 +46,7 @@ explorers.landscape_explorer()
 # - That the stable solution is a *global* minimum depends on where the picture's walls are ([Chapter 4](04_trust.ipynb)).
 # - A large network does escape at the paper's seeds, but that is not the rule: of 9 other runs that reached a solution, 0 left it ([Chapter 6](06_grid_world.ipynb)).
 # - The solution that is kept tends to be the one with lower values, and has the better policy only about half of the time ([Chapter 14](14_good.ipynb)).
+# - On-policy, linear TD is safe ([Chapter 11](11_convergence.ipynb)). Off-policy, four of ten cures kept nearly all of our diverging networks in range and learning, and LayerNorm is the simplest ([Chapter 15](15_cures.ipynb)).
 #
 # **On policy gradients, the observations hold better than their explanation.**
 #

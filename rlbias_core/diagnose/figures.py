@@ -75,13 +75,13 @@ def forecast_figure(risk: Forecast, land: Landscape | None = None) -> Figure:
 
 
 def _draw_remedies(ax: Axes, risk: Forecast) -> None:
-    scores = {"no change": risk.score} | {fill(IN_WORDS[name], 16): score for name, score in risk.remedies.items()}
+    scores = {"no change": risk.score} | {fill(IN_WORDS[name], 19): score for name, score in risk.remedies.items()}
     shown = np.clip(list(scores.values()), *SIZES)
     ax.scatter(shown, range(len(scores)), s=60, c=np.where(shown > risk.threshold, PURPLE, GREEN), clip_on=False)
     ax.axvline(risk.threshold, color=GREY, linestyle="--")
     ax.set_yticks(range(len(scores)), scores)
     limits = {"xlim": SIZES, "ylim": (len(scores) - 0.5, -0.5)}
-    finish(ax, "Changes, each run ahead", xscale="log", xlabel="largest value ÷ range", **limits)
+    finish(ax, "Changes, run ahead, best first", xscale="log", xlabel="largest value ÷ range", **limits)
 
 
 def _draw_section(ax: Axes, land: Landscape) -> None:

@@ -67,7 +67,9 @@ class Forecast:
         pushes: Each one's contribution to the growth: w Δprediction (Δtarget − Δprediction) over the run, divided by
             Σ w Δprediction². The run is a power iteration, so these are the terms of the leading eigenvector.
         bootstraps: Whether the targets were seen to move with the model. If not, nothing can grow.
-        remedies: The score of each change that was run ahead. Only ``diagnose_update`` tries any, after an alarm.
+        remedies: The score of each change that was run ahead, best first. Only ``diagnose_update`` tries any, after
+            an alarm: ``"layer_norm"``, ``"residual_mix"``, ``"smaller_gamma"``, ``"slower_target"``,
+            ``"squared_loss"``, ``"smaller_lr"`` and ``"without_drivers"``, as far as the update can take them.
         threshold: A score above this sets off the alarm.
     """
 

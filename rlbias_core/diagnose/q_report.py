@@ -241,18 +241,19 @@ def on_drivers(risk: Forecast, traits: list[str]) -> str:
 
 
 def on_remedies(risk: Forecast) -> str:
-    """Say which of the changes that were run ahead turned the alarm off, and which did not."""
-    if not risk.remedies:
-        return ""
+    """Say which of the changes that were run ahead turned the alarm off, best first, and which did not."""
     outcomes = {name: f"{IN_WORDS[name]} (to {score:.3g} times the range)" for name, score in risk.remedies.items()}
     helped = [words for name, words in outcomes.items() if risk.remedies[name] <= risk.threshold]
     failed = [words for words in outcomes.values() if words not in helped]
-    text = "Changes that were run ahead in the same way:"
+    sentences = []
     if helped:
-        text += f" there is no alarm with {', or with '.join(helped)}"
+        sentences.append(f"Of the changes that were run ahead in the same way, first try {helped[0]}.")
+        if helped[1:]:
+            sentences.append(f"The alarm is also off with {', or with '.join(helped[1:])}.")
+        sentences.append("A change may only delay a divergence, or slow the learning, so check a rerun's return too.")
     if failed:
-        text += f"{', but' if helped else ''} the values still diverge with {', and with '.join(failed)}"
-    return f"{text}. A change may only delay a divergence past the horizon, so keep looking." if helped else f"{text}."
+        sentences.append(f"Run ahead, the values still diverge with {', and with '.join(failed)}.")
+    return " ".join(sentences)
 
 
 def on_rate(headroom: float) -> str:

@@ -1,6 +1,7 @@
 """Changes to an update that might keep its values in range. Each is run ahead, and only then ranked."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import singledispatch
@@ -21,6 +22,7 @@ SMALLER_GAMMA = 0.9  # times γ
 SLOWER = 10
 MIX = 0.8  # the residual gradient's share
 LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+NORMALISERS = re.compile("(Batch|Group|Instance|Layer|RMS)(Norm|Renorm)")  # by name, since people write their own
 IN_WORDS = {
     "layer_norm": "LayerNorm on each hidden layer",
     "residual_mix": f"{MIX:.0%} of the residual gradient",
@@ -46,51 +48,48 @@ def try_remedies(
         overshoots: Whether its steps do. Otherwise a smaller rate would only put a divergence off.
         look: Forecasts an update as that one was, with its learning rates scaled.
     """
-    runs = {name: look(changed, 1.0) for name, changed in _changes(update, risk) if changed is not None}
+    runs = {}
+    with ExitStack() as hooks:
+        layers = _hidden_layers(update)
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_hook(_normalise))
+        if layers:
+            runs["layer_norm"] = look(update, 1.0)
+    changed = {"smaller_gamma": with_smaller_gamma(update), "slower_target": _with_slower_target(update)}
+    if update.step is None:  # a user's step has its own loss and data
+        changed["residual_mix"] = _with_residual_mix(update)
+        changed |= {"squared_loss": _with_squared_loss(update), "without_drivers": _without(update, risk)}
+    runs |= {name: look(each, 1.0) for name, each in changed.items() if each is not None}
     if overshoots:
         runs["smaller_lr"] = look(update, 1 / SLOWER)
     ranked = sorted(runs, key=lambda name: (runs[name].alarm, name == "slower_target", runs[name].score))
     return {name: runs[name].score for name in ranked}
 
 
-def _changes(update: TDUpdate, risk: Forecast) -> Iterator[tuple[str, TDUpdate | None]]:
-    """Yield each changed update, or None if it cannot be made. It holds only until the next is asked for."""
-    with ExitStack() as hooks:
-        layers = _hidden_layers(update)
-        for layer in layers:
-            hooks.enter_context(layer.register_forward_hook(_normalise))
-        yield "layer_norm", update if layers else None
-    yield "smaller_gamma", with_smaller_gamma(update)
-    yield "slower_target", _with_slower_target(update)
-    if update.step is None:  # a user's step has its own loss and data
-        yield "residual_mix", _with_residual_mix(update)
-        yield "squared_loss", _with_squared_loss(update)
-        yield "without_drivers", _without(update, risk)
-
-
 @with_gradients
 def _hidden_layers(update: TDUpdate) -> list[nn.Module]:
-    """Return the model's layers that feed another, and the target network's like them. None, if it normalises."""
+    """Return the model's layers that feed another, and the target network's like them; or none, if it normalises."""
     parts = list(update.model.modules())
-    if any("Norm" in type(part).__name__ for part in parts):
+    if any(NORMALISERS.search(type(part).__name__) for part in parts):
         return []
-    calls: list[tuple[nn.Module, Tensor, Tensor]] = []
+    outputs: dict[nn.Module, Tensor] = {}
+    hidden: set[nn.Module] = set()
+
+    def note(layer: nn.Module, arguments: tuple[Tensor], named: dict[str, Tensor], output: Tensor) -> None:
+        given = (*arguments, *named.values())[0]
+        if outputs and given.requires_grad:
+            slopes = torch.autograd.grad(given.sum(), list(outputs.values()), retain_graph=True, allow_unused=True)
+            hidden.update(earlier for earlier, slope in zip(outputs, slopes, strict=True) if slope is not None)
+        if output.requires_grad and output.shape[1:].numel() > 1:  # a lone unit would be normalised to zero
+            outputs[layer] = output
+
     few = update.take(np.zeros(2, int))
-
-    def feeds_another() -> Tensor:
-        few.predictions()
-        calls[:] = [call for call in calls if call[2].requires_grad]
-        fed = [given.sum() for _, given, _ in calls if given.requires_grad]
-        slopes = torch.autograd.grad(fed, [output for *_, output in calls], allow_unused=True) if fed else []
-        return torch.tensor([slope is not None for slope in slopes])
-
     with ExitStack() as hooks:
         for layer in (part for part in parts if isinstance(part, LAYERS)):
-            hooks.enter_context(layer.register_forward_hook(lambda own, given, out: calls.append((own, *given, out))))
-        found = read(few, feeds_another)
-    hidden = {call[0] for call, feeds in zip(calls, found, strict=False) if feeds}
+            hooks.enter_context(layer.register_forward_hook(note, with_kwargs=True))
+        read(few, few.predictions)
     twins = list(update.lagged.modules()) if update.lagged is not None and target_pairs(update) else parts
-    return [*hidden, *{twin for part, twin in zip(parts, twins, strict=False) if part in hidden} - hidden]
+    return list(hidden | {twin for part, twin in zip(parts, twins, strict=False) if part in hidden})
 
 
 def _normalise(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def diagnose_update(
 ) -> QReport:
     """Report on a semi-gradient update at its model's present parameters. The model is left untouched.
 
-    It gives the ``forecast``. After an alarm it describes the transitions responsible, and runs some remedies ahead.
+    It gives the ``forecast``. After an alarm it describes the transitions responsible, and ranks some remedies.
     It then analyses the present parameters: the learning rate's headroom, the verdict of ``stability`` on the whole
     update, and the modes and the landscape for small steps, with a target that follows the model.
 

@@ -11,11 +11,11 @@ from rlbias_core.diagnose import diagnose_update, forecast
 from rlbias_core.diagnose.forecasting import FORECAST_ROWS
 from rlbias_core.diagnose.remedies import MIX, SLOWER, SMALLER_GAMMA
 from rlbias_core.experiments.protocol import Protocol, Settings
-from rlbias_core.experiments.zoo_study import ARMS
+from rlbias_core.experiments.zoo_study import ARMS, LONGEST, sizes_of
 from rlbias_core.problems import zoo
 from rlbias_core.results import STORED, load
 
-RERUN: Settings = {"steps": 20_000, "every": 500, "diverged": 10, "episodes": 8}
+RERUN: Settings = {"steps": LONGEST, "every": 500, "diverged": 10, "episodes": 8}
 WIDEST = 128  # wider agents would take as long again as all the others
 # The mix and the lesser weight decay were the best of three and of two, in a pilot on 20 other agents.
 CHANGES: dict[str, Settings] = {
@@ -39,12 +39,8 @@ def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings, left_out: Array | 
     agent.reseed(seed)
     if left_out is not None:
         agent.forget(left_out)
-    sizes = np.full(settings["steps"] // settings["every"], np.nan, np.float32)
-    for i in range(len(sizes)):
-        agent.train(settings["every"] if recipe.lr else 0)
-        sizes[i] = np.nan_to_num(agent.size(), nan=np.inf)
-        if sizes[i] >= settings["diverged"]:
-            break
+    untrained = np.full(LONGEST // settings["every"], agent.size(), np.float32)
+    sizes = sizes_of(agent, settings) if recipe.lr else untrained
     returns, earned, predicted = agent.test(settings["episodes"])
     return {"sizes": sizes, "returns": returns, "earned": earned, "predicted": predicted}
 
@@ -118,5 +114,5 @@ ADVICE = Protocol(
     },
     seeds=range(1000, 1015),
     summary="How often the cure that a report ranks first holds, on 750 new agents",
-    cost="1 hour",
+    cost="45 minutes",
 )

@@ -35,7 +35,7 @@ def of_looks(forecasts: Iterable[Forecast]) -> dict[str, Array]:
     return dict(zip(("scores", "onsets", "horizons"), figures.T, strict=True))
 
 
-def _sizes(agent: zoo.Agent, settings: Settings, pause: Callable[[], object]) -> Array:
+def sizes_of(agent: zoo.Agent, settings: Settings, pause: Callable[[], object] = lambda: None) -> Array:
     """Train an agent until its run ends or it diverges, and pause whenever its size is taken."""
     sizes = np.full(LONGEST // settings["every"], np.nan, np.float32)
     for i in range(settings["steps"] // settings["every"]):
@@ -59,7 +59,7 @@ def _raise_agent(settings: Settings, seed: int, device: Device) -> dict[str, Any
         if agent.steps in (settings["looks"] if settings["held_out"] else [settings["headline"]]):
             forecasts.append(forecast(agent.update(), device=device, progress=False))
 
-    sizes = _sizes(agent, settings, look)
+    sizes = sizes_of(agent, settings, look)
     rerun = _rerun(recipe, seed, settings) if settings["held_out"] else np.nan
     drawn = {name: getattr(recipe, name) for name in ("task", "critic", *zoo.CHOICES, "tau", "n_steps")}
     return drawn | rivals | of_looks(forecasts) | {"sizes": sizes, "rerun": rerun}
@@ -73,7 +73,7 @@ def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings) -> float:
         if twin.steps == settings["headline"]:
             twin.reseed(seed)
 
-    return float(np.nanmax(_sizes(twin, settings, part_ways)))
+    return float(np.nanmax(sizes_of(twin, settings, part_ways)))
 
 
 def _rivals(update: TDUpdate, device: Device) -> dict[str, float]:

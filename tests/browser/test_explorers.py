@@ -23,7 +23,7 @@ LABEL = '</script><img src=x onerror="throw 1"> & <!-- $x$ θ'
 PAIR = four_states.batch()
 FATES = zoo.Fates(results.load(results.STORED / "zoo.npz"))
 DIAL = results.load(results.STORED / "ppo-dial.npz")
-NINE = ["landscape", "saddle", "wall", "switch", "alias", "presets", "zoo", "escape", "dial"]
+KINDS = ["landscape", "saddle", "wall", "switch", "alias", "presets", "zoo", "escape", "dial", "scenes"]
 MOVE_EVERYTHING = """() => {
     for (const input of document.querySelectorAll("input, select")) {
         if (input.type === "range") input.value = input.max;
@@ -49,6 +49,17 @@ def study():
     return Study("mine", {arm: {} for arm in arms}, dict.fromkeys(arms, [0, 1, 2]), {}, runs)
 
 
+def scenes():
+    def scene(rate):
+        paths = np.array([[1.0, 1], [-1, 0.5]])[:, None] * np.exp(np.linspace(0, 1, 9)[:, None] * [rate, -1])
+        points = [((0, 0), np.bool_(rate < 0)), ((9, 9), False)]
+        return explorers.Scene(lambda x: x @ [[rate, 0.3], [0, -1]], paths, abs(paths[..., 0]), points, f"rate {rate}")
+
+    families = {LABEL: {"weak": scene(-1), LABEL: scene(1)}, "other": {"a": scene(-2), "b": scene(-3)}}
+    labels = dict(menu="Family", dial="Dial", x="x", y="y", error=LABEL)
+    return explorers.scene_explorer(families, Grid([(-2, 2)] * 2, 24), 0.5, steps=8, labels=labels)
+
+
 @functools.cache
 def made(kind):
     plan = [Phase("residual", 300, 1), Phase("semi", 300, 1)]
@@ -68,6 +79,7 @@ def made(kind):
         "presets": lambda: explorers.results_explorer(study(), presets={"one": ["flat"], LABEL: ["biased", LABEL]}),
         "zoo": lambda: explorers.zoo_explorer(FATES, 2),
         "escape": explorers.escape_explorer,
+        "scenes": scenes,
         "dial": lambda: explorers.dial_explorer(DIAL),
     }[kind]().html()
 
@@ -87,13 +99,13 @@ def load(page, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "kind", ["landscape", "saddle", "wall", "switch", "one phase", "alias", "results", "dial", "escape"]
+    "kind", ["landscape", "saddle", "wall", "switch", "one phase", "alias", "results", "dial", "escape", "scenes"]
 )
 def test_it_changes_when_used_and_leaves_its_twin_alone(page, load, use, kind):
     page.set_viewport_size({"width": 375, "height": 700})
     first, twin = load(kind, kind)
     before = twin.inner_html()
-    assert (LABEL in first.text_content()) == (kind in ("landscape", "switch", "results"))
+    assert (LABEL in first.text_content()) == (kind in ("landscape", "switch", "results", "scenes"))
     use(first)
     assert twin.inner_html() == before and not page.locator("img").count()
     assert page.evaluate("document.documentElement.scrollWidth") <= 375
@@ -102,7 +114,7 @@ def test_it_changes_when_used_and_leaves_its_twin_alone(page, load, use, kind):
 def test_back_forward_and_reload_bring_back_what_was_set_and_reset_undoes_it(page, load, tmp_path):
     elsewhere = written(tmp_path / "elsewhere.html", [])
     page.goto(elsewhere)
-    load(*NINE, "alias")
+    load(*KINDS, "alias")
     start = page.evaluate(SHOWN)
     page.evaluate(MOVE_EVERYTHING)
     page.get_by_label("Corridor length").last.press("Home")  # twins keep their own settings
@@ -122,7 +134,7 @@ def test_firefox_brings_back_what_was_set_with_its_cache_of_pages_and_without(fi
         return firefox.execute_script(f"return ({function})()", sandbox=None)
 
     elsewhere = written(tmp_path / "elsewhere.html", [])
-    firefox.navigate(written(tmp_path / "page.html", NINE))
+    firefox.navigate(written(tmp_path / "page.html", KINDS))
     start = run(SHOWN)
     run(MOVE_EVERYTHING)
     moved = run(SHOWN)
@@ -146,7 +158,7 @@ def test_it_works_where_storage_is_refused(page, use):
 
 def test_on_a_dark_phone_text_is_legible_and_controls_fit_a_finger(page, load):
     page.set_viewport_size({"width": 390, "height": 700})
-    load(*NINE)
+    load(*KINDS)
     page.add_style_tag(content="body { background: black; color: white; margin: 16px; }")
     page.get_by_text("Choose arms").click()
     boxes = page.locator("label, button, summary").evaluate_all("(all) => all.map((x) => x.getBoundingClientRect())")
@@ -169,6 +181,19 @@ def test_a_preset_ticks_its_arms_and_a_tick_leaves_the_preset(load):
     assert legend.count() == 3 and menu.input_value() == "your own choice"
     explorer.get_by_label("flat").uncheck()
     assert menu.input_value() == LABEL
+
+
+def test_a_scenes_dial_speaks_for_the_family_that_is_chosen(load):
+    (explorer,) = load("scenes")
+    readout, dial = explorer.locator(".readout"), explorer.get_by_label("Dial")
+    assert "rate -1\nA fixed point that attracts: (0, 0)." in readout.inner_text()
+    assert "(9, 9), outside the picture" in readout.inner_text() and "wall" not in readout.inner_text()
+    dial.press("End")
+    assert "does not attract: (0, 0)" in readout.inner_text() and "at a wall" in readout.inner_text()
+    explorer.get_by_label("Family").select_option("other")
+    assert "rate -3" in readout.inner_text() and dial.get_attribute("aria-valuetext") == "b"
+    with pytest.raises(ValueError, match="same number of scenes"):
+        explorers.scene_explorer({"empty": {}}, Grid([(-2, 2)] * 2, 24), 0.5, steps=8, labels={})
 
 
 def test_how_numbers_are_written(page):

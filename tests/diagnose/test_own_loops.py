@@ -138,7 +138,7 @@ def everything(agent):
 def test_a_report_on_one_leaves_out_by_name_what_it_cannot_do():
     report = diagnose_update(SAC(0.9).train(10).update())
     assert report.stability is None and "Left out: " in report.reading[-1] and "random" in report.left_out
-    assert list(report.forecast.remedies) == ["slower_target"] and "<img" in report._repr_html_()
+    assert list(report.forecast.remedies) == ["layer_norm", "slower_target"] and "<img" in report._repr_html_()
 
 
 @pytest.mark.parametrize(("weight", "diverges"), [(0.0, True), (1.0, False)])

@@ -135,7 +135,8 @@ def test_each_remedy_is_the_forecast_of_the_changed_update():
     assert remedies["slower_target"] == star_report(0.01, refresh_every=100).forecast.score < 2
     assert remedies["smaller_gamma"] == pytest.approx(star_report(0.01, 0.891, refresh_every=10).forecast.score)
     assert "smaller_lr" not in remedies and "squared_loss" not in remedies
-    assert re.search("no alarm with [^:]*ten times the target's lag", report.reading[2])
+    assert list(remedies) == ["residual_mix", "without_drivers", "smaller_gamma", "slower_target"]
+    assert re.search(r"first try 80% of the residual gradient.*also off with .*ten times the target's lag", str(report))
 
 
 def test_steps_that_overshoot_are_told_apart_from_the_triad():

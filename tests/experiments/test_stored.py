@@ -109,6 +109,27 @@ def test_the_first_look_at_an_agent_recomputes(name, arm):
     assert fresh["scores"][0] == pytest.approx(runs["scores"][row, 0], rel=0.3)
 
 
+@pytest.mark.parametrize(("arm", "rank"), [("healthy", 0), ("healthy", 1), ("diverged", 3)])
+def test_the_start_of_an_agent_with_each_cure_recomputes(arm, rank):
+    study = load(STORED / "cures.npz")
+    fresh = PROTOCOLS["cures"].run(study.config[arm] | {"steps": 500}, rank, "cpu")
+    assert fresh.keys() == study[arm].keys() and fresh["cures"] == study[arm]["cures"][rank].tolist()
+    ratios = np.array(fresh["sizes"])[:, 0] / study[arm]["sizes"][rank, :, 0]
+    assert np.median(np.abs(ratios - 1)) < 0.05  # 500 steps can amplify another CPU's rounding
+    untrained = fresh["cures"].index("no learning")
+    assert fresh["predicted"][untrained] == pytest.approx(study[arm]["predicted"][rank, untrained], rel=1e-3)
+
+
+@pytest.mark.parametrize("arm", ["CartPole-v1 DQN", "Swimmer-v5 critic"])
+def test_a_reports_advice_recomputes(arm):
+    study = load(STORED / "advice.npz")
+    row = np.nanargmax(study[arm]["score"][:, 0])
+    fresh = PROTOCOLS["advice"].run(study.config[arm] | {"steps": 500}, study.seeds[arm][row], "cpu")
+    assert fresh.keys() == study[arm].keys()
+    assert np.array_equal(fresh["score"] > 2, study[arm]["score"][row] > 2)
+    assert np.array_equal(fresh["rank"] == 1, study[arm]["rank"][row] == 1)
+
+
 @pytest.mark.parametrize("kind", ["plain", "γᵗ-weighted", "step-matched"])
 def test_a_run_on_the_dial_recomputes(kind):
     study, arm = load(STORED / "ppo-dial.npz"), f"blur 0.5 {kind}"

@@ -3,12 +3,29 @@ import pytest
 from numpy.testing import assert_allclose
 
 from rlbias_core.landscape import Grid, LandscapeWarning, solve_landscape
+from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import linear_force
 
 
 def swirl(points):
     return points @ np.array([[-1, 2], [-2, -1]])
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_on_a_reversible_chain_the_landscape_of_td_is_its_dirichlet_loss(seed):
+    """Ollivier (2018). Symmetric flows between the states make a chain reversible."""
+    rng = np.random.default_rng(seed)
+    flows = rng.random((5, 5))
+    flows = (flows + flows.T) / (2 * flows.sum())
+    d, features, rewards = flows.sum(1), rng.normal(size=(5, 2)), rng.normal(size=5)
+    s, after = np.nonzero(flows)
+    batch = Transitions(features[s], 0 * s, rewards[s], features[after], s < 0, weights=flows.ravel())
+    land = solve_landscape(linear_force(batch, 0.9), Grid([(-9, 9), (-9, 9)], 60), 0.5)
+    e = land.grid.points @ features.T - np.linalg.solve(np.eye(5) - 0.9 * flows / d[:, None], rewards)
+    loss = 0.1 * e**2 @ d + 0.45 * (e[..., s] - e[..., after]) ** 2 @ flows.ravel()
+    assert_allclose(land.potential, (loss - loss.min()) / 0.5, atol=1e-8)
+    assert np.abs(land.flux).max() < 1e-8
 
 
 def test_rotating_gaussian_converges_at_second_order():

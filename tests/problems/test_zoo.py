@@ -117,6 +117,13 @@ def test_its_update_takes_the_agents_own_next_steps(critic, double):
         assert_allclose(ours.theta, theirs.theta, atol=1e-5)
 
 
+def test_an_agent_forgets_just_the_transitions_that_it_is_told_to():
+    agent = zoo.Agent(zoo.Recipe("CartPole-v1", rows=5))
+    before = agent.update().rows["states"]
+    agent.forget(np.array([3, 0]))
+    assert torch.equal(agent.update().rows["states"], before[[1, 2, 4]])
+
+
 def test_three_step_returns_add_up_the_one_step_ones():
     one, three = (zoo.Agent(zoo.Recipe("CartPole-v1", data="random", rows=60, n_steps=n, gamma=0.5)) for n in (1, 3))
     one, three = one._rows(slice(60)), three._rows(slice(60))

@@ -223,7 +223,7 @@ def test_the_forecast_meets_the_models_own_fate(algorithm, interval, diverges):
         model.train(1, 16)
         model._on_step()
     assert report.forecast.alarm == diverges == bool(update.predictions().abs().max() > 20)
-    assert list(report.forecast.remedies) == diverges * ["smaller_gamma", "slower_target"]
+    assert sorted(report.forecast.remedies) == diverges * ["layer_norm", "slower_target", "smaller_gamma"]
 
 
 def test_a_smaller_gamma_reaches_the_models_own_step():

@@ -64,7 +64,7 @@ def scene_explorer(
                 "heldByAWall": land.held_by_a_wall,
                 "paths": rounded(scene.paths, 3),
                 "errors": rounded(np.log10(scene.errors.clip(min=1e-9)), 3),
-                "points": [{"theta": theta, "attracts": attracts} for theta, attracts in scene.points],
+                "points": [{"theta": theta, "attracts": bool(attracts)} for theta, attracts in scene.points],
                 "note": scene.note,
             }
             for (setting, scene), land in zip(scenes.items(), lands, strict=True)

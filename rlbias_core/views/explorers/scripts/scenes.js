@@ -19,7 +19,13 @@ function build(ui, { families, bounds, steps, labels, decades, probes }) {
     plane.frame({ title: "Effective landscape U", xlabel: labels.x, ylabel: labels.y, x: bounds[0], y: bounds[1] });
     plane.field(`${family.index()} ${dial.index()}`, (u, v) => bilinear(scene.potential, u, v));
     if (flux.get()) plane.arrows(probes, scene.flux, 60, COLOURS.flux);
-    curves.frame({ title: "Each run's error", xlabel: "step", ylabel: `log₁₀ ${labels.error}`, x: [0, steps], y: decades });
+    curves.frame({
+      title: "Each run's error",
+      xlabel: "step",
+      ylabel: `log₁₀ ${labels.error}`,
+      x: [0, steps],
+      y: decades,
+    });
     scene.paths.forEach((path, i) => {
       plane.line(path, RUN);
       plane.mark(path[0], { shape: "dot", size: 3.5 });
@@ -27,7 +33,8 @@ function build(ui, { families, bounds, steps, labels, decades, probes }) {
     });
     for (const { theta, attracts } of scene.points) plane.mark(theta, pointStyle(attracts));
     const lines = scene.points.map(
-      ({ theta, attracts }) => `A ${pointName(attracts)}: ${pair(theta)}${isShown(theta) ? "" : ", outside the picture"}.`,
+      ({ theta, attracts }) =>
+        `A ${pointName(attracts)}: ${pair(theta)}${isShown(theta) ? "" : ", outside the picture"}.`,
     );
     if (scene.heldByAWall) lines.push("The lowest ground is at a wall: the update leads out of the picture.");
     const keys = [["a run", RUN], ...[true, false].map((each) => [pointName(each), pointStyle(each)])];
