@@ -236,7 +236,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-projection"></a>
-# **Back up, and project.** The model can only give values on the grey line. $T$ takes them off it, towards the true values $V$, and $\Pi$ brings them back, at an angle that the weights $\mu$ set. Left: the data are mostly from $s_2$, so the projection keeps $v(s_2)$ nearly as it is, and the zigzag closes in. Right: they are mostly from $s_1$, so the projection keeps $v(s_1)$. It does so by raising $v(s_2)$, which is the main part of the next target. Compare Figure 11.3 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
+# **Back up, and project.** The model can only give values on the grey line. $T$ takes them off it, towards the true values $V$, and $\Pi$ brings them back, at an angle that the weights $\mu$ set. Left: the data are mostly from $s_2$, so the projection keeps $v(s_2)$ nearly as it is, and the zigzag closes in. Right: they are mostly from $s_1$, so the projection keeps $v(s_1)$. It does so by raising $v(s_2)$, which is the main part of the next target. Compare the picture in section 11.4 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
 
 # %% [markdown]
 # ## Why on-policy data are safe

@@ -373,7 +373,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-published-curves"></a>
-# **Sutton and Barto's curves, remade.** TDC is their Figure 11.5, and emphatic TD their Figure 11.6. As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the last weights with those from [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
+# **Sutton and Barto's curves, remade.** TDC's are in their section 11.7, and emphatic TD's in 11.8. As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the last weights with those from [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert bellman_error["TDC"][-1] < 0.01 and 1.9 < value_error["TDC"][-1] < 2
@@ -693,7 +693,7 @@ for name, change in changes.items():
 #
 # ### The study
 #
-# We took 100 of the zoo's diverging agents and 50 of its healthy ones, at random among those with no LayerNorm and at most 128 units a layer. Each was trained again from its start, for 20,000 steps, with each of ten cures. Then its greedy policy played 8 episodes. A run that diverged was stopped, and played as it was.
+# We took 100 of the zoo's diverging agents and 50 of its healthy ones, at random among those with no LayerNorm, at most 128 units a layer, and a size of at most 1 at step 200. The healthy ones are from tasks on which some agent diverged. Each was trained again from its start, for 20,000 steps, with each of ten cures. Then its greedy policy played 8 episodes. A run that diverged was stopped, and played as it was.
 #
 # There are two controls. **No cure** is the same agent on other minibatches, as every rerun is. **No learning** is its untrained network. The agents, the cures, their strengths and what to record were fixed before the study ran. So was the test of range; the other summaries were settled afterwards. `rlbias reproduce cures` makes it again, in about an hour and a half on one core.
 #

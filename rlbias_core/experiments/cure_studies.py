@@ -45,7 +45,7 @@ def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings, left_out: Array | 
     return {"sizes": sizes, "returns": returns, "earned": earned, "predicted": predicted}
 
 
-def patient(fate: str, rank: int) -> tuple[zoo.Recipe, int]:
+def _chosen(fate: str, rank: int) -> tuple[zoo.Recipe, int]:
     """Return the recipe and seed of one of the zoo's agents, in a fixed random order among those of a fate.
 
     All were in range at the first look, and have no LayerNorm. The healthy are of tasks on which some agent diverged.
@@ -59,7 +59,7 @@ def patient(fate: str, rank: int) -> tuple[zoo.Recipe, int]:
 
 
 def _try_cures(settings: Settings, rank: int, _device: Device) -> dict[str, Any]:
-    recipe, seed = patient(settings["fate"], rank)
+    recipe, seed = _chosen(settings["fate"], rank)
     cured = [replace(recipe, **changes) for changes in settings["changes"].values()]
     cured.append(replace(recipe, gamma=settings["gamma_scale"] * recipe.gamma))
     runs = [_rerun(each, seed, settings) for each in cured]

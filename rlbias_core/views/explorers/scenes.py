@@ -52,7 +52,7 @@ def scene_explorer(
         raise ValueError("families must each hold the same number of scenes, and at least one.")
     probes = tuple(slice(n // ARROWS_ACROSS // 2, None, max(n // ARROWS_ACROSS, 1)) for n in grid.cells)
     figure, axes = panels(2, height=4.1)
-    menu = []
+    menu: list[dict[str, object]] = []
     for name, scenes in families.items():
         with warnings.catch_warnings(action="ignore", category=LandscapeWarning):  # the readout speaks of the walls
             lands = solve_landscapes([scene.force for scene in scenes.values()], grid, sigma)
