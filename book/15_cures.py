@@ -29,7 +29,7 @@ STARTS = np.array([[-5, 1], [-3, 3], [2, 4], [3, 0], [-6, -3], [0, 1.5]])
 LR, STEPS = 4.0, 1000
 
 
-def cured_scene(mix=0, ridge=None, emphasis=0, period=1, tau=1, decay=0, power=0):
+def cured_scene(note, mix=0, ridge=None, emphasis=0, period=1, tau=1, decay=0, power=0):
     """The mean update with a cure, in closed form. The sections below derive each."""
     phi = np.append(np.array(four_states.FEATURES) ** (1 - power) * 0.25**power, 0)
     own, ahead, taken = phi[STATE], 0.9 * phi[NEXT], np.eye(2)[ACTION]
@@ -71,7 +71,7 @@ def cured_scene(mix=0, ridge=None, emphasis=0, period=1, tau=1, decay=0, power=0
         if rest[side] > rest[1 - side] - 1e-9:
             points[tuple(rest.round(6))] = np.linalg.eigvals(jacobian).real.max() < 0
     td_errors = np.sqrt(errors(paths, paths) ** 2 @ DATA)
-    return explorers.Scene(force, paths, td_errors, list(points.items()))
+    return explorers.Scene(force, paths, td_errors, list(points.items()), note)
 
 
 dials = {
@@ -91,8 +91,17 @@ dials = {
         [0, 0.2, 0.4, 0.6, 0.8, 1],
     ),
 }
+notes = {
+    "mix": "Past ω = 0.69 the saddle attracts, and the way out is closed.",
+    "ridge": "With the usual ridge of 1 this is plain TD. With none it is the residual gradient.",
+    "emphasis": "The weight passes to moves that the batch lacks, and they remove the saddle.",
+    "period": "A longer period flattens the landscape, and the saddle stays.",
+    "tau": "A smaller rate flattens the landscape, and the saddle stays.",
+    "decay": "Past ζ = 0.0045 nothing diverges, and the solution is dragged towards zero.",
+    "power": "As the lengths even out, the saddle leaves, and the states come to look alike.",
+}
 scenes = {
-    cure: {words.format(x): cured_scene(**{name: x}) for x in strengths}
+    cure: {words.format(x): cured_scene(notes[name], **{name: x}) for x in strengths}
     for cure, (name, words, strengths) in dials.items()
 }
 labels = dict(menu="Cure", dial="Strength", x="θ(a₁)", y="θ(a₂)", error="TD error")
