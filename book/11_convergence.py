@@ -102,7 +102,7 @@ views.show(
 # %% [markdown]
 # The model is linear: its values are $v = \Phi\theta$, where row $s$ of $\Phi$ is the feature vector $\phi(s)$. Two parameters cannot fit three values, so some error must remain.
 #
-# The data hold state $s$ with probability $\mu(s)$. This is their **state distribution**, and $D$ is the diagonal matrix that holds it. Each transition has the **TD error** $\delta = v(s) - r - \gamma v(s')$. (That is prediction minus target. Sutton and Barto use the opposite sign.) Its mean in state $s$ is $(v - Tv)(s)$, so the mean of [the semi-gradient](01_bellman_loss.ipynb#eq-semi-gradient), $-2\delta\,\phi(s)$, is
+# The data hold state $s$ with probability $\mu(s)$. This is their **state distribution**, and $D$ is the diagonal matrix that holds it. Each transition has the **TD error** $\delta = v(s) - r - \gamma v(s')$. (That is prediction minus target. Sutton and Barto use the opposite sign.) Its mean in state $s$ is $(v - Tv)(s)$, so the mean of [the semi-gradient](01_bellman_loss.ipynb#one-loss-two-updates), $-2\delta\,\phi(s)$, is
 #
 # <a id="eq-td-force"></a>
 #
@@ -379,7 +379,7 @@ assert np.linalg.eigvals(td_system(lopsided(0.618), P)[0]).min() > 0
 #
 # Such a chain is **reversible**: each move is made as often as its opposite. The ring that is walked either way is reversible, and the clockwise one is not.
 #
-# Which loss is it? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, and [the force](#eq-td-force) is $-2\,\Phi^\top D (I - \gamma P)\, e$. With a symmetric matrix in the middle, that is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. [The two sums](#eq-balance) spell it out:
+# Which loss is it? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, and [the force](#eq-td-force) is $-2\,\Phi^\top D (I - \gamma P)\, e$. With a symmetric matrix in the middle, that is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. [The balance](#eq-balance) spells it out:
 #
 # <a id="eq-dirichlet"></a>
 #
@@ -392,7 +392,7 @@ assert np.linalg.eigvals(td_system(lopsided(0.618), P)[0]).min() > 0
 #
 # The second term is the *Dirichlet form*. It measures the error in the *differences* between neighbouring states, and for $\gamma$ near 1 it is most of the loss. TD descends $E$ although it never sees $V$. This is due to [Ollivier (2018)](https://arxiv.org/abs/1805.00869). We used only that $\Phi$ is the derivative of $v$, so it holds for a neural network too.
 #
-# It also gives an exact test of [the landscape solver](02_landscape.ipynb#solving-it-on-a-grid), on a real TD update. For a gradient, the landscape is the loss over the noise, $U = E / \sigma$, and the [flux](02_landscape.ipynb#eq-gradient-and-flux) is zero.
+# It also gives an exact test of [the landscape solver](02_landscape.ipynb#solving-it-on-a-grid), on a real TD update. For a gradient, the landscape is the loss over the noise, $U = E / \sigma$, and the flux of [Chapter 2](02_landscape.ipynb#from-the-density-to-a-landscape) is zero.
 
 # %%
 from rlbias_core.landscape import Grid, solve_landscape

@@ -251,7 +251,7 @@ for x, scene in zip(
 # \qquad h = C^{-1} g .
 # $$
 #
-# The last step uses $\mathbb{E}[\phi\phi^\top]\, h = g$, and $\phi'$ is the next state's features. Now $h$ is just the least-squares fit of $\delta$ on the features. So this is [the same force](#eq-correction), with the *prediction* of $\delta$ as its $c$. It is called **TDC**, for TD with gradient correction, and is due to [Sutton et al. (2009)](https://doi.org/10.1145/1553374.1553501). The second model learns alongside the first, usually at a higher `speed`.
+# The last step uses $\mathbb{E}[\phi\phi^\top]\, h = g$, and $\phi'$ is the next state's features. Now $h$ is just the least-squares fit of $\delta$ on the features. So this is [the same force](#eq-correction) again, with the *prediction* of $\delta$ as its $c$. It is called **TDC**, for TD with gradient correction, and is due to [Sutton et al. (2009)](https://doi.org/10.1145/1553374.1553501). The second model learns alongside the first, usually at a higher `speed`.
 #
 # **TDRC**, from [Ghiassian et al. (2020)](https://arxiv.org/abs/2007.00611), adds a ridge $\beta |h|^2$ to that fit, and gives both models one step size. A large $\beta$ takes $h$ to zero, which is plain TD again.
 
@@ -278,14 +278,19 @@ def gradient_td(speed=1, ridge=0):
 
 
 tried["TDC"] = try_on_both(**gradient_td(speed=10))
-tried["TDRC, β = 1"] = try_on_both(**gradient_td(ridge=1))
 by_tdc = values_after(update_on(split, 0.2, **gradient_td()), 1000)
 print(f"In the A-split, TDC gives B the value {by_tdc[2]:.3f}.")
 
 # %% [markdown]
 # TDC is stable on both, and finds the true values of the A-split. But like the mix, it settles on the saddle itself, which is a TD fixed point with false, positive values.
 #
-# **Its price** is a second model, and speed. Where the features can fit every TD error, TDC is the residual gradient with two samples, and just as slow. TDRC holds the star too, but **it fails on the saddle.** The ridge shrinks $c$ to $\delta \cdot C / (C + \beta)$, and there $C$ is only 0.005. So $\beta = 1$ leaves plain TD, and it takes $\beta < 0.0022$ to pass the mix's threshold. The usual ridge assumes features of about unit size.
+# **Its price** is a second model, and speed. Where the features can fit every TD error, TDC is the residual gradient with two samples, and just as slow. Now add TDRC's ridge.
+
+# %%
+tried["TDRC, β = 1"] = try_on_both(**gradient_td(ridge=1))
+
+# %% [markdown]
+# It holds the star too, but **it fails on the saddle.** The ridge shrinks $c$ to $\delta \cdot C / (C + \beta)$, and there $C$ is only 0.005. So $\beta = 1$ leaves plain TD, and it takes $\beta < 0.0022$ to pass the mix's threshold. The usual ridge assumes features of about unit size.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(by_tdc, [0.5, 0.5, 1, 0], atol=1e-4)
@@ -297,7 +302,7 @@ assert [is_stable(on_it, **gradient_td(10, x)) for x in ridges] == [False, False
 # %% [markdown]
 # ## Emphatic TD
 #
-# The last two cures changed the update. This one keeps the semi-gradient, and repairs the data. [The balance](11_convergence.ipynb#eq-balance) failed because some states were used as targets more often than they were corrected. So let each state hand its weight on to the states that it bootstraps from, discounted by $\gamma$. The new weights $m$ are the **emphasis**:
+# The last two cures changed the update. This one keeps the semi-gradient, and repairs the data. [Chapter 11's balance](11_convergence.ipynb#why-on-policy-data-are-safe) failed because some states were used as targets more often than they were corrected. So let each state hand its weight on to the states that it bootstraps from, discounted by $\gamma$. The new weights $m$ are the **emphasis**:
 #
 # <a id="eq-emphasis"></a>
 #
@@ -776,8 +781,14 @@ def error_of(agents, cure):
     return bootstrap(np.abs(q - g) / (np.abs(q) + np.abs(g)))
 
 
-def share(found):
-    return "" if found.low == found.high else f"{found:.0%}"
+def cell(found, form=".0%"):
+    """An estimate whose interval stays on one line. A control is not compared with itself."""
+    mean, interval = format(found, form).split(" ", 1)
+    return (
+        ""
+        if found.low == found.high
+        else mean + " " + interval.replace(" ", "\N{NO-BREAK SPACE}")
+    )
 
 
 views.table(
@@ -791,10 +802,10 @@ views.table(
     [
         (
             cure,
-            share(proportion(in_range(diverging, cure))),
-            "" if cure == "no cure" else share(still_rising(diverging, cure)),
-            f"{error_of(diverging, cure):.2f}",
-            share(beats(diverging, cure, "no cure")),
+            cell(proportion(in_range(diverging, cure))),
+            "" if cure == "no cure" else cell(still_rising(diverging, cure)),
+            cell(error_of(diverging, cure), ".2f"),
+            cell(beats(diverging, cure, "no cure")),
         )
         for cure in order
     ],
@@ -806,27 +817,40 @@ views.table(
     [
         (
             cure,
-            share(proportion(in_range(healthy, cure))),
-            f"{error_of(healthy, cure):.2f}",
-            share(beats(healthy, cure, "no cure")),
+            cell(proportion(in_range(healthy, cure))),
+            cell(error_of(healthy, cure), ".2f"),
+            cell(beats(healthy, cure, "no cure")),
         )
         for cure in order
     ],
 )
 
 # %% [markdown]
-# Here are the returns themselves, on the five tasks that have ten or more of the diverging agents. An episode has at most 200 steps.
+# Here are the returns themselves, on the five tasks that have ten or more of the diverging agents. An episode has at most 200 steps, and the two pendulums are the inverted ones.
 
 # %% tags=["hide-input"]
 tasks, counts = np.unique(diverging["task"], return_counts=True)
 tasks = tasks[counts >= 10]
 views.table(
-    ["mean return", *(task[:-3].replace("Inverted", "Inverted ") for task in tasks)],
+    [
+        "mean return",
+        *(
+            task[:-3].replace("Inverted", "").replace("Double", "Double ")
+            for task in tasks
+        ),
+    ],
     [
         (
             cure,
             *(
-                f"{bootstrap(diverging['returns'][diverging['task'] == task, cures.index(cure)]):.0f}"
+                cell(
+                    bootstrap(
+                        diverging["returns"][
+                            diverging["task"] == task, cures.index(cure)
+                        ]
+                    ),
+                    ".0f",
+                )
                 for task in tasks
             ),
         )

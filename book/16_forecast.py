@@ -451,7 +451,7 @@ views.table(
         (
             name,
             chosen.sum(),
-            f"{held[name]:.1%}",
+            f"{held[name]:.0%}",
             f"{proportion(largest[chosen & (score <= 2)] <= 2):.0%}",
         )
         for name, chosen in choices.items()

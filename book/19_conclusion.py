@@ -120,7 +120,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 #
 # ## One reweighting
 #
-# One reweighting of the states makes the policy gradient exact, and makes linear TD stable, if the data hold every move. [Emphatic TD](15_cures.ipynb#eq-emphasis) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#thm-policy-gradient) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So each is an *emphasis* $e$, with
+# One reweighting of the states makes the policy gradient exact, and makes linear TD stable, if the data hold every move. [Emphatic TD](15_cures.ipynb#emphatic-td) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#the-policy-gradient-theorem) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So each is an *emphasis* $e$, with
 #
 # <a id="eq-one-reweighting"></a>
 #
@@ -130,7 +130,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 #
 # and they differ only in the **interest** $i$: where we care about the values. A state matters for its own sake, and for the sake of each state whose value is built on it.
 #
-# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$, where $c_t$ is how much we care about step $t$. Then $i(s)$ is the expected sum of $c_t$ over the steps in $s$, and Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: a few samples get most of the weight.
+# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$, where $c_t$ is how much we care about step $t$. Then $i(s)$ is the expected sum of $c_t$ over the steps in $s$, and Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: the weights are uneven, so fewer samples count.
 #
 # ### An actor–critic with both biases
 #
