@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import singledispatch
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from rlbias_core._torch.parameters import as_floats
 from rlbias_core.diagnose.ahead import SEGMENT, SEGMENTS, SPEED
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.value.data import Rows
-from rlbias_core.value.update import TDUpdate, altered, read, schedule_of, target_pairs
+from rlbias_core.value.update import TDUpdate, altered, penalty_of, read, schedule_of, target_pairs
 
 SMALLER_GAMMA = 0.9  # times γ
 SLOWER = 10
@@ -96,14 +95,18 @@ def _normalise(layer: nn.Module, _inputs: object, output: Tensor) -> Tensor:
     return nn.functional.layer_norm(output, output.shape[-1 if isinstance(layer, nn.Linear) else 1 :])
 
 
-def _with_residual_mix(update: TDUpdate) -> TDUpdate:
-    """Return the update with a share of the gradient through the target. That target is the model's own."""
+def _with_residual_mix(update: TDUpdate) -> TDUpdate | None:
+    """Return the update with a share of the gradient through the target, if the model can give that target itself."""
+    if update.lagged is not None and not target_pairs(update):
+        return None
 
-    def penalty(model: Any, rows: Rows) -> Tensor:
-        errors = update.predict(model, rows).detach().flatten() - update.target(model, model, rows).flatten()
+    def penalty(model: nn.Module, rows: Rows) -> Tensor:
         # A minibatch was drawn by the weights, so only the whole batch needs them.
-        shares = errors.new_tensor(update.data.shares if len(errors) == len(update) else 1 / len(errors))
-        return MIX * (shares * update.loss(errors)).sum() + (update.penalty(model, rows) if update.penalty else 0)
+        size = len(next(iter(rows.values())))
+        weights = as_floats(model, update.data.shares if size == len(update) else np.full(size, 1 / size))
+        part = altered(update, model=model, lagged=None, rows=rows, weights=weights)
+        predictions, targets = part.sides("residual")
+        return MIX * (weights * update.loss(predictions.detach() - targets)).sum() + penalty_of(part)
 
     return altered(update, penalty=penalty)
 

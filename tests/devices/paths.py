@@ -248,6 +248,19 @@ def forecasts(device):
     return [*forecast(update, device=device, progress=False).sizes, headroom(update, np.random.default_rng(0), device)]
 
 
+def remedies(device):
+    from rlbias_core.diagnose import forecast
+    from rlbias_core.diagnose.remedies import try_remedies
+
+    def look(changed, _scale=1.0):
+        return forecast(changed, device=device, progress=False)
+
+    q = network(smooth=True)
+    update = TDUpdate.q_learning(q, BATCH, 0.9, optimizer=torch.optim.SGD(q.parameters(), 0.001))
+    scores = try_remedies(update, look(update), False, look)
+    return [scores["layer_norm"], scores["residual_mix"]]
+
+
 def policy_training(device, engine="torch"):
     return train_policy(alias.corridor(0.9, 3).mdp, CONFIG, engine=engine, device=device, progress=False).step_sizes
 
@@ -307,3 +320,4 @@ PATHS = {
 }
 if find_spec("matplotlib"):
     PATHS |= {"diagnose_q and diagnose_update": reports, "sections": sections, "forecasts": forecasts}
+    PATHS["remedies"] = remedies

@@ -98,6 +98,11 @@ def test_the_mix_is_bairds_and_keeps_a_penalty(weights):
     assert_allclose(remedies._with_residual_mix(update).force(), expected, atol=1e-12)
 
 
+def test_no_mix_is_offered_if_the_targets_come_from_another_kind_of_network():
+    teacher = nn.Linear(4, 2).double()
+    assert remedies._with_residual_mix(TDUpdate.q_learning(layers(), OUTWARDS, 0.9, teacher)) is None
+
+
 def test_a_delay_ranks_after_the_other_changes_that_end_the_alarm():
     scores = iter([1.5, 9.0, 0.1, 0.7, 3.0])  # in the order in which they are tried
 
