@@ -41,7 +41,7 @@ def test_more_steps_take_no_more_transfers_to_the_host(name):
     assert counts[0] == counts[1] > 0
 
 
-@pytest.mark.parametrize(("plotting", "left_out"), [([], 0), (["matplotlib", "PIL"], 3)])
+@pytest.mark.parametrize(("plotting", "left_out"), [([], 0), (["matplotlib", "PIL"], 4)])
 def test_the_gpu_check_needs_only_numerical_packages(plotting, left_out):
     """Without Matplotlib it leaves out the reports."""
     absent = ["gymnasium", "mujoco", "ipywidgets", "IPython", "joblib", "tqdm", "pytest", "threadpoolctl", *plotting]
