@@ -124,7 +124,12 @@ def td_system(mu, P, Phi=Phi, r=r, gamma=gamma):
     return weighted @ (Phi - gamma * P @ Phi), weighted @ r
 
 
-d = np.full(3, 1 / 3)
+def lopsided(first):
+    """The state distribution in which s₁ has a given share."""
+    return np.array([first, (1 - first) / 2, (1 - first) / 2])
+
+
+d = lopsided(1 / 3)
 K, b = td_system(d, P)
 theta_td = np.linalg.solve(K, b)
 print("The TD fixed point:", theta_td.round(3))
@@ -154,7 +159,7 @@ from rlbias_core.value import linear_force, stability
 assert np.allclose(q.weight.detach(), theta_td, atol=1e-4)
 for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
     for name, share in shares.items():
-        mu = np.array([share, (1 - share) / 2, (1 - share) / 2])
+        mu = lopsided(share)
         batch, scene = batch_of(mu, ring(clockwise)), scenes[walk][name]
         assert np.allclose(
             scene.force(scene.paths), linear_force(batch, gamma)(scene.paths)
@@ -312,17 +317,13 @@ def both_sums(mu, P, e):
     return brackets @ e**2 + gamma / 2 * mu @ (P * (e[:, None] - e) ** 2).sum(1)
 
 
-def lopsided(first):
-    return np.array([first, (1 - first) / 2, (1 - first) / 2])
-
-
 for _ in range(20):
     mu, moves, u = rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, 3), rng.normal(size=2)
     assert np.isclose(u @ td_system(mu, moves)[0] @ u, both_sums(mu, moves, Phi @ u))
 covered = [
     np.all(P.T @ lopsided(x) < (2 / gamma - 1) * lopsided(x)) for x in (0.415, 0.425)
 ]
-assert covered == [True, False]
+assert covered == [True, False] and round(2 / 0.99 - 1, 2) == 1.02
 lowest = [np.linalg.eigvals(td_system(lopsided(x), P)[0]).min() for x in (0.615, 0.625)]
 assert lowest[0] > 0 > lowest[1]
 assert growth["On-policy data"] < 1 < growth["90% of the data from s₁"]
@@ -356,7 +357,7 @@ def error_ratio(mu):
 
 
 for first in (1 / 3, 0.6, 0.618):
-    ratio = error_ratio(np.array([first, (1 - first) / 2, (1 - first) / 2]))
+    ratio = error_ratio(lopsided(first))
     print(f"With {first:.1%} of the data from s₁, the factor is {ratio:.1f}.")
 
 # %% [markdown]

@@ -74,35 +74,54 @@ def cured_scene(note, mix=0, ridge=None, emphasis=0, period=1, tau=1, decay=0, p
     return explorers.Scene(force, paths, td_errors, list(points.items()), note)
 
 
-dials = {
-    "residual mix": ("mix", "ω = {}", [0, 0.3, 0.6, 0.75, 0.9, 1]),
-    "TDRC, down to TDC": ("ridge", "β = {}", [1, 0.1, 0.01, 0.003, 0.001, 0]),
-    "emphatic TD, given all moves": (
+def family(argument, words, strengths, note):
+    return {words.format(x): cured_scene(note, **{argument: x}) for x in strengths}
+
+
+MIXES = [0, 0.3, 0.6, 0.75, 0.9, 1]
+scenes = {
+    "residual mix": family(
+        "mix",
+        "ω = {}",
+        MIXES,
+        "Past ω = 0.69 the saddle attracts, and the way out is closed.",
+    ),
+    "TDRC, down to TDC": family(
+        "ridge",
+        "β = {}",
+        [1, 0.1, 0.01, 0.003, 0.001, 0],
+        "With the usual ridge of 1 this is plain TD. With none it is the residual gradient.",
+    ),
+    "emphatic TD, given all moves": family(
         "emphasis",
         "{} in place of γ",
         [0, 0.03, 0.1, 0.3, 0.6, 0.9],
+        "The weight passes to moves that the batch lacks, and they remove the saddle.",
     ),
-    "periodic target network": ("period", "k = {}", [1, 10, 20, 50, 100, 200]),
-    "Polyak target network": ("tau", "τ = {}", [1, 0.3, 0.1, 0.03, 0.01, 0.003]),
-    "weight decay": ("decay", "ζ = {}", [0, 0.001, 0.003, 0.006, 0.01, 0.02]),
-    "features of equal length": (
+    "periodic target network": family(
+        "period",
+        "k = {}",
+        [1, 10, 20, 50, 100, 200],
+        "A longer period flattens the landscape, and the saddle stays.",
+    ),
+    "Polyak target network": family(
+        "tau",
+        "τ = {}",
+        [1, 0.3, 0.1, 0.03, 0.01, 0.003],
+        "A smaller rate flattens the landscape, and the saddle stays.",
+    ),
+    "weight decay": family(
+        "decay",
+        "ζ = {}",
+        [0, 0.001, 0.003, 0.006, 0.01, 0.02],
+        "Past ζ = 0.0045 nothing diverges, and the solution is dragged towards zero.",
+    ),
+    "features of equal length": family(
         "power",
         "{:.0%} of the way",
         [0, 0.2, 0.4, 0.6, 0.8, 1],
+        "As the lengths even out, the saddle leaves, and the states come to look alike.",
     ),
-}
-notes = {
-    "mix": "Past ω = 0.69 the saddle attracts, and the way out is closed.",
-    "ridge": "With the usual ridge of 1 this is plain TD. With none it is the residual gradient.",
-    "emphasis": "The weight passes to moves that the batch lacks, and they remove the saddle.",
-    "period": "A longer period flattens the landscape, and the saddle stays.",
-    "tau": "A smaller rate flattens the landscape, and the saddle stays.",
-    "decay": "Past ζ = 0.0045 nothing diverges, and the solution is dragged towards zero.",
-    "power": "As the lengths even out, the saddle leaves, and the states come to look alike.",
-}
-scenes = {
-    cure: {words.format(x): cured_scene(notes[name], **{name: x}) for x in strengths}
-    for cure, (name, words, strengths) in dials.items()
 }
 labels = dict(menu="Cure", dial="Strength", x="θ(a₁)", y="θ(a₂)", error="TD error")
 explorers.scene_explorer(
@@ -232,9 +251,7 @@ for problem, shares in ((at_zero, (0.104, 0.105)), (on_it, (0.68, 0.69))):
         True,
     ]
 assert all(np.isclose(b, (1 + x / 2) / (1 + x)) for x, b in value_of_b.items())
-for x, scene in zip(
-    dials["residual mix"][2], scenes["residual mix"].values(), strict=True
-):
+for x, scene in zip(MIXES, scenes["residual mix"].values(), strict=True):
     force = update_on(saddle, 1, penalty=residual_mix(x)).force()
     assert np.allclose(scene.force(np.array([0.2, 3])), force)
 
@@ -296,6 +313,7 @@ tried["TDRC, β = 1"] = try_on_both(**gradient_td(ridge=1))
 assert np.allclose(by_tdc, [0.5, 0.5, 1, 0], atol=1e-4)
 assert is_stable(at_zero, **gradient_td(10)) and is_stable(on_it, **gradient_td(10))
 assert is_stable(at_zero, **gradient_td(ridge=1))
+assert np.allclose(batch.weights * batch.states[:, 0] ** 2, 0.005)  # C
 ridges = (1, 0.0023, 0.0022)
 assert [is_stable(on_it, **gradient_td(10, x)) for x in ridges] == [False, False, True]
 
@@ -387,7 +405,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-published-curves"></a>
-# **Sutton and Barto's curves, remade.** TDC's are in their section 11.7, and emphatic TD's in 11.8. As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the last weights with those from [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
+# **Sutton and Barto's curves, remade.** TDC's are in their section 11.7, and emphatic TD's in 11.8. As they report, TDC's projected Bellman error falls to nearly zero while its value error stays at almost 2, and emphatic TD oscillates and then finds the true values. The folded cell also compares the weights, at one step of each run, with what we got from the update rules of [Shangtong Zhang's public reproduction](https://github.com/ShangtongZhang/reinforcement-learning-an-introduction) of the two figures.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert bellman_error["TDC"][-1] < 0.01 and 1.9 < value_error["TDC"][-1] < 2
@@ -536,6 +554,15 @@ for decay in (0.52, 0.6, 1):
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert [is_stable(at_zero, weight_decay=x) for x in (0.478, 0.479)] == [False, True]
 assert np.isclose(stability(on_it.q, batch, 0.9).eigenvalues[0], 0.0045)
+for cure, setting, arguments in (
+    ("weight decay", "ζ = 0.003", dict(weight_decay=0.003)),
+    ("periodic target network", "k = 100", dict(refresh_every=100)),
+    ("Polyak target network", "τ = 0.01", dict(tau=0.01)),
+):  # the explorer's paths are the package's
+    update = update_on(replace(saddle, q=linear_q(batch, STARTS[1])), LR, **arguments)
+    assert np.allclose(
+        values_after(update, STEPS), 0.1 * scenes[cure][setting].paths[1, -1]
+    )
 own, ahead = star.batch.states, star.batch.next_states
 for decay, values in decayed.items():
     matrix = own.T @ (own - 0.99 * ahead) / 7 + decay / 2 * np.eye(8)
@@ -617,6 +644,7 @@ views.show(
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(np.linalg.norm(star.batch.states, axis=1), 5**0.5)
+assert round(batch.next_states[1, 0] / batch.states[1, 0], 1) == 1.6
 assert np.allclose(values_after(update_on(of_equal_length(saddle), 0.5)), -1)
 for lengths in (by_scale, by_step):
     plain, normalised = (max(each) / min(each) for each in lengths.values())
@@ -684,7 +712,7 @@ views.table(["setting", "drawn from", "meaning"], rows)
 # %% [markdown]
 # Half of the agents train like that for 10,000 steps. The other half train for 20,000 with a **slow target**: a period of 100, 250, 1,000 or 2,000, or Polyak averaging at 0.005 or 0.02. A third of those use three-step returns.
 #
-# An agent's **size** is its largest $|Q|$, as a share of the largest value that its rewards allow, $r_\text{max} / (1 - \gamma)$. It is **in range** while that is at most 2, and **healthy** if it stays so. It has **diverged** once its size reaches 10. That befell 7% of the agents that learn online, and 25% of those with a fixed batch.
+# An agent's **size** is its largest $|Q|$, as a share of the largest value that its rewards allow, $r_\text{max} / (1 - \gamma)$. A fit can overshoot a little, so in this study we count it as **in range** while that is at most 2, and **healthy** if it stays so. It has **diverged** once its size reaches 10. That befell 7% of the agents that learn online, and 25% of those with a fixed batch.
 #
 # Here is the CartPole agent from above, with a few cures. The zoo's learners are written in NumPy for speed, and the package's tests check their steps against penalties like those above.
 
@@ -776,9 +804,13 @@ def still_rising(agents, cure):
     return proportion(sizes[:, -1] > 1.5 * sizes[:, sizes.shape[1] // 2 - 1])
 
 
-def error_of(agents, cure):
+def relative_errors(agents, cure):
     q, g = (agents[name][:, cures.index(cure)] for name in ("predicted", "earned"))
-    return bootstrap(np.abs(q - g) / (np.abs(q) + np.abs(g)))
+    return np.abs(q - g) / (np.abs(q) + np.abs(g))
+
+
+def error_of(agents, cure):
+    return bootstrap(relative_errors(agents, cure))
 
 
 def cell(found, form=".0%"):
@@ -831,32 +863,15 @@ views.table(
 # %% tags=["hide-input"]
 tasks, counts = np.unique(diverging["task"], return_counts=True)
 tasks = tasks[counts >= 10]
-views.table(
-    [
-        "mean return",
-        *(
-            task[:-3].replace("Inverted", "").replace("Double", "Double ")
-            for task in tasks
-        ),
-    ],
-    [
-        (
-            cure,
-            *(
-                cell(
-                    bootstrap(
-                        diverging["returns"][
-                            diverging["task"] == task, cures.index(cure)
-                        ]
-                    ),
-                    ".0f",
-                )
-                for task in tasks
-            ),
-        )
-        for cure in order
-    ],
-)
+names = [
+    task[:-3].replace("Inverted", "").replace("Double", "Double ") for task in tasks
+]
+rows = []
+for cure in order:
+    returns = diverging["returns"][:, cures.index(cure)]
+    means = [bootstrap(returns[diverging["task"] == task]) for task in tasks]
+    rows.append((cure, *(cell(each, ".0f") for each in means)))
+views.table(["mean return", *names], rows)
 
 # %% [markdown]
 # ### What the study says
@@ -900,11 +915,9 @@ assert [round(error_of(healthy, cure).mean, 2) for cure in ("no cure", "TDC")] =
     0.6,
     0.77,
 ]
-misfit = np.abs(healthy["predicted"] - healthy["earned"]) / (
-    np.abs(healthy["predicted"]) + np.abs(healthy["earned"])
-)
 for cure in ("TDC", "TDRC"):
-    assert bootstrap(misfit[:, cures.index(cure)] - misfit[:, 0]).low > 0, cure
+    rise = relative_errors(healthy, cure) - relative_errors(healthy, "no cure")
+    assert bootstrap(rise).low > 0, cure
 for task in ("Ant-v5", "HalfCheetah-v5"):
     assert (
         cures[diverging["returns"][diverging["task"] == task].mean(0).argmax()]

@@ -428,7 +428,7 @@ for change, score in report.forecast.remedies.items():
     print(f"{change:14} {score:6.2f}")
 
 # %% [markdown]
-# Does the first choice hold? We fixed that ranking on the agents of [Chapter 15](15_cures.ipynb), and then drew 750 new ones from the zoo's settings. Each got a report at step 200. After an alarm it was trained again from its start for 20,000 steps, once as it was, and once with each change that the report had tried. We count the 120 alarms whose unchanged rerun left the range. `rlbias reproduce advice` takes under an hour on one core.
+# Does the first choice hold? We fixed that ranking on the agents of [Chapter 15](15_cures.ipynb), and then drew 750 new ones from the zoo's settings. Each got a report at step 200. After an alarm it was trained again from its start for 20,000 steps, once as it was, and once with each change that the report had tried. We count the 120 alarms whose unchanged rerun passed a size of 2, and a change **held** if its rerun did not. `rlbias reproduce advice` takes under an hour on one core.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import bootstrap
@@ -446,7 +446,7 @@ for column, name in enumerate(changes[0][1:], 1):
         choices[f"always {name}"] = tried & (changes == name)
 held = {name: proportion(largest[chosen] <= 2) for name, chosen in choices.items()}
 views.table(
-    ["rerun with", "agents", "stayed in range", "if it had ended the alarm"],
+    ["rerun with", "agents", "held", "if it had ended the alarm"],
     [
         (
             name,
@@ -459,7 +459,7 @@ views.table(
 )
 
 # %% [markdown]
-# **The first choice held for 111 of the 120,** against our aim of 85%, and gave three in four of them a higher return than the unchanged rerun. It was nearly always LayerNorm or the mix. Always choosing the mix would have done as well, for the agents that can take it. LayerNorm alone held 83% here, against 97% in Chapter 15, whose agents were chosen otherwise. Of its 20 failures, 19 were DQNs. So it is no guarantee, and the ranking is better than always choosing it. Trust the lesser changes less: a smaller $\gamma$ or a slower target that ends the alarm holds only about half of the time. We did not repeat this study on Stable-Baselines3.
+# **The first choice held for 111 of the 120,** against our aim of 85%, and gave three in four of them a higher return than the unchanged rerun. It was nearly always LayerNorm or the mix. Always choosing the mix would have done as well, for the agents that can take it. None of the zoo's 135 fresh agents that were built with LayerNorm diverged. But added to these agents it held 83%, against 97% in Chapter 15, whose agents were chosen otherwise. Of its 20 failures, 19 were DQNs. So it is no guarantee, and the ranking is better than always choosing it. Trust the lesser changes less: a smaller $\gamma$ or a slower target that ends the alarm holds only about half of the time. We did not repeat this study on Stable-Baselines3.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert next(iter(report.forecast.remedies)) in ("layer_norm", "residual_mix")

@@ -209,6 +209,9 @@ assert report.forecast.size < 0.5 and report.forecast.onset < 500
 assert "states[3]" in report.traits[0]
 remedies = report.forecast.remedies
 assert list(remedies)[0] == "layer_norm" and list(remedies)[-1] == "squared_loss"
+assert remedies["squared_loss"] > max(
+    1, remedies["smaller_gamma"], remedies["slower_target"]
+)
 
 unchanged, normalised, squared, slow = runs.values()
 assert unchanged[200].alarm and unchanged[max(unchanged)].diverged
