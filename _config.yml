@@ -16,7 +16,7 @@ bibtex_bibfiles: [book/references.bib]
 parse:
   myst_enable_extensions: [colon_fence, dollarmath]
 sphinx:
-  local_extensions: {downloads: scripts, own_warnings: scripts, reading: scripts, references: scripts}
+  local_extensions: {downloads: scripts, folds: scripts, own_warnings: scripts, reading: scripts, references: scripts}
   config:
     include_patterns: ["book/**"]
     # Jupyter Book's usual list, less thebe, whose script fails without a network.
@@ -35,6 +35,7 @@ sphinx:
       - sphinx-mathjax-offline
       - sphinxcontrib.bibtex
       - downloads
+      - folds
       - own_warnings
       - reading
       - references

@@ -447,9 +447,14 @@ assert np.allclose(semi(under_pi2.theta + 1e-4 * np.eye(2)).T / 1e-4, derived)
 #
 # Each runs in under a second.
 #
-# **1. Derive.** Walk once, anticlockwise, round the unit square with corners $(2, 0)$ and $(3, 1)$. How much work, $\oint F \cdot d\theta$, does each force do? Predict it from [the curl](#eq-semi-gradient-curl), then measure it.
+# ### Exercise 1: derive
+#
+# Walk once, anticlockwise, round the unit square with corners $(2, 0)$ and $(3, 1)$. How much work, $\oint F \cdot d\theta$, does each force do? Predict it from [the curl](#eq-semi-gradient-curl), then measure it.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The square lies under π₁, where each force is linear and its curl is constant.
 # F₂ is larger on the right side than on the left by ∂F₂/∂θ₁.
 # We go up the right and down the left, so those two sides give +∂F₂/∂θ₁.
@@ -467,10 +472,15 @@ print(f"The semi-gradient does {semi_work:.4f}.")
 print(f"The residual gradient does {abs(residual_work):.4f}.")
 
 # %% [markdown]
-# **2. Implement.** Write the residual force of our batch in NumPy, with no automatic differentiation. The proof of [the lemma](#thm-continuity) has the formula. Compare it with `linear_force` on both sides of the boundary.
+# ### Exercise 2: implement
+#
+# Write the residual force of our batch in NumPy, with no automatic differentiation. The proof of [the lemma](#thm-continuity) has the formula. Compare it with `linear_force` on both sides of the boundary.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def residual_by_hand(theta):
     v = gamma * np.array([phi2, phi3])
     errors = phi1 * theta - reward - v * theta.max()
@@ -485,9 +495,14 @@ assert np.allclose(by_hand, residual(points))
 print(f"They agree at all {len(points)} random points.")
 
 # %% [markdown]
-# **3. Explore.** Can a semi-gradient step *raise* the loss, however small the learning rate? Find the share of the box in [the opening figure](#fig-two-updates) where it does. The box's points are `four_states.box(batch).points`.
+# ### Exercise 3: explore
+#
+# Can a semi-gradient step *raise* the loss, however small the learning rate? Find the share of the box in [the opening figure](#fig-two-updates) where it does. The box's points are `four_states.box(batch).points`.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # A small step changes the loss by η ∇L · F_semi = −η F_res · F_semi.
 # So the loss rises wherever the two forces oppose each other.
 points = four_states.box(batch).points

@@ -302,10 +302,15 @@ assert landscape_bend[400] < 0.3 * landscape_bend[100]
 #
 # Each runs in under a second.
 #
-# **1. Derive.** For a linear force $F = A\theta$ that draws every point to the origin, the stationary density is a Gaussian. Write its covariance as $\sigma C$, and show from [the noisy step](#eq-noisy-step) that, as $\eta \to 0$, $AC + CA^\top = -2I$.
+# ### Exercise 1: derive
+#
+# For a linear force $F = A\theta$ that draws every point to the origin, the stationary density is a Gaussian. Write its covariance as $\sigma C$, and show from [the noisy step](#eq-noisy-step) that, as $\eta \to 0$, $AC + CA^\top = -2I$.
 # Check this for a force in which one coordinate pulls on the other, and nothing pulls back.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # One step takes θ to (I + ηA) θ + √(2ση) ξ, and ξ is independent of θ.
 # So it takes a covariance Σ to (I + ηA) Σ (I + ηA)ᵀ + 2ση I.
 # For small η, drop the term in η². The change is η (AΣ + ΣAᵀ + 2σ I).
@@ -323,9 +328,14 @@ assert np.allclose(measured, 0.1 * C, rtol=0.01)
 print("σC:", (0.1 * C).round(3), "measured:", measured.round(3), sep="\n")
 
 # %% [markdown]
-# **2. Implement.** Solve a plane yourself. For a grid of 12 × 12 cells, put the rates of [the jump formula](#eq-jump-rate) in a matrix, and find the masses for which each cell's inflow equals its outflow. Compare your $U$ with `solve_landscape`, for the force `swirl` at $\sigma = 1$.
+# ### Exercise 2: implement
+#
+# Solve a plane yourself. For a grid of 12 × 12 cells, put the rates of [the jump formula](#eq-jump-rate) in a matrix, and find the masses for which each cell's inflow equals its outflow. Compare your $U$ with `solve_landscape`, for the force `swirl` at $\sigma = 1$.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from scipy.linalg import null_space
 
 
@@ -351,9 +361,14 @@ assert np.allclose(by_hand, packaged.potential)
 print(f"They agree in all {by_hand.size} cells. The highest U is {by_hand.max():.2f}.")
 
 # %% [markdown]
-# **3. Explore.** A constant force drives runs round a ring, `Grid([(0, 1)], 200, periodic=True)`. What are the landscape and the flux? Then let the force vary, as $1 + \tfrac12 \cos 2\pi x$, with little noise. It vanishes nowhere. Does $U$ have a minimum?
+# ### Exercise 3: explore
+#
+# A constant force drives runs round a ring, `Grid([(0, 1)], 200, periodic=True)`. What are the landscape and the flux? Then let the force vary, as $1 + \tfrac12 \cos 2\pi x$, with little noise. It vanishes nowhere. Does $U$ have a minimum?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 ring = Grid([(0, 1)], 200, periodic=True)
 
 # No place on the ring is special, so U is flat and the whole force is flux.

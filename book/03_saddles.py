@@ -495,7 +495,7 @@ assert np.allclose(list(cosines.values()), [1, -1, -1, 0.914], atol=5e-4)
 # The table has all four batches with two solutions. The first two meet the paper's hypothesis. In the third a next state is terminal, so one $v_i$ is zero and the road is straight all the same.
 # In the last, a run bends away from the segment. But the angle is below 90°, so the force on the segment never points back towards the saddle.
 #
-# ## With a kernel
+# ## In a running notebook
 #
 # In a running notebook, this panel solves the landscape afresh for any features, discount, noise and box. Pass it a batch of your own, or a force, as in `live.landscape_panel(lambda x: x - x**3)`.
 
@@ -517,9 +517,14 @@ live.landscape_panel()
 #
 # Each runs in under a second.
 #
-# **1. Derive.** For the batch $(s_1, s_1)$, below which discount does the saddle disappear? Where does it go?
+# ### Exercise 1: derive
+#
+# For the batch $(s_1, s_1)$, below which discount does the saddle disappear? Where does it go?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The saddle is the solution under π₂, and needs g₂ = φ(s₁) − γ φ(s₃) < 0.
 # That gap changes sign at γ = φ(s₁) / φ(s₃) = 18/29.
 # As γ falls to this value, θ₂ = r / g₂ goes to +∞.
@@ -534,10 +539,15 @@ print(f"Below γ = {critical:.3f}: {below}. Just above: {above}.")
 print(f"At 0.0001 above, the saddle has θ₂ = {leaving.theta[1]:,.0f}.")
 
 # %% [markdown]
-# **2. Implement.** Turn [the lemma](#thm-solutions) into a function that returns the solutions of a simple batch. Compare it with `fixed_points` on all nine.
+# ### Exercise 2: implement
+#
+# Turn [the lemma](#thm-solutions) into a function that returns the solutions of a simple batch. Compare it with `fixed_points` on all nine.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def solutions(batch):
     phi = batch.states[:, 0]
     v = gamma * batch.next_states[:, 0]
@@ -558,10 +568,15 @@ for batch in batches.values():
 print(f"All {total} solutions agree.")
 
 # %% [markdown]
-# **3. Explore.** The paper assumes $r < 0$. What do the batches $(s_1, s_1)$ and $(s_1, s_2)$ do when $r = +0.1$? Which step of the lemma's proof changes?
+# ### Exercise 3: explore
+#
+# The paper assumes $r < 0$. What do the batches $(s_1, s_1)$ and $(s_1, s_2)$ do when $r = +0.1$? Which step of the lemma's proof changes?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 # The lead changes sign with r, so the condition flips to g_l / g_k ≥ 1.
 # Gaps of opposite signs then leave no solution at all.
 def rewarded(batch):

@@ -466,9 +466,14 @@ assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the le
 #
 # Each runs in a second or two.
 #
-# **1. Derive.** The force $x - x^3$ has two equal wells. Show that the barrier between them is $1 / 4\sigma$ high. At $\sigma = 10^{-4}$ the density at its top underflows to zero. Does the solver still give each well half of the mass?
+# ### Exercise 1: derive
+#
+# The force $x - x^3$ has two equal wells. Show that the barrier between them is $1 / 4\sigma$ high. At $\sigma = 10^{-4}$ the density at its top underflows to zero. Does the solver still give each well half of the mass?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The force is −dL/dx for L = x⁴/4 − x²/2, so U = L / σ, up to a constant.
 # The wells are at x = ±1, where L = −1/4. The top is at x = 0, where L = 0.
 # So the barrier is 1 / 4σ = 2500. L is even, so the wells hold equal masses.
@@ -481,10 +486,15 @@ assert np.isclose(left, 0.5, atol=1e-9)
 print(f"The barrier is {barrier:.0f} high, and the left well holds {left:.9f}.")
 
 # %% [markdown]
-# **2. Implement.** Write the elimination of [the rerouting rule](#eq-reroute), for a dense matrix of rates. Compare it with `solve_landscape` for this chapter's force, on 20 × 20 cells with `tolerance=None`. The rates are `generator(force, box, sigma).toarray().T`.
+# ### Exercise 2: implement
+#
+# Write the elimination of [the rerouting rule](#eq-reroute), for a dense matrix of rates. Compare it with `solve_landscape` for this chapter's force, on 20 × 20 cells with `tolerance=None`. The rates are `generator(force, box, sigma).toarray().T`.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def masses_without_subtracting(rates):
     k = rates.copy()  # k[i, j] is from i to j; its diagonal is never read
     cells = len(k)
@@ -504,9 +514,14 @@ assert np.allclose(-np.log(masses), expected, rtol=0, atol=1e-9)
 print(f"They agree in every cell, down to a mass {masses.min():.0e} of the largest.")
 
 # %% [markdown]
-# **3. Explore.** Does the box matter for the batch $(s_1, s_2)$, whose gaps are both positive?
+# ### Exercise 3: explore
+#
+# Does the box matter for the batch $(s_1, s_2)$, whose gaps are both positive?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # No. Far from the solution the force leads back to it, so the mass stays put.
 calm = four_states.batch(1, 2)
 peaks = {}

@@ -400,9 +400,14 @@ assert 0.05 < diverged[at_saddle].mean() < 0.5
 #
 # Each runs in under a second.
 #
-# **1. Derive.** Double the residual phase of the linear experiment. From how much further the loss falls, predict how much later after the switch the peak comes.
+# ### Exercise 1: derive
+#
+# Double the residual phase of the linear experiment. From how much further the loss falls, predict how much later after the switch the peak comes.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The loss is quadratic in the distance to the saddle.
 # So if the loss falls by a further factor f, the distance shrinks by √f.
 # The escape must win that back, and each step multiplies the distance by 1 + ηλ.
@@ -416,10 +421,15 @@ assert abs(measured - predicted) < 10
 print(f"Predicted {predicted:.0f} steps later; measured {measured}.")
 
 # %% [markdown]
-# **2. Implement.** Write the matrix $M$ of [the errors' equation](#eq-error-matrix) for the linear model, in NumPy, as a function of $\theta$. At both solutions, compare its eigenvalues with `spectrum`, and with the Jacobian's from `fixed_points`.
+# ### Exercise 2: implement
+#
+# Write the matrix $M$ of [the errors' equation](#eq-error-matrix) for the linear model, in NumPy, as a function of $\theta$. At both solutions, compare its eigenvalues with `spectrum`, and with the Jacobian's from `fixed_points`.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def error_matrix(theta):
     # The gradient of φ(s) θ(a) has φ(s) in the place of action a, and 0 elsewhere.
     place = np.eye(2)
@@ -436,9 +446,14 @@ for point in fixed_points(batch, gamma):
     print(point.kind, eigenvalues)
 
 # %% [markdown]
-# **3. Explore.** Start the experiment from $(0, 4)$, with a long second phase. What does `train_q` report, and what is left in the network?
+# ### Exercise 3: explore
+#
+# Start the experiment from $(0, 4)$, with a long second phase. What does `train_q` report, and what is left in the network?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 q = linear_q(batch, [0, 4])
 lost = train_q(q, batch, gamma, [phases[0], Phase("semi", steps=100_000, lr=0.1)])
 assert lost.diverged and q.weight.isfinite().all()

@@ -256,10 +256,15 @@ assert min(top[gone].max(), paper["top"].max()) > 5 * top[~gone].max()
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** Suppose that each run escapes with chance $p$, and that none of $n$ runs does. The top of the 95% interval is the $p$ for which that outcome has a chance of 2.5%. Find it for $n = 9$. How many runs with no escape would bring it below 5%?
+# ### Exercise 1: derive
+#
+# Suppose that each run escapes with chance $p$, and that none of $n$ runs does. The top of the 95% interval is the $p$ for which that outcome has a chance of 2.5%. Find it for $n = 9$. How many runs with no escape would bring it below 5%?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 # The runs are independent, so none escapes with chance (1 − p)ⁿ.
 # Set that to 0.025. Then p = 1 − 0.025^(1/n).
 # For p < 0.05 we need 0.95ⁿ < 0.025, so n > ln 0.025 / ln 0.95.
@@ -274,10 +279,15 @@ assert top_of_interval(needed) < 0.05 < top_of_interval(needed - 1)
 print(f"Nine runs give {for_nine:.0%}. It takes {needed} to get below 5%.")
 
 # %% [markdown]
-# **2. Implement.** Write the criterion for an escape, from the stored measures `rise`, `peak_loss` and `shift`, and compare it with `escaped`. Does the count depend on our thresholds? Vary the rise of the loss from 50 to 10,000, and the move of the values from 0.1 to 1.
+# ### Exercise 2: implement
+#
+# Write the criterion for an escape, from the stored measures `rise`, `peak_loss` and `shift`, and compare it with `escaped`. Does the count depend on our thresholds? Vary the rise of the loss from 50 to 10,000, and the move of the values from 0.1 to 1.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def has_escaped(runs, rise=100, shift=0.1):
     loss_jumped = (runs["rise"] >= rise) & (runs["peak_loss"] > 1e-8)
     return loss_jumped & (runs["shift"] > shift)
@@ -292,9 +302,14 @@ assert counts == {1}
 print("No: the count is 1 every time.")
 
 # %% [markdown]
-# **3. Explore.** Perhaps the negative eigenvalue at the switch was bad luck in how the ties were broken. Nudge the network at random ten times, by one part in $10^4$, and look again with `spectrum`.
+# ### Exercise 3: explore
+#
+# Perhaps the negative eigenvalue at the switch was bad luck in how the ties were broken. Nudge the network at random ten times, by one part in $10^4$, and look again with `spectrum`.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 generator = torch.Generator().manual_seed(0)
 tops = np.zeros(10)
 for trial in range(10):

@@ -456,9 +456,14 @@ assert np.abs(lands["biased"].flux).max() > 100 * np.abs(lands["unbiased"].flux)
 #
 # Each runs in about a second.
 #
-# **1. Derive.** At $\gamma = 0.99$, how long must the corridor be for the biased update to lose a tenth of the return?
+# ### Exercise 1: derive
+#
+# At $\gamma = 0.99$, how long must the corridor be for the biased update to lose a tenth of the return?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # Put g = γᵏ. Then 4g / (1 + g)² = 0.9 says that ((1 − g) / (1 + g))² = 0.1.
 # So g = (1 − √0.1) / (1 + √0.1), and k = ln g / ln γ.
 g = (1 - np.sqrt(0.1)) / (1 + np.sqrt(0.1))
@@ -467,10 +472,15 @@ assert kept(alias.corridor(0.99, k)) < 0.9 < kept(alias.corridor(0.99, k - 1))
 print(f"{k} steps: about two thirds of the horizon.")
 
 # %% [markdown]
-# **2. Implement.** Play 20,000 episodes of the example in [its diagram](#fig-alias-example) at $\gamma = \tfrac12$ and $p = p' = 0.4$. Estimate both updates from them, by [the sum over an episode](#eq-reinforce) with and without its $\gamma^t$, and compare with `exact_gradient`.
+# ### Exercise 2: implement
+#
+# Play 20,000 episodes of the example in [its diagram](#fig-alias-example) at $\gamma = \tfrac12$ and $p = p' = 0.4$. Estimate both updates from them, by [the sum over an episode](#eq-reinforce) with and without its $\gamma^t$, and compare with `exact_gradient`.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def play(p):
     """Return one episode, as the score and the reward of each step."""
     if rng.random() > p:
@@ -498,9 +508,14 @@ for weighting, late in (("discounted", gamma), ("uniform", 1)):
     print(f"{weighting}: sampled {mean:+.3f}, exact {exact:+.3f}")
 
 # %% [markdown]
-# **3. Explore.** Remove the alias: give each state its own logit, and follow both updates to their ends with `rlbias_core.policy.ascend(mdp, policy, start, weighting)`. (`alias.choices` turns each state's $p$ into a policy.) Does the curl cost anything?
+# ### Exercise 3: explore
+#
+# Remove the alias: give each state its own logit, and follow both updates to their ends with `rlbias_core.policy.ascend(mdp, policy, start, weighting)`. (`alias.choices` turns each state's $p$ into a policy.) Does the curl cost anything?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from rlbias_core.policy import ascend
 
 

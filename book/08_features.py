@@ -324,9 +324,14 @@ assert all(readouts[name].mean() > 0.9 for name in readouts.keys() - {"pole hidd
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** Show that at $\pi = \pi_\text{old}$, the gradient of $\rho \hat A$ is REINFORCE's $\hat A\, \nabla \ln \pi$. Why do the two part ways once the policy has moved?
+# ### Exercise 1: derive
+#
+# Show that at $\pi = \pi_\text{old}$, the gradient of $\rho \hat A$ is REINFORCE's $\hat A\, \nabla \ln \pi$. Why do the two part ways once the policy has moved?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The denominator of ρ is a constant, so ∇ρ = ∇π / π_old = ρ ∇ln π.
 # At π = π_old, ρ = 1. Later, ρ counts a sample by how likely its action has become.
 states = torch.tensor(played.observations)
@@ -344,9 +349,14 @@ assert torch.allclose(slope(ratio), slope(ratio.detach() * log_pi))
 print(f"After our one epoch, ρ ran from {ratio.min():.2f} to {ratio.max():.2f}.")
 
 # %% [markdown]
-# **2. Implement.** [Our measure](#eq-alias-measure) looks at the closest pairs overall, so it favours crowded places. Write a measure that pairs *every* state with its nearest neighbour. Does it also recover $c$ for the hard alias?
+# ### Exercise 2: implement
+#
+# [Our measure](#eq-alias-measure) looks at the closest pairs overall, so it favours crowded places. Write a measure that pairs *every* state with its nearest neighbour. Does it also recover $c$ for the hard alias?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from scipy.spatial import KDTree
 
 
@@ -360,9 +370,14 @@ for c, hidden in hard.items():
     print(f"c = {c}: {neighbour_alias(hidden, needed):.2f}")
 
 # %% [markdown]
-# **3. Explore.** Does the finding depend on the 1%? Compare the first stage with the untrained network over the closest 0.1% of pairs, and the closest 10%. The code of [the last figure](#fig-alias-measure) has what you need.
+# ### Exercise 3: explore
+#
+# Does the finding depend on the 1%? Compare the first stage with the untrained network over the closest 0.1% of pairs, and the closest 10%. The code of [the last figure](#fig-alias-measure) has what you need.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 for share in (0.001, 0.1):
     trained = over_seeds(alias, "return 20", share=share)
     untrained = over_seeds(alias, "untrained", share=share)
@@ -371,9 +386,14 @@ for share in (0.001, 0.1):
     print(f"Over the closest {share:.1%}, it has {ratio:.2f} times the alias.")
 
 # %% [markdown]
-# **4. Explore.** Which layer makes the early alias? Measure the first layer at return 20.
+# ### Exercise 4: explore
+#
+# Which layer makes the early alias? Measure the first layer at return 20.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 first = [
     alias(features(run[20], states, layer=1), needed)
     for run, (states, _), (_, needed) in zip(runs, samples, cases, strict=True)

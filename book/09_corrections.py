@@ -673,7 +673,7 @@ assert all(each.low > 0 for each in gains.values())
 # %% [markdown]
 # As the paper found, SGD collapses, and every remedy helps. But stabilisers would do just that, whatever the source of the trouble. The experiment does not show that they undo the distortion.
 #
-# ## With a kernel
+# ## In a running notebook
 #
 # Choose an optimiser and a rate, and press Train. Both updates run from the same seed.
 
@@ -697,9 +697,14 @@ live.policy_panel()
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** Show that one step of RMSProp, by [its rule](#eq-rmsprop), moves no parameter by more than $10\eta$, however large its gradient. When is that bound reached?
+# ### Exercise 1: derive
+#
+# Show that one step of RMSProp, by [its rule](#eq-rmsprop), moves no parameter by more than $10\eta$, however large its gradient. When is that bound reached?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The new v is at least 0.01 g², so |g| / √v is at most 10.
 # It is reached when g dwarfs all the gradients before it, as at the first step.
 theta = torch.zeros(1, dtype=torch.float64)
@@ -715,9 +720,14 @@ print(f"A steady gradient moves it by {moves[-2]:.0f}η.")
 print(f"One that is a billion times as large moves it by {moves[-1]:.0f}η.")
 
 # %% [markdown]
-# **2. Implement.** Take one state with three actions, and any two policies. Write both penalties as means over $\pi_\text{old}$, as in [the surrogate](#eq-surrogate), and check them against `scipy.stats.entropy`, which computes a divergence.
+# ### Exercise 2: implement
+#
+# Take one state with three actions, and any two policies. Write both penalties as means over $\pi_\text{old}$, as in [the surrogate](#eq-surrogate), and check them against `scipy.stats.entropy`, which computes a divergence.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from scipy.stats import entropy
 
 
@@ -736,9 +746,14 @@ print(
 )
 
 # %% [markdown]
-# **3. Explore.** Take the protocol literally: pass `standardize=False` to `control.config`. Train five seeds of SGD for 60 epochs. What happens, and why?
+# ### Exercise 3: explore
+#
+# Take the protocol literally: pass `standardize=False` to `control.config`. Train five seeds of SGD for 60 epochs. What happens, and why?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 literal = control.config(epochs=60, standardize=False)
 runs = [train_policy(control.PENDULUM, literal, seed) for seed in range(5)]
 lasts = [final_return(run.returns) for run in runs]
@@ -749,9 +764,14 @@ print("With no baseline, every return is positive.")
 print("So every step raises its sample's ratio, without limit.")
 
 # %% [markdown]
-# **4. Explore.** With 20 seeds, how often would an experiment like [the paper's](#fig-remedies) find a significant gap between unbiased and biased SGD? Resample our 400.
+# ### Exercise 4: explore
+#
+# With 20 seeds, how often would an experiment like [the paper's](#fig-remedies) find a significant gap between unbiased and biased SGD? Resample our 400.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 rng = np.random.default_rng(0)
 significant = []
 for _ in range(300):

@@ -396,9 +396,14 @@ assert -sgd[:, 3].mean() / 6 < change.low < 0 < change.high
 #
 # Each runs in about a second.
 #
-# **1. Derive.** Two Gaussian policies have the same spread, and their means differ by $\Delta$ spreads. Show that for a small $\Delta$, [their distance](#eq-eard) is about $\Delta \sqrt{2 / \pi}$, or $0.8\,\Delta$.
+# ### Exercise 1: derive
+#
+# Two Gaussian policies have the same spread, and their means differ by $\Delta$ spreads. Show that for a small $\Delta$, [their distance](#eq-eard) is about $\Delta \sqrt{2 / \pi}$, or $0.8\,\Delta$.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # In units of the spread, put the means at Δ and 0, so that an action is z ~ N(0, 1).
 # The ratio is exp(Δz − Δ²/2) ≈ 1 + Δz. So the distance is Δ E|z| = Δ √(2/π).
 from scipy.stats import norm
@@ -410,9 +415,14 @@ assert np.isclose(measured, shift * np.sqrt(2 / np.pi), rtol=0.01)
 print(f"At Δ = {shift}, the distance is {measured / shift:.2f} Δ.")
 
 # %% [markdown]
-# **2. Implement.** Write Bonferroni's correction yourself. Draw 2,000 studies, each of 15 comparisons on 20 seeds, in which nothing has any effect. How often does a study find something, with and without the correction? Use Student's $t$ test.
+# ### Exercise 2: implement
+#
+# Write Bonferroni's correction yourself. Draw 2,000 studies, each of 15 comparisons on 20 seeds, in which nothing has any effect. How often does a study find something, with and without the correction? Use Student's $t$ test.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from scipy.stats import ttest_1samp
 
 
@@ -428,9 +438,14 @@ assert abs(plain - (1 - 0.95**15)) < 0.04 and abs(corrected - 0.05) < 0.015
 print(f"{plain:.0%} of the time without it, and {corrected:.0%} with it.")
 
 # %% [markdown]
-# **3. Explore.** The unbiased update aims at the discounted return, which the study stores as `"discounted_returns"`. Score the SGD arms by that. On which tasks does $\gamma^t$ now clearly gain?
+# ### Exercise 3: explore
+#
+# The unbiased update aims at the discounted return, which the study stores as `"discounted_returns"`. Score the SGD arms by that. On which tasks does $\gamma^t$ now clearly gain?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 comparison = ("unbiased, SGD", "biased, SGD", "discounted_returns")
 gains = {task: gain(task, *comparison) for task in control.TASKS}
 assert {task for task in gains if gains[task].low > 0} == {PENDULUM}
@@ -438,9 +453,14 @@ print("Only on the pendulum, as before.")
 views.table(["task", "gain from γᵗ"], [(t, f"{x:+.1f}") for t, x in gains.items()])
 
 # %% [markdown]
-# **4. Explore.** What should both distances be at $\gamma = 1$? Check with `bias_spread`.
+# ### Exercise 4: explore
+#
+# What should both distances be at $\gamma = 1$? Check with `bias_spread`.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 undiscounted = bias_spread(run.policy, played, control.config(gamma=1))
 assert undiscounted.plain == undiscounted.corrected == 0 < undiscounted.noise
 print("Exactly zero, as the copies share one order. The control is not.")

@@ -90,8 +90,10 @@ print("The true values:", V.round(2))
 
 # %% tags=["hide-input"]
 names = ["s₁\n(1, 0)\nr = 1", "s₂\n(2, 1)\nr = 1", "s₃\n(2, −1)\nr = −1"]
+places = dict(zip(names, [(0, 0), (2.2, 1), (2.2, -1)], strict=True))
+edges = [(names[i], names[j], "½") for i, j in np.argwhere(P)]
 views.show(
-    views.chain_diagram(names, P),
+    views.mdp_diagram(places, edges),
     "Three states in a ring. Each leads to each of the other two with probability one half.",
 )
 
@@ -540,9 +542,14 @@ assert np.ptp(by_one) < 0.8 * np.ptp(V)
 #
 # Each runs in about a second.
 #
-# **1. Derive.** On the reversible ring, let $s_1$ have a share $x$ of the data, and the others $(1 - x)/2$ each. Work out $K$ by hand, and find the $x$ at which the bowl becomes a saddle.
+# ### Exercise 1: derive
+#
+# On the reversible ring, let $s_1$ have a share $x$ of the data, and the others $(1 - x)/2$ each. Work out $K$ by hand, and find the $x$ at which the bowl becomes a saddle.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # The mean next features are (2, 0), (1.5, −0.5) and (1.5, 0.5).
 # By symmetry K is diagonal:
 #     K₁₁ = x (1 − 1.8) + (1 − x) 2 (2 − 1.35) = 1.3 − 2.1 x
@@ -554,10 +561,15 @@ for x in (0.2, 13 / 21, 0.9):
 print(f"At x = {13 / 21:.3f}.")
 
 # %% [markdown]
-# **2. Implement.** Run TD along one walk of 50,000 steps on the clockwise ring, one transition at a time, with the step size $1 / (20 + t)$ at step $t$. Then do the same with states that are drawn 80% from $s_1$. Compare each end with its TD fixed point.
+# ### Exercise 2: implement
+#
+# Run TD along one walk of 50,000 steps on the clockwise ring, one transition at a time, with the step size $1 / (20 + t)$ at step $t$. Then do the same with states that are drawn 80% from $s_1$. Compare each end with its TD fixed point.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def distance_at_the_end(states, mu):
     theta = np.zeros(2)
     for t, s in enumerate(states):
@@ -572,9 +584,14 @@ assert walked < 0.01 and drawn > 10
 print(f"On-policy it ends {walked:.4f} away. Off-policy it ends {drawn:.0f} away.")
 
 # %% [markdown]
-# **3. Explore.** An $n$-step target adds up $n$ of the policy's rewards before it uses the model. That replaces $\gamma P$ by $(\gamma P)^n$ in $K$. With 90% of the starting states at $s_1$, which $n$ make the reversible ring stable? Is a longer return always safer?
+# ### Exercise 3: explore
+#
+# An $n$-step target adds up $n$ of the policy's rewards before it uses the model. That replaces $\gamma P$ by $(\gamma P)^n$ in $K$. With 90% of the starting states at $s_1$, which $n$ make the reversible ring stable? Is a longer return always safer?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 lowest = {}
 for n in range(1, 13):
     key, _ = td_system(lopsided(0.9), np.linalg.matrix_power(P, n), gamma=gamma**n)

@@ -290,9 +290,14 @@ assert np.allclose(naive, values["residual"]) and np.allclose(double, [0.5, 1, 0
 #
 # Each runs in about a second.
 #
-# **1. Derive.** Make the example of Tsitsiklis and Van Roy on-policy. An episode visits the first state once, and the second $1 / \varepsilon$ times on average. Redo [the exact fit](#eq-exact-fit) with those weights. Can it still diverge?
+# ### Exercise 1: derive
+#
+# Make the example of Tsitsiklis and Van Roy on-policy. An episode visits the first state once, and the second $1 / \varepsilon$ times on average. Redo [the exact fit](#eq-exact-fit) with those weights. Can it still diverge?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # Weight the second state's terms by 1/ε. A fit then multiplies w by
 #     [2γ + 4γ(1 − ε)/ε] / [1 + 4/ε] = γ (4 − 2ε) / (4 + ε).
 # The fraction is below 1 for every ε > 0, so w shrinks, even at γ = 1.
@@ -306,10 +311,15 @@ assert stability(linear_q(visited, [0]), visited, 0.9).verdict == "stable"
 print(f"No. Each fit multiplies w by {fitted:.3f}.")
 
 # %% [markdown]
-# **2. Implement.** Write a function that takes a linear batch and $\gamma$, finds the leading mode, and returns each row's part in its growth, by [the formula above](#eq-row-growth). Compare it with `report.growth`.
+# ### Exercise 2: implement
+#
+# Write a function that takes a linear batch and $\gamma$, finds the leading mode, and returns each row's part in its growth, by [the formula above](#eq-row-growth). Compare it with `report.growth`.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def row_growth(batch, gamma):
     own = batch.states
     ahead = gamma * batch.next_states
@@ -323,10 +333,15 @@ assert np.allclose(parts, report.growth)
 print(parts.round(4))
 
 # %% [markdown]
-# **3. Explore.** The report blames the outer rows. Give the seventh row more weight, in steps of 1. What is the least that makes Baird's star stable?
+# ### Exercise 3: explore
+#
+# The report blames the outer rows. Give the seventh row more weight, in steps of 1. What is the least that makes Baird's star stable?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def is_stable(weight):
     batch = replace(star.batch, weights=[1] * 6 + [weight])
     return stability(perfect, batch, star.gamma).verdict == "stable"
@@ -337,9 +352,14 @@ assert least > 6 and is_stable(1000)
 print(f"{least}: the batch must be close to the states that the transitions visit.")
 
 # %% [markdown]
-# **4. Explore.** In the A-split, replace A's two rows by one, whose next state is the *mean* of B's and C's features. What does the residual gradient find?
+# ### Exercise 4: explore
+#
+# In the A-split, replace A's two rows by one, whose next state is the *mean* of B's and C's features. What does the residual gradient find?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from rlbias_core.mdp import Transitions
 
 a, b, c, end = np.eye(4, 3)

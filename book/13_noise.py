@@ -567,9 +567,14 @@ assert control < momentum < plain < lagged
 #
 # Each runs in a second or two.
 #
-# **1. Derive.** In the batch $(s_1, s_2)$, action $a_2$ ends the episode, so its target is the reward alone. Derive the stationary variance of $\theta(a_2)$ under the real steps, and under the diffusion. Check it on a landscape.
+# ### Exercise 1: derive
+#
+# In the batch $(s_1, s_2)$, action $a_2$ ends the episode, so its target is the reward alone. Derive the stationary variance of $\theta(a_2)$ under the real steps, and under the diffusion. Check it on a landscape.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # Let x be the displacement, so that δ = φx. The mean of x² is steady if
 # 2 E[x Δx] + E[Δx²] = 0, that is, if −2ηφ² E[x²] + 2η²φ² (φ² E[x²] + κ²) = 0.
 # So E[x²] = η κ² / (1 − ηφ²). The diffusion gives the same equation, because
@@ -584,10 +589,15 @@ assert np.isclose(variance, derived, rtol=0.002)
 print(f"Derived {derived:.3f}; the landscape gives {variance:.3f}.")
 
 # %% [markdown]
-# **2. Implement.** Average two sampled rows in each step, with $\eta = 8$ and $\kappa = 0.6$. That halves a step's variance. Predict the stay with `predicted_steps`, and then write the simulation in NumPy.
+# ### Exercise 2: implement
+#
+# Average two sampled rows in each step, with $\eta = 8$ and $\kappa = 0.6$. That halves a step's variance. Predict the stay with `predicted_steps`, and then write the simulation in NumPy.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def mean_stay(lr, kappa, runs=2000):
     rng = np.random.default_rng(0)
     theta = np.tile(stable, (runs, 1))
@@ -610,9 +620,14 @@ assert abs(simulated / predicted - 1) < 0.1
 print(f"Predicted {predicted:.0f} steps; 2,000 runs took {simulated:.0f} on average.")
 
 # %% [markdown]
-# **3. Explore.** Remove the rewards' noise. The choice of row is still random. Start just below the saddle with a step as large as $\eta = 50$, and try to make a run escape. Why can none?
+# ### Exercise 3: explore
+#
+# Remove the rewards' noise. The choice of row is still random. Start just below the saddle with a step as large as $\eta = 50$, and try to make a run escape. Why can none?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # While both parameters are below the saddle's θ(a₂) = 20/9, so is the value that
 # each row pulls its parameter towards. If 2ηφ² ≤ 1, a step does not pass that
 # value. So both stay below 20/9, in whatever order the rows come.

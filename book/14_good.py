@@ -611,9 +611,14 @@ assert not escaped(control)[control["verdict"] != "not a fixed point"].any()
 #
 # Each runs in a second or two.
 #
-# **1. Derive.** With one feature and fitted rewards, derive the chance that $Q^*$ is unstable. Check it on 1,000 problems.
+# ### Exercise 1: derive
+#
+# With one feature and fitted rewards, derive the chance that $Q^*$ is unstable. Check it on 1,000 problems.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # It is unstable if its greedy action's row has γφ(s′) > φ(s). That row leads to
 # another state 7 times in 8. For two uniform numbers, γφ′ > φ has the chance γ/2.
 unstable = []
@@ -628,10 +633,15 @@ assert len(unstable) == 1000 and share.low < 7 / 8 * gamma / 2 < share.high
 print(f"Derived {7 / 8 * gamma / 2:.0%}; counted {share:.0%}.")
 
 # %% [markdown]
-# **2. Implement.** Write a function that finds the solutions of a batch with one feature from [the map](#eq-max-map), and says which are stable. Compare it with `fixed_points` on 100 problems.
+# ### Exercise 2: implement
+#
+# Write a function that finds the solutions of a batch with one feature from [the map](#eq-max-map), and says which are stable. Compare it with `fixed_points` on 100 problems.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def solve_by_the_map(batch):
     """Return each solution's m, and whether it is stable, lowest first."""
     phi = batch.states[:, 0]
@@ -657,9 +667,14 @@ for seed in range(100):
 print(f"The two agree on all {total} solutions.")
 
 # %% [markdown]
-# **3. Explore.** Mend the toll gate with data. Which one row of $s_2$ must the batch gain, and how much weight does it need?
+# ### Exercise 3: explore
+#
+# Mend the toll gate with data. Which one row of $s_2$ must the batch gain, and how much weight does it need?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from rlbias_core.mdp import Transitions
 
 # The row (s₂, a₂), which sees the prize. With w times the toll's weight, θ(a₂)
@@ -679,10 +694,15 @@ for w in (0.19, 0.21):
 assert kinds == {0.19: ["stable", "saddle"], 0.21: ["stable"]}
 
 # %% [markdown]
-# **4. Explore.** Does normalising the features remove the saddles? Take 200 problems with two features, and scale each state's features to length 1.
+# ### Exercise 4: explore
+#
+# Does normalising the features remove the saddles? Take 200 problems with two features, and scale each state's features to length 1.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def normalised(problem):
     lengths = np.linalg.norm(problem.features, axis=1, keepdims=True)
     return replace(problem, features=problem.features / lengths)

@@ -950,9 +950,14 @@ assert beats(healthy, "no learning", "no cure").high > 0.5
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** In [the example $w \to 2w$](12_counterexamples.ipynb), find the least share $\omega$ of the residual gradient, and the least weight decay $\zeta$, that make $w = 0$ attract at $\gamma = 0.9$. Can any target period do so?
+# ### Exercise 1: derive
+#
+# In [the example $w \to 2w$](12_counterexamples.ipynb), find the least share $\omega$ of the residual gradient, and the least weight decay $\zeta$, that make $w = 0$ attract at $\gamma = 0.9$. Can any target period do so?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # With the mix, F = −2 (1 − 2γ)(1 − 2γω) w, so ω must pass 1 / 2γ.
 # With decay, F = (2 (2γ − 1) − ζ) w, so ζ must pass 1.6.
 # With one parameter, S is a positive number, and changes no sign.
@@ -965,10 +970,15 @@ assert not any(is_stable(example, refresh_every=k) for k in (10, 1000))
 print(f"ω > {1 / 1.8:.3f}, or ζ > 1.6. No period helps.")
 
 # %% [markdown]
-# **2. Implement.** *GTD2* is TDC's sibling. It uses the second model's prediction $c$ in place of $\delta$ in *both* terms of the force, which becomes $-2\,\mathbb{E}[c\,\nabla\delta]$. Write it as a penalty. Check that it is stable on the saddle, and finds the true values of the A-split.
+# ### Exercise 2: implement
+#
+# *GTD2* is TDC's sibling. It uses the second model's prediction $c$ in place of $\delta$ in *both* terms of the force, which becomes $-2\,\mathbb{E}[c\,\nabla\delta]$. Write it as a penalty. Check that it is stable on the saddle, and finds the true values of the A-split.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def gtd2(model, rows):
     c, delta = taken(model.h, rows), taken(model, rows) - target(model, rows)
     own_loss = (taken(model, rows) - target(model, rows).detach()).square()
@@ -982,9 +992,14 @@ assert is_stable(on_it, **cure) and np.allclose(values, [0.5, 0.5, 1, 0], atol=1
 print(f"It is stable on the saddle, and gives B the value {values[2]:.3f}.")
 
 # %% [markdown]
-# **3. Explore.** Give the star a period of 50, and lower the step size from 0.1 to 0.001. Predict from [the phase diagram](#fig-phase-diagram) where it turns unstable. What period would the smallest step need?
+# ### Exercise 3: explore
+#
+# Give the star a period of 50, and lower the step size from 0.1 to 0.001. Predict from [the phase diagram](#fig-phase-diagram) where it turns unstable. What period would the smallest step need?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 rates = (0.1, 0.03, 0.01, 0.003, 0.001)
 stable = [lr for lr in rates if is_stable(at_zero, lr, refresh_every=50)]
 assert stable == [0.1, 0.03, 0.01] and is_stable(at_zero, 0.001, refresh_every=400)

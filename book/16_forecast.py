@@ -513,9 +513,14 @@ assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** The example $w \to 2w$ has one transition. From [the step](#eq-forecast-step), after how many steps has $w$ grown by a factor $F$? At $\gamma = 0.9$ the alarm needs $F = 18$. Check the forecast's `onset` for $\eta = 0.001$.
+# ### Exercise 1: derive
+#
+# The example $w \to 2w$ has one transition. From [the step](#eq-forecast-step), after how many steps has $w$ grown by a factor $F$? At $\gamma = 0.9$ the alarm needs $F = 18$. Check the forecast's `onset` for $\eta = 0.001$.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # G = 1 and G′ = 2, so a step multiplies w by 1 + 2η(2γ − 1).
 derived = np.log(18) / np.log(1 + 2 * 0.001 * (2 * 0.9 - 1))
 example = counterexamples.w_to_2w()
@@ -527,9 +532,14 @@ assert 0 <= onset - derived < 160
 print(f"{derived:,.0f} steps. The forecast, which looks every 160, says {onset:,.0f}.")
 
 # %% [markdown]
-# **2. Implement.** Write a search for the shortest period at which the star's alarm is off. How near is it to 39, from which the star is stable? Why need the two not agree?
+# ### Exercise 2: implement
+#
+# Write a search for the shortest period at which the star's alarm is off. How near is it to 39, from which the star is stable? Why need the two not agree?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 loud, quiet = 10, 100
 while quiet - loud > 1:
     period = (loud + quiet) // 2
@@ -542,10 +552,15 @@ print(f"{quiet}. Slow growth may not show within the horizon,")
 print("and a stable update may carry the values far before it brings them back.")
 
 # %% [markdown]
-# **3. Explore.** Suppose that only one in twenty of your runs diverges. With the rates of one look, how often is an alarm right? What if half of them diverge?
+# ### Exercise 3: explore
+#
+# Suppose that only one in twenty of your runs diverges. With the rates of one look, how often is an alarm right? What if half of them diverge?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def chance_that_it_is_right(share):
     true_alarms = share * hits.mean
     return true_alarms / (true_alarms + (1 - share) * false_alarms.mean)

@@ -427,9 +427,14 @@ for task, steps in zip(TASKS, (33_000, 41_000, 74_000), strict=True):
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** Derive [the forager's threshold](#eq-forager-threshold). At which $\gamma$ does the weighted forager put $x^*$ at zero?
+# ### Exercise 1: derive
+#
+# Derive [the forager's threshold](#eq-forager-threshold). At which $\gamma$ does the weighted forager put $x^*$ at zero?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # With m = √(1 − b), the pulls are w₊ exp(−(x − m)² / 2b) and w₋ exp(−(x + m)² / 2b).
 # Their ratio is (w₊ / w₋) exp(2mx / b), which is 1 at x*. That is 0 if w₊ = w₋.
 # With y = γ⁵, equal weights mean 1 = y + y² + y³.
@@ -438,10 +443,15 @@ assert abs(Forager(blur=0.5).threshold(y**0.2)) < 1e-9
 print(f"γ = {y**0.2:.3f}. Above that, both updates lean towards the wood.")
 
 # %% [markdown]
-# **2. Implement.** Write a function that takes the rewards and the critic's values along one whole episode, and returns $\gamma^t \hat A_t$, by [the estimate of the advantage](#eq-gae). Compare it with a `DiscountedRolloutBuffer` that is given the same steps.
+# ### Exercise 2: implement
+#
+# Write a function that takes the rewards and the critic's values along one whole episode, and returns $\gamma^t \hat A_t$, by [the estimate of the advantage](#eq-gae). Compare it with a `DiscountedRolloutBuffer` that is given the same steps.
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def weighted_advantages(rewards, values, gamma, gae_lambda):
     next_values = np.append(values[1:], 0)  # nothing follows the last step
     errors = values - rewards - gamma * next_values
@@ -468,9 +478,14 @@ assert np.allclose(ours, buffer.advantages[:, 0], atol=1e-5)
 print("Both give", ours.round(3))
 
 # %% [markdown]
-# **3. Explore.** Train on the blind forager, with rollouts of only 5 steps. Its days all have one length, so the environments stay in step. Write a buffer that only multiplies the advantages by $\gamma^t$, and compare it with `DiscountedRolloutBuffer`. `Forager(1).policy_return(policy_of(model))` scores a model.
+# ### Exercise 3: explore
+#
+# Train on the blind forager, with rollouts of only 5 steps. Its days all have one length, so the environments stay in step. Write a buffer that only multiplies the advantages by $\gamma^t$, and compare it with `DiscountedRolloutBuffer`. `Forager(1).policy_return(policy_of(model))` scores a model.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from stable_baselines3.common.buffers import RolloutBuffer
 
 
@@ -495,9 +510,14 @@ print("morning or all afternoon, and rescaling makes them count the same.")
 print(f"When the two meet in one update, it earns {earned[1]:.2f}.")
 
 # %% [markdown]
-# **4. Explore.** With `gae_lambda=0`, an advantage takes one reward and trusts the critic for the rest. Where does the weighted PPO then end in the corridor, and why?
+# ### Exercise 4: explore
+#
+# With `gae_lambda=0`, an advantage takes one reward and trusts the critic for the rest. Where does the weighted PPO then end in the corridor, and why?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 end = learn_the_corridor("γᵗ-weighted", gae_lambda=0)[-20:].mean()
 assert end > 0.62
 print(f"At p = {end:.2f}. The critic cannot tell the states apart either, so it")

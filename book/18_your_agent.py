@@ -447,7 +447,7 @@ assert own.angle.low < afresh.angle.high and afresh.angle.low < own.angle.high
 assert abs(own.mean_return / afresh.mean_return - 1) < 0.1
 
 # %% [markdown]
-# ## With a kernel
+# ## In a running notebook
 #
 # This panel trains a few epochs with and without $\gamma^t$. Give it your own environment and settings, as here.
 
@@ -467,9 +467,14 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 #
 # Each runs in a few seconds.
 #
-# **1. Derive.** An episode has $n$ steps, and all look alike. At each, one action pays 1 and the other nothing, and neither changes what comes next. Derive the angle between the two updates, and the ratio of their lengths. Check them with an exact report.
+# ### Exercise 1: derive
+#
+# An episode has $n$ steps, and all look alike. At each, one action pays 1 and the other nothing, and neither changes what comes next. Derive the angle between the two updates, and the ratio of their lengths. Check them with an exact report.
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # Every step pulls the shared logits with the same vector u. So the biased update
 # is n u, and the gradient is (1 + γ + … + γⁿ⁻¹) u. The angle is 0, and the ratio
 # is n (1 − γ) / (1 − γⁿ). A ratio above 1 is no sign of harm by itself.
@@ -487,10 +492,15 @@ assert alike.angle.mean < 1e-4 and np.isclose(alike.ratio.mean, derived)
 print(f"The angle is 0. The ratio is {derived:.2f}, and the report agrees.")
 
 # %% [markdown]
-# **2. Implement.** `TDUpdate.q_learning` is a shortcut. Write the two sides of the diverging agent's `update` yourself, as `predict(q, rows)` and `target(q, lagged, rows)`, and make a `TDUpdate` of them. Does `forecast` give the same verdict? What does it assume, if you do not give it the optimiser and the schedule?
+# ### Exercise 2: implement
+#
+# `TDUpdate.q_learning` is a shortcut. Write the two sides of the diverging agent's `update` yourself, as `predict(q, rows)` and `target(q, lagged, rows)`, and make a `TDUpdate` of them. Does `forecast` give the same verdict? What does it assume, if you do not give it the optimiser and the schedule?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def predict(q, rows):
     return q(rows["states"]).gather(1, rows["actions"][:, None])[:, 0]
 
@@ -509,9 +519,14 @@ assert told.alarm and told.onset == report.forecast.onset and len(untold.assumed
 print(told, untold, sep="\n\n")
 
 # %% [markdown]
-# **3. Explore.** How does the CartPole report of [the small policy](#fig-sampled-report) change at $\gamma = 0.9$?
+# ### Exercise 3: explore
+#
+# How does the CartPole report of [the small policy](#fig-sampled-report) change at $\gamma = 0.9$?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 short = diagnose_policy("CartPole-v1", run.policy, gamma=0.9, episodes=2000)
 assert short.ratio.low > sampled.ratio.high and short.angle.low > sampled.angle.high
 print(f"The ratio grows to {short.ratio:.1f}, as episodes now outlast the horizon.")

@@ -308,9 +308,14 @@ for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
 #
 # Each runs in under a second.
 #
-# **1. Derive.** Find the semi-gradient of each example above as a function of $\gamma$. For which discounts does Q-learning's resting point attract? For which is the policy gradient's at the best policy, $p = \tfrac12$? Can one $\gamma$ mend both?
+# ### Exercise 1: derive
+#
+# Find the semi-gradient of each example above as a function of $\gamma$. For which discounts does Q-learning's resting point attract? For which is the policy gradient's at the best policy, $p = \tfrac12$? Can one $\gamma$ mend both?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 # Q-learning: F = −2 (1 − 2γ) w, so w = 0 attracts only if γ < ½.
 # The policy gradient: F = γ (1 − 2p) − (1 − γ) p, which is zero at p = γ / (1 + γ).
 # That nears ½ only as γ nears 1. So the two ask for opposite things.
@@ -321,10 +326,15 @@ for gamma in (0.3, 0.6, 0.99):
     print(f"γ = {gamma}: w = 0 attracts: {gamma < 0.5}; p rests at {rest:.3f}")
 
 # %% [markdown]
-# **2. Implement.** Write the follow-on trace for one episode, given each step's $c_t$ and $\rho_t$. Check that it gives $\gamma^t$ for an interest in the start alone. What does it give on-policy, for an interest of 1 at every step?
+# ### Exercise 2: implement
+#
+# Write the follow-on trace for one episode, given each step's $c_t$ and $\rho_t$. Check that it gives $\gamma^t$ for an interest in the start alone. What does it give on-policy, for an interest of 1 at every step?
+
+# %% [markdown] tags=["fold"]
+# #### Answer
 
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %%
 def follow_on(interests, ratios, gamma=0.9):
     traces, carried = [], 0.0
     for interest, ratio in zip(interests, ratios, strict=True):
@@ -340,9 +350,14 @@ print("It soon levels off at 1 / (1 − γ), so the weights are nearly equal.")
 print("Leaving γᵗ out is much like caring about every state, and not just the start.")
 
 # %% [markdown]
-# **3. Explore.** A target network holds the target still for many steps, and an epoch of policy training does the same for the visits. In each example, climb the blue hill all the way to its top before drawing it again. Does holding still for longer remove the bias?
+# ### Exercise 3: explore
+#
+# A target network holds the target still for many steps, and an epoch of policy training does the same for the visits. In each example, climb the blue hill all the way to its top before drawing it again. Does holding still for longer remove the bias?
 
-# %% mystnb={"code_prompt_hide": "Hide solution", "code_prompt_show": "Show solution"} tags=["hide-cell"]
+# %% [markdown] tags=["fold"]
+# #### Answer
+
+# %%
 from scipy.optimize import minimize_scalar
 
 

@@ -93,8 +93,13 @@ def read(path: Path) -> NotebookNode:
 def write(chapter: NotebookNode, path: Path) -> None:
     chapter.metadata.get("jupytext", {}).pop("text_representation", None)  # it would name jupytext's version
     for cell in chapter.cells:  # JupyterLab knows nothing of the tags by which a page folds a cell
-        if FOLDED & set(cell.metadata.get("tags", ())):
+        tags = set(cell.metadata.get("tags", ()))
+        if FOLDED & tags:
             cell.metadata["jupyter"] = {"source_hidden": True}
+        else:
+            cell.metadata.pop("jupyter", None)
+        if "fold" in tags:  # a collapsed section stays so under Run All, and a collapsed output does not
+            cell.metadata["jp-MarkdownHeadingCollapsed"] = True
     jupytext.write(chapter, path, fmt=FORMATS[path.suffix], config=CONFIG)
     print(f"Wrote {path}")
 

@@ -20,11 +20,12 @@ GREEN = "#009E73"
 ORANGE = "#E69F00"
 SKY = "#56B4E9"
 PURPLE = "#CC79A7"
+YELLOW = "#F0E442"
 INK = "#222222"
 GREY = "#888888"
 UPDATE = {"residual": VERMILION, "semi": BLUE}
 UPDATE_NAME = {"residual": "residual gradient", "semi": "semi-gradient"}
-SOLUTION = (ORANGE, SKY)  # θ_π1 and θ_π2
+SOLUTION = (YELLOW, GREEN)  # θ_π1 and θ_π2. Neither is a shade of an update's colour.
 SERIES = (INK, GREEN, PURPLE, ORANGE, SKY, GREY)
 # A curve whose label starts with one of these words always has that colour.
 RESERVED = UPDATE | {"biased": BLUE, "unbiased": VERMILION}
@@ -144,6 +145,18 @@ def draw_field(
     lines = ax.contour(*grid.axes, values.T, levels[1:-1], colors="#555555", linewidths=0.5)
     ax.clabel(lines, levels[1:-1:2], fontsize=8, fmt="%g")
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=labels[0], ylabel=labels[1], box_aspect=1)
+
+
+def draw_streamlines(ax: Axes, grid: Grid, field: Array, colour: str = BLUE) -> None:
+    """Draw the curves that follow a vector field, which show its direction however weak it is.
+
+    Args:
+        ax: The axes to draw on.
+        grid: The cells.
+        field: Shape ``(*cells, 2)``.
+        colour: Of the curves.
+    """
+    ax.streamplot(*grid.axes, *field.T, color=colour, density=0.7, linewidth=0.7, arrowsize=0.8, zorder=2.5)
 
 
 def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int = 9) -> None:

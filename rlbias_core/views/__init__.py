@@ -3,8 +3,10 @@
 from rlbias_core._drawing import style
 from rlbias_core._drawing.notebook import Picture, Table, show, table
 from rlbias_core._drawing.style import curves, draw_arrows, draw_field, panels
-from rlbias_core.views.diagrams import alias_diagram, chain_diagram, four_state_diagram, grid_world_diagram, strips
+from rlbias_core.views.diagrams import alias_diagram, four_state_diagram, grid_world_diagram, mdp_diagram
+from rlbias_core.views.features import feature_maps
 from rlbias_core.views.forecasts import watched_runs, zoo_figure
+from rlbias_core.views.frames import strips
 from rlbias_core.views.landscapes import (
     draw_chances,
     draw_loss,
@@ -21,20 +23,17 @@ from rlbias_core.views.learning import (
     draw_estimates,
     draw_intervals,
     draw_runs,
-    feature_maps,
     five_tasks,
     off_policy,
-    ppo_corridor,
-    ppo_dial,
-    ppo_tasks,
 )
+from rlbias_core.views.ppo import ppo_corridor, ppo_dial, ppo_tasks
 from rlbias_core.views.switches import draw_greedy, draw_history_loss, escape_study, switch_run
 
 __all__ = [
     "Picture",
     "Table",
     "alias_diagram",
-    "chain_diagram",
+    "mdp_diagram",
     "controls",
     "corrections",
     "curves",

@@ -1,23 +1,22 @@
-"""Pictures of the example problems: diagrams, and frames of trained agents."""
+"""Diagrams of Markov decision processes."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
-import torch
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from torch.nn.utils import vector_to_parameters
+from matplotlib.patches import Circle, FancyArrowPatch, PathPatch, Rectangle
+from matplotlib.path import Path
 
 from rlbias_core._checks import Array
-from rlbias_core._drawing.style import GREEN, INK, PURPLE, SOLUTION, literal, panels
-from rlbias_core.policy import PolicyNetwork
+from rlbias_core._drawing.style import GREEN, INK, PURPLE, literal, panels
 from rlbias_core.problems import four_states, switching
-from rlbias_core.results import Study
 
+Edge = tuple[str, str, str]  # from, to and label
 SUBSCRIPT = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")
-FRAMES = 6
-CAMERAS: dict[str, Any] = {"InvertedPendulum-v5": {"distance": 3.2}, "Reacher-v5": {"distance": 0.8, "elevation": -90}}
+RADIUS = 0.4  # of a state, in the units of its position
+INCHES = 0.85  # in one of those units
+BOW = 0.2  # how far an edge bends, if another joins the same two states
 
 
 def state_names(n: int) -> list[str]:
@@ -29,49 +28,83 @@ def state_names(n: int) -> list[str]:
     return [f"s{i + 1}".translate(SUBSCRIPT) for i in range(n)]
 
 
-def _graph(nodes: Mapping[str, tuple[float, float]], edges: Sequence[tuple[str, str, int, str]]) -> Figure:
-    """Draw named nodes, and edges given as (from, to, action, label)."""
-    figure, ax = panels(height=2.9)
-    for name, place in nodes.items():
-        ax.plot(*place, "o", markersize=50, color="#F0F0F0", mec=INK, clip_on=False)
-        ax.text(*place, name, ha="center", va="center", fontsize=9)
-    for source, target, action, label in edges:
-        start = np.array(nodes[source])
-        end = np.array(nodes[target])
-        arrow = {"arrowstyle": "-|>", "shrinkA": 26, "shrinkB": 26, "connectionstyle": "arc3,rad=0.18"}
-        ax.annotate("", nodes[target], nodes[source], arrowprops=arrow | {"color": SOLUTION[action], "lw": 2})
-        middle = (start + end) / 2 + 0.09 * (end - start)[::-1] * (1, -1)
-        ax.text(*middle, label, ha="center", va="center", bbox={"fc": "white", "ec": "none", "pad": 1})
-    low = np.min(list(nodes.values()), 0) - 0.45
-    high = np.max(list(nodes.values()), 0) + 0.45
-    ax.set(xlim=(low[0], high[0]), ylim=(low[1], high[1]), aspect="equal")
+def mdp_diagram(
+    states: Mapping[str, tuple[float, float]],
+    edges: Sequence[Edge],
+    *,
+    dashed: Sequence[Edge] = (),
+    terminal: Collection[str] = (),
+) -> Figure:
+    """Draw an MDP or a Markov chain, with a circle for each state and an arrow for each transition.
+
+    Args:
+        states: Each state's position, by its label. A circle is 0.8 wide, and 5.5 across fits a phone.
+        edges: Each transition's state, next state and label. A state may lead to itself.
+        dashed: The same, for a second action.
+        terminal: The states to draw as grey squares.
+    """
+    figure, ax = panels()
+    places = {name: np.array(place, float) for name, place in states.items()}
+    centre = np.mean(list(places.values()), axis=0)
+    for name, place in places.items():
+        square = Rectangle(tuple(place - 0.8 * RADIUS), 1.6 * RADIUS, 1.6 * RADIUS, fc="#D5D5D5", ec=INK)
+        ax.add_patch(square if name in terminal else Circle(tuple(place), RADIUS, fc="white", ec=INK))
+        ax.text(*place, literal(name), ha="center", va="center", fontsize=9)
+    every = [*edges, *dashed]
+    for index, (source, target, label) in enumerate(every):
+        style = "-" if index < len(edges) else "--"
+        if source == target:
+            _draw_loop(ax, places[source], places[source] - centre, label, style)
+            continue
+        shared = sum({source, target} == set(other[:2]) for other in every) > 1
+        repeated = (source, target) in [other[:2] for other in every[:index]]
+        _draw_edge(ax, places[source], places[target], shared * (-BOW if repeated else BOW), label, style)
+    width, height = ax.dataLim.size + 0.2
+    figure.set_size_inches(INCHES * width, INCHES * height)
+    ax.set(aspect="equal", xmargin=0.1 / width, ymargin=0.1 / height)
+    ax.autoscale_view()
     ax.axis("off")
     return figure
 
 
+def _draw_edge(ax: Axes, start: Array, end: Array, bow: float, label: str, style: str) -> None:
+    control = (start + end) / 2 + bow * (end - start)[::-1] * (1, -1)
+    tail, head = (place + RADIUS * (control - place) / np.linalg.norm(control - place) for place in (start, end))
+    _draw_arrow(ax, [tail, control, head], style)
+    _draw_label(ax, (tail + 2 * control + head) / 4, label)
+
+
+def _draw_loop(ax: Axes, place: Array, outwards: Array, label: str, style: str) -> None:
+    angles = np.arctan2(outwards[1], outwards[0]) + np.array([-0.5, -0.55, 0.55, 0.5, 0])
+    *curve, beyond = place + RADIUS * (np.array([np.cos(angles), np.sin(angles)]) * (1, 3, 3, 1, 2.3)).T
+    _draw_arrow(ax, curve, style)
+    _draw_label(ax, beyond, label)
+    ax.update_datalim([beyond])
+
+
+def _draw_arrow(ax: Axes, points: Sequence[Array], style: str) -> None:
+    """Draw a Bézier curve of three or four control points, with a solid head whatever the line's style."""
+    code = Path.CURVE3 if len(points) == 3 else Path.CURVE4
+    path = Path(np.array(points), [Path.MOVETO] + [code] * (len(points) - 1))
+    ax.add_patch(PathPatch(path, fill=False, ec=INK, linestyle=style, linewidth=1.2))
+    ax.add_artist(FancyArrowPatch(path=path, arrowstyle="-|>", mutation_scale=16, color=INK, linewidth=0))
+
+
+def _draw_label(ax: Axes, place: Array, label: str) -> None:
+    x, y = place
+    ax.text(x, y, literal(label), ha="center", va="center", fontsize=9, bbox={"fc": "white", "ec": "none", "pad": 1})
+
+
 def four_state_diagram() -> Figure:
     """Draw Example 3.1 of Yin et al."""
-    names = [f"{name}\nφ = {phi:.3f}" for name, phi in zip(state_names(3), four_states.FEATURES, strict=True)]
-    names.append("s₄\nterminal")
-    edges = [
-        (names[state - 1], names[target - 1], action, ("a₁", "a₂")[action])
-        for state, targets in four_states.SUCCESSOR.items()
-        for action, target in enumerate(targets)
-    ]
-    return _graph(dict(zip(names, [(0, 0), (1.9, 0.75), (1.9, -0.75), (3.8, 0)], strict=True)), edges)
-
-
-def chain_diagram(names: Sequence[str], moves: Array) -> Figure:
-    """Draw a Markov chain, with its states on a circle and the chance of each move between two of them.
-
-    Args:
-        names: Each state's label.
-        moves: The chance of going from each state to each.
-    """
-    angles = np.pi * (1 - 2 * np.arange(len(names)) / len(names))
-    places = {literal(name): (1.6 * np.cos(a), np.sin(a)) for name, a in zip(names, angles, strict=True)}
-    labels = list(places)
-    return _graph(places, [(labels[i], labels[j], 0, f"{moves[i, j]:.2g}") for i, j in np.argwhere(moves) if i != j])
+    names = [f"{name}\n{phi:.3f}" for name, phi in zip(state_names(3), four_states.FEATURES, strict=True)]
+    names.append("s₄")
+    first, second = (
+        [(names[state - 1], names[targets[action] - 1], label) for state, targets in four_states.SUCCESSOR.items()]
+        for action, label in enumerate(["a₁", "a₂"])
+    )
+    states = dict(zip(names, [(0, 0), (2.2, 0.9), (2.2, -0.9), (4.4, 0)], strict=True))
+    return mdp_diagram(states, first, dashed=second, terminal=["s₄"])
 
 
 def grid_world_diagram() -> Figure:
@@ -94,57 +127,7 @@ def grid_world_diagram() -> Figure:
 
 def alias_diagram() -> Figure:
     """Draw Figure 1 of Pan et al."""
-    nodes = {
-        "end ": (-1.9, 0.0),
-        "s₁\nstart": (0.0, 0.0),
-        "s₂": (1.9, 0.0),
-        "end": (3.8, 0.55),
-        "end\n+1": (3.8, -0.55),
-    }
-    edges = [
-        ("s₁\nstart", "end ", 1, "a₂"),
-        ("s₁\nstart", "s₂", 0, "a₁: p"),
-        ("s₂", "end", 0, "a₁: p′"),
-        ("s₂", "end\n+1", 1, "a₂"),
-    ]
-    return _graph(nodes, edges)
-
-
-def strips(study: Study) -> Figure:
-    """Draw one episode of the first seed of each arm that kept its parameters, acting on its mean action.
-
-    Args:
-        study: The ``tasks`` study.
-    """
-    import gymnasium
-
-    kept = {arm: runs["theta"][0] for arm, runs in study.arms.items() if "theta" in runs}
-    figure, axes = panels(FRAMES, len(kept), height=1.6, squeeze=False)
-    for row, (arm, theta) in zip(axes, kept.items(), strict=True):
-        task = study.config[arm]["task"]
-        limit = study.config[arm]["max_steps"]
-        camera: dict[str, Any] = {"default_camera_config": CAMERAS[task]} if task in CAMERAS else {}
-        with gymnasium.make(task, limit, render_mode="rgb_array", width=180, height=180, **camera) as env:
-            policy = PolicyNetwork(len(env.observation_space.sample()), len(env.action_space.sample()))
-            vector_to_parameters(torch.tensor(theta), policy.parameters())
-            length = sum(1 for _ in _episode(env, policy))
-            shown = dict(zip(np.linspace(0, length - 1, FRAMES).astype(int), row, strict=True))
-            for step in _episode(env, policy):
-                if step in shown:
-                    shown[step].imshow(env.render())
-                    shown[step].set_title(f"step {step}" if step else literal(task.removesuffix("-v5")), fontsize=8)
-        for ax in row:
-            ax.axis("off")
-    return figure
-
-
-def _episode(env: Any, policy: PolicyNetwork) -> Iterator[int]:
-    """Play the same episode each time, pausing before each step."""
-    observation = env.reset(seed=0)[0]
-    for step in itertools.count():
-        yield step
-        observation, _, terminated, truncated, _ = env.step(
-            policy.output(torch.tensor(observation)[None]).detach().numpy()[0]
-        )
-        if terminated or truncated:
-            return
+    states = {"s₁\nstart": (0, 0), "s₂": (2.2, 0), "r = 0 ": (0, -1.6), "r = 0": (4.4, 0), "r = 1": (2.2, -1.6)}
+    first = [("s₁\nstart", "s₂", "a₁: p"), ("s₂", "r = 0", "a₁: p′")]
+    second = [("s₁\nstart", "r = 0 ", "a₂: 1 − p"), ("s₂", "r = 1", "a₂: 1 − p′")]
+    return mdp_diagram(states, first, dashed=second, terminal=["r = 0 ", "r = 0", "r = 1"])

@@ -15,7 +15,7 @@ from rlbias_core.results import Study
 from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
 
-ACTION_COLOURS = (*SOLUTION, GREEN, PURPLE)
+ACTION_COLOURS = (*SOLUTION, PURPLE, GREY)
 
 
 def action_names(history: History, given: Sequence[str] | None) -> list[str]:

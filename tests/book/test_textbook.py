@@ -21,13 +21,30 @@ def prose(name):
     return "\n\n".join(cell.source for cell in cells(name) if cell.cell_type == "markdown")
 
 
+def sections(name):
+    """Split a chapter's cells into those on show, and a list of cells for each folded section."""
+    shown = []
+    folds = []
+    depth = None
+    for cell in cells(name):
+        heading = re.match("#+ ", cell.source) if cell.cell_type == "markdown" else None
+        if heading and depth and len(heading[0]) <= depth:
+            depth = None
+        if "fold" in cell.metadata.get("tags", ()):
+            depth = len(heading[0])
+            folds.append([])
+        (folds[-1] if depth else shown).append(cell)
+    return shown, folds
+
+
 def page(name):
     return (BOOK / f"{name}.md").read_text(encoding="utf-8")
 
 
 @each_chapter
 def test_visible_code_is_short_and_checks_are_folded(name):
-    visible = [cell.source for cell in cells(name) if cell.cell_type == "code" and not cell.metadata.get("tags")]
+    shown, _ = sections(name)
+    visible = [cell.source for cell in shown if cell.cell_type == "code" and not cell.metadata.get("tags")]
     statements = [node for code in visible for node in ast.walk(ast.parse(code))]
     assert visible and sum(isinstance(node, ast.Assert) for node in statements) <= 1
     assert not any("views.table" in code for code in visible)
@@ -38,12 +55,18 @@ def test_visible_code_is_short_and_checks_are_folded(name):
 def test_it_ends_with_solved_exercises_and_further_reading(name):
     text = prose(name)
     assert re.findall(r"^## (.*)", text, re.MULTILINE)[-2:] == ["Exercises", "Further reading"]
-    exercises = re.findall(r"^\*\*\d+\. (\w+)\.\*\*", text, re.MULTILINE)
-    assert set(exercises) == {"Derive", "Implement", "Explore"}
-    solutions = [cell for cell in cells(name) if "Show solution" in cell.metadata.get("mystnb", {}).values()]
-    assert len(solutions) == len(exercises)
-    assert all("assert " in cell.source for cell in solutions)
+    exercises = re.findall(r"^### Exercise \d: (\w+)", text, re.MULTILINE)
+    assert set(exercises) == {"derive", "implement", "explore"}
+    answers = [rest for heading, *rest in sections(name)[1] if heading.source == "#### Answer"]
+    assert len(answers) == len(exercises)
+    assert all(any("assert " in cell.source for cell in answer) for answer in answers)
     assert text.split("## Further reading")[1].count("](http") >= 3
+
+
+@each_chapter
+def test_a_folded_heading_stands_alone_in_its_cell(name):
+    """JupyterLab hides the cells after a collapsed heading, and not the rest of its own."""
+    assert all("\n" not in heading.source for heading, *_ in sections(name)[1])
 
 
 @each_chapter

@@ -20,7 +20,8 @@ from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
 from rlbias_core.views.explorers.page import Explorer, rounded
 from rlbias_core.views.forecasts import zoo_figure
-from rlbias_core.views.learning import COUNTING, RETURNS, draw_runs, ppo_dial
+from rlbias_core.views.learning import draw_runs
+from rlbias_core.views.ppo import COUNTING, RETURNS, ppo_dial
 from rlbias_core.views.switches import ACTION_COLOURS, action_names, switch_run, watched_number
 
 FRAMES = 500  # steps that the switch explorer keeps

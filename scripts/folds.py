@@ -1,0 +1,37 @@
+"""A Sphinx extension that folds a section, such as an exercise's answer, under its heading.
+
+The heading stands alone in a Markdown cell with the tag ``fold``. ``sync.py`` collapses the same section in JupyterLab.
+"""
+
+import nbformat
+from docutils import nodes
+from sphinx.application import Sphinx
+
+MARK = "<!-- fold -->"
+
+
+def mark_headings(app: Sphinx, page: str, source: list[str]) -> None:
+    """Turn the tag, which the parser drops, into a mark that it keeps."""
+    if not str(app.env.doc2path(page)).endswith(".ipynb"):
+        return
+    notebook = nbformat.reads(source[0], as_version=4)
+    for cell in notebook.cells:
+        if "fold" in cell.metadata.get("tags", ()):
+            cell.source += f"\n\n{MARK}"
+    source[0] = nbformat.writes(notebook)
+
+
+def fold_sections(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    """Make each marked section a disclosure, whose summary is its heading."""
+    for mark in list(doctree.findall(nodes.raw)):
+        if mark.astext().strip() == MARK:
+            section = mark.parent
+            section.insert(0, nodes.raw("", '<details class="fold"><summary>', format="html"))
+            mark.replace_self(nodes.raw("", "</summary>", format="html"))
+            section.append(nodes.raw("", "</details>", format="html"))
+
+
+def setup(app: Sphinx) -> dict[str, bool]:
+    app.connect("source-read", mark_headings)
+    app.connect("doctree-resolved", fold_sections)
+    return {"parallel_read_safe": True}
