@@ -1,4 +1,4 @@
-"""Run an update ahead at speed, on the data that it has now, and follow the size of its values.
+"""The look-ahead run: an update, sped up, on the data that it has now.
 
 The run is cut into segments. Long steps can blow up where the real ones would not, so the speed is controlled as an
 ODE solver controls its step: a segment in which the values jump is undone, and tried again at half the speed.
@@ -17,11 +17,12 @@ from rlbias_core.value.update import TDUpdate, altered, move_targets, networks, 
 SEGMENTS = 20
 SEGMENT = 16  # steps
 LARGE = 2**24  # bytes of data that are not worth copying whole
-SPEED = 10.0  # at most, each step stands for so many of the update's own
-JUMP = 1.5  # a segment may multiply the size by this, or take it this far from within the range
-RECOVERY = 1.1  # the speed's growth after each segment that stands
+SPEED = 10.0  # at most, each step accepted for so many of the update's own
+HORIZON = SEGMENTS * SEGMENT * SPEED  # at full speed
+JUMP = 1.5  # a segment may multiply normalised |Q| by this, or take it this far from within the bound
+RECOVERY = 1.1  # the speed's growth after each segment that is accepted
 # An adaptive optimiser's long steps fit the targets sooner than their length says. So its target network's clock runs
-# at this power of the speed, which was chosen on the zoo's tasks for design.
+# at this power of the speed, which was chosen on the zoo's development tasks.
 TARGET_POWER = 1.5
 
 
@@ -31,7 +32,7 @@ class Progress:
 
     Attributes:
         steps: How many of the update's own steps it has stood for.
-        size: That of the values, as a share of their range.
+        size: Normalised |Q|: the largest |Q|, divided by the value bound.
     """
 
     steps: float
@@ -43,7 +44,7 @@ def run_ahead(update: TDUpdate, measure: Callable[[], float], seed: int, lr_scal
 
     Args:
         update: It needs an optimiser or a step, and a schedule for any target network.
-        measure: Returns the present size of the values.
+        measure: Returns the present normalised |Q|.
         seed: For the minibatches.
         lr_scale: Multiplies the update's learning rates.
     """
@@ -71,11 +72,11 @@ def run_ahead(update: TDUpdate, measure: Callable[[], float], seed: int, lr_scal
         with sandbox(networks(update), speed * lr_scale) as segment:
             later = advance(clock, speed)
             size = measure()
-            stands = speed == 1 or size < JUMP * max(here.size, 1)
-            if stands:
+            accepted = speed == 1 or size < JUMP * max(here.size, 1)
+            if accepted:
                 segment.keep()
-        if stands:
+        if accepted:
             here = Progress(here.steps + SEGMENT * speed, size)
             clock = later
-        speed = min(RECOVERY * speed, SPEED) if stands else max(speed / 2, 1)
+        speed = min(RECOVERY * speed, SPEED) if accepted else max(speed / 2, 1)
         yield here

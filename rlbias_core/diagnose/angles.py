@@ -1,4 +1,4 @@
-"""The angle and length ratio between two vectors: exactly, or from noisy paired samples of each.
+"""The angle and the ratio of norms between two vectors: exactly, or from noisy paired samples of each.
 
 Scale both means to length 1. The chord between their tips is 2 sin(angle / 2) long, and to first order it is a mean
 of samples too. So one question settles everything: how long is a vector, given noisy samples of it?
@@ -89,7 +89,7 @@ def unknown() -> tuple[Interval, Interval, float]:
 
 
 def compare(biased: Array, unbiased: Array) -> tuple[Interval, Interval, float]:
-    """Return the angle in degrees, the ratio of lengths, and the typical angle of the unbiased mean's own error.
+    """Return the angle in degrees, the ratio of norms, and the typical angle of the unbiased mean's own error.
 
     Where either mean cannot be told from zero, it has no direction, and the intervals hold every value.
     """

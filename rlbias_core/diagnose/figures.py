@@ -1,6 +1,7 @@
 """The figures of the two reports."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from textwrap import fill
 
@@ -18,11 +19,13 @@ from rlbias_core._drawing.style import (
     RESERVED,
     colour_of,
     curves,
-    draw_arrows,
     draw_field,
+    draw_streamlines,
     finish,
+    label_at,
     panels,
 )
+from rlbias_core.diagnose.ahead import HORIZON
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import largest_first, ranks
@@ -31,72 +34,110 @@ from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
 
 BARS = 10
-LAST_BARS = 3  # for the transitions that damp most
+LAST_BARS = 3  # for the most negative contributions
 FIRST_BARS = BARS - LAST_BARS
-SIZES = (0.01, 100)  # that a figure of a run ahead shows
+LIMITS = (0.01, 100)  # of normalised |Q|. Every report has the same axes, so that two can be compared.
+DIRECTIONS = ("parameter change along direction 1", "parameter change along direction 2")
+UPDATES = {"biased": "biased (no γᵗ)", "unbiased": "unbiased (with γᵗ)"}
 
 
-def q_figure(land: Landscape, rows: Array, growth: Array) -> Figure:
-    """Draw a landscape around a network, and the transitions that contribute most and least to its leading mode.
+@dataclass(frozen=True)
+class Portrait:
+    """The semi-gradient on a line or a plane through the parameters.
+
+    Attributes:
+        land: Its force and effective landscape, with the present parameters at 0.
+        eigenvector: At a fixed point, the top unit eigenvector's projection.
+    """
+
+    land: Landscape
+    eigenvector: Array | None = None
+
+
+def q_figure(portrait: Portrait, rows: Array, growth: Array) -> Figure:
+    """Draw the flow around a fixed point, and the transitions that contribute most and least to its top eigenvalue.
 
     Args:
-        land: On a line or a plane, with the network at 0.
-        rows: The numbers of the transitions.
-        growth: Each one's contribution to the mode's rate of growth.
+        portrait: The flow.
+        rows: The indices of the transitions.
+        growth: Each one's contribution.
     """
     figure, (left, right) = panels(2, height=3.9)
-    _draw_section(left, land)
-    _draw_rows(right, rows, growth)
+    _draw_portrait(left, portrait)
+    _draw_contributions(right, rows, growth)
     return figure
 
 
-def forecast_figure(risk: Forecast, land: Landscape | None = None) -> Figure:
-    """Draw a run ahead, beside the scores of its remedies, or else any landscape.
+def forecast_figure(risk: Forecast, portrait: Portrait | None = None) -> Figure:
+    """Draw a look-ahead run, beside the predicted peak with each cure, or else any phase portrait.
 
     Args:
         risk: The forecast.
-        land: As in ``q_figure``.
+        portrait: As in ``q_figure``.
     """
     if risk.remedies:
         figure, (left, right) = panels(2)
-        _draw_remedies(right, risk)
-    elif land is not None:
+        _draw_cures(right, risk)
+    elif portrait is not None:
         figure, (left, right) = panels(2, height=3.9)
-        _draw_section(right, land)
+        _draw_portrait(right, portrait)
     else:
         figure, left = panels()
-    level = np.ones(2)
-    ends = [0, max(risk.horizon, 1)]
-    left.plot(risk.steps, risk.sizes.clip(*SIZES), "o-", color=PURPLE if risk.alarm else GREEN, markersize=3)
-    levels = {"the alarm's threshold": risk.threshold * level, "the edge of the range": level}
-    labels = {"xlabel": "gradient steps from now", "ylabel": "largest value ÷ range"}
-    curves(left, ends, {}, dashed=levels, title="The run ahead", yscale="log", **labels)
+    _draw_look_ahead(left, risk)
     return figure
 
 
-def _draw_remedies(ax: Axes, risk: Forecast) -> None:
-    scores = {"no change": risk.score} | {fill(IN_WORDS[name], 19): score for name, score in risk.remedies.items()}
-    shown = np.clip(list(scores.values()), *SIZES)
-    ax.scatter(shown, range(len(scores)), s=60, c=np.where(shown > risk.threshold, PURPLE, GREEN), clip_on=False)
+def _draw_look_ahead(ax: Axes, risk: Forecast) -> None:
+    colour = PURPLE if risk.alarm else GREEN
+    ax.plot(risk.steps, risk.sizes.clip(*LIMITS), "o-", color=colour, markersize=3, clip_on=False)
+    ax.axhline(risk.threshold, color=GREY, linestyle="--")
+    ax.axhline(1, color=GREY, linestyle=":")
+    ax.text(HORIZON / 2, 1.1 * risk.threshold, "alarm threshold", ha="center", va="bottom", fontsize=9)
+    ax.text(HORIZON / 2, 0.9, risk.scale_name, ha="center", va="top", fontsize=9)
+    title = f"Look-ahead run: {'alarm' if risk.alarm else 'no alarm'}"
+    labels = {"xlabel": "gradient steps from now", "ylabel": f"largest |Q| ÷ {risk.scale_name}"}
+    finish(ax, title, xlim=(0, HORIZON), ylim=LIMITS, yscale="log", **labels)
+    ax.locator_params("x", nbins=4)
+
+
+def _draw_cures(ax: Axes, risk: Forecast) -> None:
+    peaks = {"no change": risk.score} | {fill(IN_WORDS[name], 22): peak for name, peak in risk.remedies.items()}
+    shown = np.clip(list(peaks.values()), *LIMITS)
+    colours = np.where(shown > risk.threshold, PURPLE, GREEN)
+    ax.scatter(shown, range(len(peaks)), s=60, c=colours, clip_on=False, zorder=3)
     ax.axvline(risk.threshold, color=GREY, linestyle="--")
-    ax.set_yticks(range(len(scores)), scores)
-    limits = {"xlim": SIZES, "ylim": (len(scores) - 0.5, -0.5)}
-    finish(ax, "Changes, run ahead, best first", xscale="log", xlabel="largest value ÷ range", **limits)
+    label_at(ax, (risk.threshold, -0.7), "alarm threshold")
+    ax.set_yticks(range(len(peaks)), peaks)
+    ax.grid(axis="y", color="#EEEEEE")
+    limits = {"xlim": LIMITS, "ylim": (len(peaks) - 0.5, -1.1)}
+    finish(ax, "Possible cures, best first", xscale="log", xlabel=f"peak |Q| ÷ {risk.scale_name}", **limits)
 
 
-def _draw_section(ax: Axes, land: Landscape) -> None:
-    title = "Effective landscape U"
+def _draw_portrait(ax: Axes, portrait: Portrait) -> None:
+    land = portrait.land
     if len(land.grid.cells) == 1:
-        curves(ax, land.grid.axes[0], {"": land.potential}, xlabel="move in the parameter", title=title)
-        ax.plot(0, land.potential[len(land.potential) // 2], "*", color=INK, markersize=11, label="the network")
-        finish(ax)
-    else:
-        draw_field(ax, land.grid, land.potential, title, ("first direction", "second direction"))
-        ax.plot(0, 0, "*", color="white", mec=INK, markersize=13, label="the network", zorder=5)
-        draw_arrows(ax, land.grid, {"force": land.force})
+        curves(ax, land.grid.axes[0], {"": land.potential}, xlabel="parameter change", ylabel="U")
+        ax.plot(0, land.potential[len(land.potential) // 2], "o", color=INK, label="present parameter")
+        finish(ax, "Effective landscape U: the update goes downhill")
+        return
+    title = "Phase portrait of the semi-gradient"
+    if not land.held_by_a_wall:  # otherwise its contours would show the box's walls, and not the update
+        draw_field(ax, land.grid, land.potential)
+        title = "Phase portrait, over the effective landscape"
+    draw_streamlines(ax, land.grid, land.force)
+    reach = land.grid.bounds[0][1]
+    vector = portrait.eigenvector
+    if vector is not None and np.isclose(np.linalg.norm(vector.real), 1):  # it is real, and lies in the plane
+        ax.axline((0, 0), tuple(vector.real), color=PURPLE, linewidth=3, zorder=2.4)
+        label_at(ax, 0.6 * reach * vector.real, "top eigenvector", (0, 11))
+    ax.plot(0, 0, "o", color="white", mec=INK, markersize=8, zorder=5)
+    label_at(ax, (0, 0), "present parameters", (0, -13))
+    ax.locator_params(nbins=4)
+    box = {"xlim": (-reach, reach), "ylim": (-reach, reach), "box_aspect": 1}
+    finish(ax, title, xlabel=DIRECTIONS[0], ylabel=DIRECTIONS[1], **box)
 
 
-def _draw_rows(ax: Axes, rows: Array, parts: Array) -> None:
+def _draw_contributions(ax: Axes, rows: Array, parts: Array) -> None:
     order = largest_first(parts)
     labels = [str(row) for row in rows[order]]
     bars = parts[order]
@@ -109,9 +150,9 @@ def _draw_rows(ax: Axes, rows: Array, parts: Array) -> None:
     ax.locator_params("x", nbins=4)
     finish(
         ax,
-        "What drives (+) and damps (−) the mode",
-        xlabel="part of its rate of growth",
-        ylabel="transition",
+        "Which transitions drive growth (+) or damp it (−)",
+        xlabel="contribution to the top eigenvalue",
+        ylabel="index of the transition",
         ylim=(max(len(bars), 4) - 0.5, -0.5),
     )
 
@@ -132,7 +173,7 @@ def policy_figure(
 
     Args:
         angle: Between the updates, in degrees.
-        ratio: The biased update's length over the unbiased one's.
+        ratio: The biased update's norm over the unbiased one's.
         noise: The typical error of the unbiased one, in degrees; 0 if it is exact.
         ends: Where the ``"biased"`` and ``"unbiased"`` updates lead; empty if they were sampled.
         visits: The mean number of steps at each time of an episode.
@@ -140,10 +181,12 @@ def policy_figure(
     """
     figure, (left, right) = panels(2)
     if np.isnan(angle.mean):
+        title = "The two updates"
         left.text(0.5, 0.5, "The angle is undefined.", ha="center", transform=left.transAxes)
     else:
+        title = f"The two updates are {angle.mean:.1f}° apart"
         _draw_two_updates(left, angle, ratio, noise)
-    finish(left, "The two updates", xlabel="along the gradient, in its lengths", ylabel="across it")
+    finish(left, title, xlabel="along the unbiased update (its norm is 1)", ylabel="perpendicular to it")
     if ends:
         _draw_ends(right, ends)
     else:
@@ -155,28 +198,29 @@ def _draw_two_updates(ax: Axes, angle: Interval, ratio: float, noise: float) -> 
     for name, turn, length in (("unbiased", 0.0, 1.0), ("biased", float(np.radians(angle.mean)), ratio)):
         x = length * np.cos(turn)
         y = length * np.sin(turn)
-        ax.plot([0, x], [0, y], color=RESERVED[name], label=name)
+        ax.plot([0, x], [0, y], color=RESERVED[name], label=UPDATES[name])
         ax.plot(x, y, marker=(3, 0, np.degrees(turn) - 90), color=RESERVED[name], markersize=9)
     if noise:
         wedge = partial(Wedge, center=(0, 0), alpha=0.2, linewidth=0)
         low, high = map(float, (angle.low, angle.high))
-        ax.add_patch(wedge(r=ratio, theta1=low, theta2=high, color=RESERVED["biased"], label="95% interval"))
-        ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="sampling noise"))
+        ax.add_patch(wedge(r=ratio, theta1=low, theta2=high, color=RESERVED["biased"], label="95% confidence interval"))
+        ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="typical sampling error"))
     ax.set_aspect("equal", "datalim")
 
 
 def _draw_ends(ax: Axes, ends: Mapping[str, Ascent]) -> None:
     values = {"start": ends["biased"].start_value}
     for name, end in ends.items():
-        label = f"{name}\nend" if end.decided else f"{name},\nundecided"
+        label = f"{name},\nconverged" if end.decided else f"{name},\nundecided"
         values[label] = end.value
     bars = ax.bar(list(values), list(values.values()), color=[colour_of(name, GREY) for name in values])
     ax.bar_label(bars, fmt="%.4g", fontsize=9)
     ax.margins(y=0.12)
-    finish(ax, "Following each update", ylabel="discounted return")
+    finish(ax, "The return that each update reaches", ylabel="discounted return")
 
 
 def _draw_weights(ax: Axes, visits: Array, gamma: float) -> None:
     weights = {"biased": visits, "unbiased": visits * gamma ** np.arange(len(visits))}
-    shares = {name: each / each.sum() for name, each in weights.items()}
-    curves(ax, range(len(visits)), shares, title="Which steps count", xlabel="time t", ylabel="share of the weight")
+    shares = {UPDATES[name]: each / each.sum() for name, each in weights.items()}
+    labels = {"xlabel": "time step t in the episode", "ylabel": "share of the update's total weight"}
+    curves(ax, range(len(visits)), shares, title="How each update weights the time steps", **labels)

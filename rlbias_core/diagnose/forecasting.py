@@ -1,4 +1,4 @@
-"""Will this update diverge? Run it ahead, and see whether its values leave their range."""
+"""Will this update diverge? Make a look-ahead run, and see whether its values pass the value bound."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from rlbias_core._torch.probe import precision_of
 from rlbias_core._torch.sandbox import repeatable, sandbox
 from rlbias_core._waiting import with_progress
 from rlbias_core.diagnose.ahead import SEGMENTS, SPEED, Progress, run_ahead
-from rlbias_core.diagnose.ranges import Range, range_of
+from rlbias_core.diagnose.bounds import ValueBounds, bounds_of
 from rlbias_core.diagnose.report import largest_first
 from rlbias_core.value.jacobian import MIXTURES, size_or_one
 from rlbias_core.value.spectra import MAX_ROWS
@@ -34,43 +34,48 @@ from rlbias_core.value.update import (
 )
 
 FORECAST_ROWS = 512
-THRESHOLD = 2.0  # times the range
+THRESHOLD = 2.0  # times the value bound
 DIVERGED = 10  # likewise
-DIVERGED_UNPAID = 1e6  # if no transition is paid, a rare reward may have been missed
+DIVERGED_WITHOUT_REWARD = 1e6  # if no transition has a reward, a rare reward may have been missed
 RUN_TIE = 0.05  # a run finds its eigenvector only roughly, so contributions within this share tie
 TRACKED = 8  # minibatches, on which the values are followed
 ASSUMED_BATCH = 64
 HEAVY = 2**21  # bytes, as of a few dozen images, that nobody takes in one step
-UNKNOWN_HORIZON = 100  # with no known range, the values may move by so many times the largest TD error
-UNPAID_HORIZON = 10  # and with no reward, by so many
+UNBOUNDED_REACH = 100  # with no known bound, the values may move by so many times the largest TD error
+REACH_WITHOUT_REWARD = 10  # and with no reward, by so many
 WRONG_SIGN = 1000  # times the largest reward: the most that a value of a sign that no reward has may reach
-# From the stored zoo's fresh tasks, for the first look:
-HITS = 0.57
-FALSE_ALARMS = 0.04
+# From the stored zoo's held-out tasks, for the first check:
+TRUE_POSITIVE_RATE = 0.57
+FALSE_POSITIVE_RATE = 0.04
 LATEST = 3  # most real runs took from one to so many times the forecast's steps to pass the threshold
 
 
 @dataclass(frozen=True, repr=False)
 class Forecast:
-    """What ``forecast`` found. A *size* is the largest absolute value, as a share of the largest that is possible.
+    """What ``forecast`` found.
+
+    The *value bound* is the largest absolute value that the rewards allow. *Normalised* ``|Q|``, or the ``size``, is
+    the largest absolute value of a prediction, divided by that bound.
 
     Attributes:
-        score: The largest size that the run ahead reached. It is infinite if the values were not finite.
-        horizon: How many of the update's gradient steps the run stood for. It stops early at a size of 10.
+        score: The predicted peak of normalised ``|Q|``, from the look-ahead run; infinite if a value was not finite.
+        horizon: How many of the update's gradient steps the run stood for. It stops early at ten times the bound.
         steps: The steps from now at which it was measured, from 0 to the horizon.
-        sizes: The size at each.
-        diverged: Whether the size is already 10 or more; or, if no transition is paid, a value is 10⁶ or more.
+        sizes: Normalised ``|Q|`` at each.
+        diverged: Whether a value is already ten times the bound; or, if no transition has a reward, 10⁶ or more.
         assumed: What the update did not say, and what stood in for it, in words.
         values: The least and the greatest prediction now, at the transitions that were sampled.
         possible: The least and the greatest value that the rewards allow; infinite if we know no bound.
-        rows: The numbers of those transitions.
+        scale: What ``score`` and ``sizes`` are multiples of: the value bound, or 1 if that is less. If the bound is 0
+            or unknown, it is a reference value, from the present predictions and TD errors.
+        rows: The indices of those transitions.
         pushes: Each one's contribution to the growth: w Δprediction (Δtarget − Δprediction) over the run, divided by
-            Σ w Δprediction². The run is a power iteration, so these are the terms of the leading eigenvector.
+            Σ w Δprediction². The run is a power iteration, so these are the terms of the top eigenvalue.
         bootstraps: Whether the targets were seen to move with the model. If not, nothing can grow.
-        remedies: The score of each change that was run ahead, best first. Only ``diagnose_update`` tries any, after
-            an alarm: ``"layer_norm"``, ``"residual_mix"``, ``"smaller_gamma"``, ``"slower_target"``,
+        remedies: The predicted peak with each cure that was tried, best first. Only ``diagnose_update`` tries any,
+            after an alarm: ``"layer_norm"``, ``"residual_mix"``, ``"smaller_gamma"``, ``"slower_target"``,
             ``"squared_loss"``, ``"smaller_lr"`` and ``"without_drivers"``, as far as the update can take them.
-        threshold: A score above this sets off the alarm.
+        threshold: A predicted peak above this raises the alarm.
     """
 
     score: float
@@ -83,24 +88,30 @@ class Forecast:
     possible: tuple[float, float]
     rows: Array
     pushes: Array
+    scale: float = 1.0
     bootstraps: bool = True
     remedies: dict[str, float] = field(default_factory=dict)
     threshold: float = THRESHOLD
 
     @property
     def alarm(self) -> bool:
-        """Whether the score is above the threshold, or the values have already diverged."""
+        """Whether the predicted peak is above the threshold, or the values have already diverged."""
         return self.score > self.threshold or self.diverged
 
     @property
     def size(self) -> float:
-        """The largest absolute value now, as a share of the largest that is possible; NaN if that is 0 or unknown."""
+        """Normalised ``|Q|`` now; NaN if the value bound is 0 or unknown."""
         bound = max(map(abs, self.possible))
         return max(map(abs, self.values)) / bound if 0 < bound < math.inf else math.nan
 
     @property
+    def scale_name(self) -> str:
+        """What ``scale`` is: ``"value bound"`` or ``"reference value"``."""
+        return "value bound" if self.scale == max(map(abs, self.possible)) else "reference value"
+
+    @property
     def onset(self) -> float:
-        """After how many steps the size passed the threshold; NaN with no alarm. Adam's real runs take longer."""
+        """After how many steps the run passed the threshold; NaN with no alarm. Adam's real runs take longer."""
         return float(self.steps[np.argmax(self.sizes > self.threshold)]) if self.alarm else math.nan
 
     @property
@@ -125,12 +136,19 @@ class Forecast:
             outlook = f"likely to diverge {when if self.onset else 'from where they are'}"
         else:
             outlook = f"unlikely to diverge in the next {_rounded(self.horizon)} gradient steps"
+        if self.scale_name == "value bound":
+            meaning = "the largest |Q| that the rewards allow"
+        else:
+            meaning = "since the rewards give no usable bound on |Q|"
         text = (
-            f"The values are {outlook}, by a test whose first look flagged {HITS:.0%} of the diverging agents in our "
-            f"study, and {FALSE_ALARMS:.0%} of the healthy ones. The alarm is {'on' if self.alarm else 'off'}."
+            f"The values are {outlook}. In a look-ahead run, a sped-up copy of this training, the largest |Q| peaked "
+            f"at {self.score:.3g} times the {self.scale_name} ({self.scale:,.4g}, {meaning}). "
+            f"The alarm is {'on' if self.alarm else 'off'}: its threshold is {self.threshold:g} times. "
+            f"In our benchmark, the first such check raised the alarm for {TRUE_POSITIVE_RATE:.0%} of the diverging "
+            f"agents, and for {FALSE_POSITIVE_RATE:.0%} of the healthy ones."
         )
         if not self.bootstraps:
-            text += " Note that no target moves with the model. If one should, look at target and lagged."
+            text += " Note that no target moves with the model. If one should, check the update's target and lagged."
         return f"{text} This assumes {'; '.join(self.assumed)}." if self.assumed else text
 
     def as_dict(self) -> dict[str, float]:
@@ -158,15 +176,16 @@ def _rounded(steps: float) -> str:
 def forecast(
     update: TDUpdate, *, max_rows: int = FORECAST_ROWS, seed: int = 0, device: Device = None, progress: bool = True
 ) -> Forecast:
-    """Forecast whether an update's values will diverge, by running it ahead. Everything is then put back as it was.
+    """Forecast whether an update's values will diverge, by a look-ahead run. Everything is then put back as it was.
 
     It takes 320 of the update's steps, or of its own ``step``, on the data that it has now. Each stands for up to ten:
-    the learning rates are that much larger, and the momentum and the target network's lag are shorter. So the horizon
-    is up to 3,200 steps. The alarm goes off if the values pass twice their range, which counts as at least ±1.
+    the learning rates are that much larger, momentum decays faster, and the target-update period is shorter. So the
+    forecast horizon is up to 3,200 steps. The alarm is raised if the values pass twice the value bound, which is the
+    largest absolute value that the rewards allow, and counts as at least 1.
 
-    What the update does not say is assumed, and the result says so: Adam, or SGD for a single layer, at a rate that
-    suits the model; a target network that follows the model; and minibatches of 64, past ``max_rows`` transitions
-    or 2 MB of them.
+    What the update does not say is assumed, and the result says so: Adam, or SGD for a single layer, at a learning
+    rate that suits the model; a target network that follows the model; and minibatches of 64, past ``max_rows``
+    transitions or 2 MB of them.
 
     New data can rescue an agent that learns online, and a divergence can start after the horizon. The book's chapter
     on forecasting counts both kinds of error.
@@ -200,16 +219,18 @@ def forecast_at(
         sample = update.take(rows)
         start = _sides(sample)
         values = float(start[0].min()), float(start[0].max())
-        possible = range_of(update, rows)
+        possible = bounds_of(update, rows)
         limits = _limits(possible, start)
-        path = [Progress(0, _size(start[0], limits))]
-        diverged = path[0].size >= DIVERGED or (not possible.reward and max(map(abs, values)) >= DIVERGED_UNPAID)
+        scale = max(-limits[0], limits[1])
+        path = [Progress(0, _normalised_q(start[0], limits))]
+        is_huge = not possible.reward and max(map(abs, values)) >= DIVERGED_WITHOUT_REWARD
+        diverged = path[0].size >= DIVERGED or is_huge
         if math.isinf(possible.high):
-            assumed.append(f"that the values may reach ±{limits[1]:.3g}, since the target gave no range")
+            assumed.append(f"that the values may reach ±{limits[1]:.3g}, since the target gave no bound")
         nudged = end = start
         if start.isfinite().all() and not diverged:
             tracked = sample.take(sample.data.sample(TRACKED * max(update.batch_size or max_rows, 8), rng))
-            rate = _fitting_rate(tracked, max(-limits[0], limits[1]))
+            rate = _fitting_rate(tracked, scale)
             if update.optimizer is None and update.step is None:
                 update.optimizer = _usual_optimizer(tracked, rate, rng)
                 name, lr = type(update.optimizer).__name__, update.optimizer.defaults["lr"]
@@ -231,6 +252,7 @@ def forecast_at(
         values=values,
         possible=(possible.low, possible.high),
         rows=rows,
+        scale=scale,
         pushes=_contributions(end - nudged, sample.data.shares),
         bootstraps=len(path) == 1 or not (torch.equal(nudged[1], start[1]) and torch.equal(end[1], start[1])),
     )
@@ -249,8 +271,8 @@ def _with_schedule(update: TDUpdate, max_rows: int) -> tuple[TDUpdate, list[str]
             assumed.append(f"minibatches of {ASSUMED_BATCH}, since no batch_size was given")
     if update.lagged is not None and schedule_of(update) is None:
         update.refresh_every = 1
-        fate = "follows the model at every step" if target_pairs(update) else "never changes"
-        assumed.append(f"a target network that {fate}, since no refresh_every or tau was given")
+        behaviour = "follows the model at every step" if target_pairs(update) else "never changes"
+        assumed.append(f"a target network that {behaviour}, since no refresh_every or tau was given")
     return update, assumed
 
 
@@ -271,20 +293,20 @@ def _sides(sample: TDUpdate) -> Tensor:
     return rehearse(both, lambda: call_with(both, caught_up, lambda: all_sides(sample))).cpu().double()
 
 
-def _limits(possible: Range, sides: Tensor) -> tuple[float, float]:
-    """Return the negative and the positive value whose size is 1. A new network's values are near 1 in any task."""
+def _limits(possible: ValueBounds, sides: Tensor) -> tuple[float, float]:
+    """Return the negative and the positive value that normalise to 1. A new network's values are near 1 in any task."""
     predictions, targets = sides.nan_to_num(0, 0, 0)
     bound = max(-possible.low, possible.high)
     if 0 < bound < math.inf:
         least = max(min(bound, WRONG_SIGN * possible.reward), 1)
         return min(possible.low, -least), max(possible.high, least)
     # Even a stable update may carry the values some way before it brings them back.
-    steps = UNKNOWN_HORIZON if bound else UNPAID_HORIZON
+    steps = UNBOUNDED_REACH if bound else REACH_WITHOUT_REWARD
     reach = max(float(predictions.abs().max() + steps * (targets - predictions).abs().max()), 1)
     return -reach, reach
 
 
-def _size(predictions: Tensor, limits: tuple[float, float]) -> float:
+def _normalised_q(predictions: Tensor, limits: tuple[float, float]) -> float:
     if not predictions.isfinite().all():
         return math.inf
     return max(float(predictions.min()) / limits[0], float(predictions.max()) / limits[1])
@@ -299,7 +321,7 @@ def _fitting_rate(sample: TDUpdate, limit: float) -> float:
 
 
 def _usual_optimizer(sample: TDUpdate, rate: float, rng: np.random.Generator) -> torch.optim.Optimizer:
-    """Return Adam for a network. One layer gets SGD, at a rate that its NTK's trace shows to be safe."""
+    """Return Adam for a network. One layer gets SGD, at a learning rate that its NTK's trace shows to be safe."""
     parameters = trainable(sample.model)
     layers = [part for part in sample.model.modules() if any(each.requires_grad for each in part.parameters(False))]
     if len(layers) > 1:
@@ -322,12 +344,12 @@ def _nudge(update: TDUpdate, size: float, rng: np.random.Generator) -> None:
 def _follow(
     update: TDUpdate, tracked: TDUpdate, limits: tuple[float, float], seed: int, lr_scale: float, progress: bool
 ) -> list[Progress]:
-    """Run ahead until the steps are spent, or the values have diverged."""
+    """Look ahead until the steps are spent, or the values have diverged."""
     parts = pieces(tracked)
 
     @torch.no_grad()
     def measure() -> float:
-        return _size(rehearse(update.model, lambda: torch.cat([part.predictions() for part in parts])), limits)
+        return _normalised_q(rehearse(update.model, lambda: torch.cat([part.predictions() for part in parts])), limits)
 
     path: list[Progress] = []
     segments = with_progress(run_ahead(update, measure, seed, lr_scale), SEGMENTS, "segment", progress)

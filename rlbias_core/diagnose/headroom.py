@@ -33,7 +33,7 @@ FACTORS = np.geomspace(1e-12, 1e12, 24 * 500 + 1)  # half a percent apart
 
 
 def _features(update: TDUpdate, rates: Tensor, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Return Φ and Φ′, inside ``precisely``. They include the step sizes, and the root of each w · loss″(δ)."""
+    """Return Φ and Φ′, inside ``precisely``. They include the learning rates, and the root of each w · loss″(δ)."""
     home = flatten(trainable(update.model))
     root = (update.weights * loss_curvatures(update).clamp(min=0)).sqrt().cpu().numpy()
     with moved(update, OFF_TIES * size_or_one(home) * home.new_tensor(rng.standard_normal(len(home)))):
@@ -84,9 +84,9 @@ def _lanczos(respond: Callable[[Array], Array], rows: int, rng: np.random.Genera
 
 
 def headroom(update: TDUpdate, rng: np.random.Generator, device: Device = None) -> float:
-    """Return the factor by which the optimiser's rate can grow before a damped mode overshoots: below 1, it does.
+    """Return the factor by which the learning rate can grow before a decaying mode overshoots: below 1, it does.
 
-    A target network is constant, as it is between refreshes. The result is NaN unless the optimiser is SGD, or an
+    A target network is constant, as it is between its updates. The result is NaN unless the optimiser is SGD, or an
     Adam, AdamW or RMSprop that has taken a step. It is NaN too under BatchNorm in training mode, whose curvature is
     not that of evaluation mode.
     """

@@ -55,7 +55,7 @@ def diagnose_policy(
         gamma: The discount; by default the MDP's own, or the critic's, or 0.99.
         episodes: How many to play, at least 10.
         max_steps: Where to cut a sampled episode short; by default, at the environment's own limit.
-        steps: The most steps for which to follow each exact update. An end not reached by then is undecided.
+        steps: The most steps for which to follow each exact update. If it has not converged by then, it is undecided.
         seed: For the episodes.
 
     Example:
@@ -90,14 +90,14 @@ def diagnose_policy(
 
 def _sampled(played: Episodes, policy: nn.Module, gamma: float, shares: Array) -> PolicyReport:
     gradients = partial(sampled_gradients, policy, played, gamma, groups=GROUPS)
-    scores = gradients("uniform", advantages=np.ones(len(played)))
-    if not np.isfinite(scores.sum()):
+    score_functions = gradients("uniform", advantages=np.ones(len(played)))
+    if not np.isfinite(score_functions.sum()):
         raise ValueError(
             "policy gives a log-probability, or a gradient of it, that is not finite for one of its own actions. "
             "If it squashes them, return a TransformedDistribution. If it masks some, set their logits with "
             "masked_fill."
         )
-    (scores,) = compact(scores)
+    (score_functions,) = compact(score_functions)
 
     advantages = shares * fitted_advantages(policy, played, gamma)
     unbiased = gradients("discounted", advantages=advantages)
@@ -108,7 +108,7 @@ def _sampled(played: Episodes, policy: nn.Module, gamma: float, shares: Array) -
     bias, unbiased = compact(bias, unbiased)
     biased = unbiased + bias
 
-    obstacle = _obstacle(scores, played.totals(gamma), biased, unbiased)
+    obstacle = _obstacle(score_functions, played.totals(gamma), biased, unbiased)
     angle, ratio, noise = unknown() if obstacle else compare(biased, unbiased)
     return PolicyReport(
         biased=mean_biased,
@@ -151,9 +151,9 @@ def _as_whole_episodes(played: Episodes, has_critic: bool) -> Array:
     return np.append(1, survivors[:-1] / steps[1:]).cumprod()[played.time]
 
 
-def _obstacle(scores: Array, returns: Array, biased: Array, unbiased: Array) -> Obstacle:
+def _obstacle(score_functions: Array, returns: Array, biased: Array, unbiased: Array) -> Obstacle:
     # ∇ ln π has mean zero. If these episodes plainly deny that, no mean over them can be trusted.
-    if stands_out(scores, widen=3):
+    if stands_out(score_functions, widen=3):
         return "unexplored"
     if np.ptp(returns) == 0:  # any gradient is then the critic's error, or the baseline's
         return "even"

@@ -13,7 +13,7 @@ from rlbias_core.diagnose.report import Report
 from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
 
-RESOLUTION = 1e-6  # two ends whose returns differ by a smaller share cannot be told apart
+RESOLUTION = 1e-6  # two limits whose returns differ by a smaller share cannot be told apart
 Obstacle = Literal["", "stalled", "unexplored", "even"]
 
 
@@ -25,7 +25,7 @@ class PolicyReport(Report):
         biased: The update without γᵗ, or its mean over the episodes.
         unbiased: The gradient of the discounted return, likewise.
         angle: Between the two, in degrees; NaN if one vanishes or is lost in the noise.
-        ratio: The biased update's length over the unbiased one's.
+        ratio: The biased update's norm over the unbiased one's.
         noise: The typical angle between the estimated and the true gradient; 0 if exact.
         gamma: The discount.
         episodes: The number of episodes; 0 if exact.
@@ -58,7 +58,7 @@ class PolicyReport(Report):
 
     @property
     def gain_lost(self) -> Interval:
-        """The share of the best first-order gain that a biased step of the same length gives up: 1 − cos(angle).
+        """The share of the best first-order gain that a biased step of the same norm gives up: 1 − cos(angle).
 
         Above 1, the biased step lowers the discounted return.
         """
@@ -67,9 +67,9 @@ class PolicyReport(Report):
 
     @property
     def lost(self) -> float | None:
-        """The discounted return at the unbiased update's end, less that at the biased one's.
+        """The discounted return to which the unbiased update converges, less the biased one's.
 
-        It is NaN if either end is undecided, and None if the report is sampled.
+        It is NaN if either is undecided, and None if the report is sampled.
         """
         if not self._is_exact:
             return None
@@ -99,18 +99,18 @@ class PolicyReport(Report):
     def table(self) -> Table:
         """Return the main figures."""
         rows: list[tuple[str, object]] = [
-            ("angle, in degrees", self._cell(self.angle)),
-            ("first-order gain given up, in %", self._cell(self.gain_lost, 100)),
-            ("length, biased over unbiased", self._cell(self.ratio)),
+            ("angle between the updates, in degrees", self._cell(self.angle)),
+            ("first-order gain in return given up, in %", self._cell(self.gain_lost, 100)),
+            ("update norm, biased ÷ unbiased", self._cell(self.ratio)),
         ]
         if self._is_exact:
             source = "exact"
             for name, end in self.ends.items():
-                rows.append((f"return where the {name} update ends", end.value if end.decided else "undecided"))
-            rows.append(("return lost", self.lost if self._is_decided else "undecided"))
+                rows.append((f"return that the {name} update reaches", end.value if end.decided else "undecided"))
+            rows.append(("return lost to the bias", self.lost if self._is_decided else "undecided"))
         else:
             source = f"{self.episodes:,} episodes"
-            rows.append(("sampling noise, in degrees", self.noise))
+            rows.append(("typical sampling error, in degrees", self.noise))
             rows.append(("mean undiscounted return", f"{self.mean_return:,.5g}"))
         return table(["Policy gradient", f"{source}, γ = {self.gamma:g}"], rows)
 
@@ -129,7 +129,7 @@ class PolicyReport(Report):
     def reading(self) -> list[str]:
         """What it means, in a few short paragraphs."""
         if self._is_exact:
-            return [self._turn(), self._where_they_end()]
+            return [self._turn(), self._where_they_converge()]
         return [self._sampled_turn(), self._how_it_was_sampled()]
 
     @property
@@ -151,8 +151,9 @@ class PolicyReport(Report):
         if np.isnan(angle):
             return "An update vanishes here, so there is no angle between the two."
         return (
-            f"Dropping γᵗ turns the update by {_rounded(angle)}° and multiplies its length by {self.ratio.mean:.3g}. "
-            f"The length only changes the learning rate; the turn is the bias. {self._effect()}"
+            "The unbiased update weights time step t by γᵗ, and is the gradient of the discounted return. The biased "
+            f"update drops γᵗ, which turns it by {_rounded(angle)}° and multiplies its norm by {self.ratio.mean:.3g}. "
+            f"The norm only acts as a change of learning rate; the angle is the bias. {self._effect()}"
         )
 
     def _effect(self) -> str:
@@ -163,32 +164,33 @@ class PolicyReport(Report):
         bound = "" if self._is_exact else "at most "
         return (
             f"A small biased step still raises the discounted return, and gives up {bound}"
-            f"{_rounded(100 * float(self.gain_lost.high))}% of what the best step of its length would gain."
+            f"{_rounded(100 * float(self.gain_lost.high))}% of what an unbiased step of the same norm would gain."
         )
 
     def _sampled_turn(self) -> str:
         if self.obstacle == "even":
             return (
-                f"All {self.episodes:,} episodes earned the same, as when no reward is ever seen or the task is "
+                f"All {self.episodes:,} episodes had the same return, as when no reward is ever seen or the task is "
                 "solved. They do not show which action is better, so the angle is unknown."
             )
         if self.obstacle == "unexplored":
             return (
-                f"These {self.episodes:,} episodes are no fair sample of the policy, so the angle is unknown: ∇ ln π "
-                "should average to zero, and does not. That happens when a policy is so nearly deterministic that the "
-                "rare actions which carry its gradient are never tried, or when its log_prob does not match its draws."
+                f"These {self.episodes:,} episodes are no fair sample of the policy, so the angle is unknown: the "
+                "score function ∇ ln π should average to zero, and does not. That happens when a policy is so nearly "
+                "deterministic that the rare actions which carry its gradient are never tried, or when its log_prob "
+                "does not match its draws."
             )
         if self.obstacle == "stalled":
             return (
                 f"With {self.episodes:,} episodes the biased update cannot be told from zero, though the gradient can. "
                 "So there is no angle, and the discounted return can still rise. Either training without γᵗ has "
-                "come to rest short of a peak, or its update, which is the noisier, needs more episodes."
+                "converged short of a maximum, or its update, which is the noisier, needs more episodes."
             )
         if np.isnan(self.angle.mean):
             return (
                 f"With {self.episodes:,} episodes the gradient is lost in its own noise, so the angle is unknown. "
-                "Play more episodes, or ask earlier in training. The gradient is nearly zero near a peak, and also for "
-                "a nearly deterministic policy, however poor. A FiniteMDP needs no episodes."
+                "Play more episodes, or ask earlier in training. The gradient is nearly zero near a maximum, and also "
+                "for a nearly deterministic policy, however poor. A FiniteMDP needs no episodes."
             )
         return f"{self._turn()} {self._against_noise()}"
 
@@ -220,30 +222,33 @@ class PolicyReport(Report):
             return f"{text}."
         return f"{text}, since the critic is for γ = {self.critic_gamma:g}."
 
-    def _where_they_end(self) -> str:
+    def _where_they_converge(self) -> str:
         if not self._is_decided:
             return self._why_undecided()
         sentences = [self._cost()]
         if max(end.value for end in self.ends.values()) < self.best - 1e-3 * abs(self.best):
             sentences.append(
-                f"The best return is {self.best:.4g}: an alias, a local peak or a plateau holds both below it."
+                f"The best return of any policy is {self.best:.4g}. State aliasing (states that the policy cannot tell "
+                "apart), a local maximum or a plateau keeps both updates below it."
             )
         for name, end in self.ends.items():
             if end.at_edge:
-                sentences.append(f"The {name} one stopped at an edge: past it, no policy is valid or no episode ends.")
+                sentences.append(f"The {name} one met a boundary: past it, no policy is valid or no episode ends.")
             elif end.obstacle == "kink":
-                sentences.append(f"The {name} one met a kink, so its end comes from two coarser runs that agree.")
+                sentences.append(
+                    f"The {name} one met a non-differentiable point, so its result is from two coarser runs that agree."
+                )
         return " ".join(sentences)
 
     def _why_undecided(self) -> str:
         sentences = ["What the bias costs is undecided."]
         for name, end in self.ends.items():
             if end.decided:
-                sentences.append(f"The {name} update ends at a return of {end.value:.5g}.")
+                sentences.append(f"The {name} update converges to a return of {end.value:.5g}.")
             else:
                 sentences.append(f"The {name} update was left at a return of {end.value:.5g}, {_doubt(end)}")
         if not np.isnan(self.best):
-            sentences.append(f"The best return is {self.best:.4g}.")
+            sentences.append(f"The best return of any policy is {self.best:.4g}.")
         return " ".join(sentences)
 
     def _cost(self) -> str:
@@ -254,8 +259,8 @@ class PolicyReport(Report):
         text = f"Followed from here, the biased update reaches a return of {biased:.5g}, "
         text += f"and the unbiased one {unbiased:.5g}. "
         if self.lost > 0:
-            return f"{text}The bias costs {self.lost:.3g}."
-        return f"{text}The biased one does better: a gradient finds only a local peak."
+            return f"{text}The bias costs {self.lost:.3g} in discounted return."
+        return f"{text}The biased one does better: a gradient finds only a local maximum."
 
 
 def _rounded(value: float) -> str:
@@ -268,14 +273,14 @@ def _doubt(end: Ascent) -> str:
     """Say why an ascent's end is undecided, and what to do."""
     if end.at_edge:
         return (
-            "at an edge: past it, no policy is valid or no episode ends, and it might go on along that edge. "
-            "Use a softmax policy, and give every step some chance of ending the episode."
+            "at a boundary: past it, no policy is valid or no episode ends, and it might go on along that boundary. "
+            "Use a softmax policy, and give every step some probability of ending the episode."
         )
     if end.obstacle == "kink":
         return (
-            "where its steps shrank to nothing, as they do along a kink, and coarser runs found no common end. "
-            "Use a smooth policy, with tanh in place of ReLU, or pass more steps."
+            "where its steps shrank to nothing, as they do where a policy is non-differentiable, and coarser runs "
+            "did not agree. Use a smooth policy, with tanh in place of ReLU, or pass more steps."
         )
     if end.obstacle == "plateau":
         return "on a plateau that it is leaving more slowly than rounding can follow. Start from another policy."
-    return "and had not settled. Pass more steps; if that never helps, it may be going round a cycle."
+    return "and had not converged. Pass more steps; if that never helps, it may be going round a cycle."

@@ -8,21 +8,21 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, table
-from rlbias_core.diagnose.figures import forecast_figure, q_figure
+from rlbias_core.diagnose.figures import Portrait, forecast_figure, q_figure
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import Report, largest_first, ranks
 from rlbias_core.landscape import Landscape
 from rlbias_core.value import Stability
 
-LEAKY = 0.9  # a landscape that loses more of the motion is not drawn
+LEAKY = 0.9  # a plane is not drawn if a larger share of the force points out of it
 LEADING = 3  # eigenvalues in the table
 VERDICTS = {
-    "stable": "This point is stable: the update undoes any small change to the values.",
-    "saddle": "This point is a saddle: the update draws some changes back, and makes others grow.",
-    "unstable": "This point is unstable: the update makes small changes grow.",
-    "marginal": "This point is marginal: nothing grows, but the update does not undo every change.",
-    "undecided": "We could not decide whether this point is stable.",
+    "stable": "These parameters are a stable fixed point: the update undoes any small change to the values.",
+    "saddle": "These parameters are a saddle: a fixed point at which some small changes decay, and others grow.",
+    "unstable": "These parameters are an unstable fixed point: the update makes small changes grow.",
+    "marginal": "These parameters are a marginal fixed point: no small change grows, but not every one decays.",
+    "undecided": "We could not decide whether these parameters are a stable fixed point.",
 }
 NAMED = 8  # transitions
 
@@ -34,12 +34,13 @@ class QReport(Report):
     The fields from ``semi`` on analyse the present parameters. If that was ``left_out``, they are None or NaN.
 
     Attributes:
-        forecast: Whether the values will diverge, with the transitions responsible and the scores of any remedies.
+        forecast: Whether the values will diverge, with the transitions responsible and any cures that were tried.
         traits: What sets those transitions apart from the others, in a few phrases.
         values: The least and the greatest prediction at the transitions that were used.
         possible: The least and the greatest value that the rewards allow; infinite if we know no bound.
-        rows: The numbers of those transitions.
+        rows: The indices of those transitions.
         total_rows: How many the update has.
+        has_target_network: Whether the update has one.
         scope: What the analysis takes in, in words.
         left_out: What could not be analysed and why, in words; empty if nothing.
         others: The figures from four other samples of the transitions; empty if all were used, or it was too costly.
@@ -47,13 +48,13 @@ class QReport(Report):
         residual: The residual gradient's.
         angle: Between them, in degrees; NaN if one vanishes.
         stability: The verdict of ``stability``, with the eigenvalues.
-        growth: Each transition's contribution to the leading mode's rate of growth; they sum to that rate.
-        frozen_rate: That rate if the targets were constant.
+        growth: Each transition's contribution to the top eigenvalue's real part; they sum to it.
+        frozen_rate: That sum, along the same eigenvector, if the targets were constant.
         plane: The landscape's axes, as orthonormal rows over the parameters.
         landscape: The effective landscape of the force within that plane. The network is at 0.
-        leak: The length of the force that leaves the plane, as a share of the whole, over the square drawn.
+        leak: The norm of the force that points out of the plane, as a share of the whole, over the landscape's box.
         headroom: The factor by which the learning rate can grow before a mode that small steps would damp overshoots.
-            Below 1 the rate is too large. NaN without an SGD, or an Adam or RMSprop that has taken a step, and under
+            Below 1 it is too large. NaN without an SGD, or an Adam or RMSprop that has taken a step, and under
             BatchNorm in training mode.
     """
 
@@ -63,6 +64,7 @@ class QReport(Report):
     possible: tuple[float, float]
     rows: Array
     total_rows: int
+    has_target_network: bool
     scope: str
     left_out: str = ""
     others: Sequence[dict[str, float]] = ()
@@ -79,7 +81,7 @@ class QReport(Report):
 
     @property
     def drivers(self) -> Array:
-        """The transitions that make the leading mode grow, strongest first; or the forecast's, if it was left out."""
+        """The transitions that raise the top eigenvalue, strongest first; or the forecast's, if that was left out."""
         if self.growth is None:
             return self.forecast.drivers
         driving = (self.growth > 1e-9 * np.abs(self.growth).max()).sum()
@@ -104,35 +106,40 @@ class QReport(Report):
     def table(self) -> Table:
         """Return the main figures."""
 
-        def with_spread(name: str, figure: float, form: str) -> str:
+        def with_range(name: str, figure: float, form: str) -> str:
             if name not in self.spread:
                 return form.format(figure)
             return f"{form} ({form} to {form} over five samples)".format(figure, *self.spread[name])
 
+        risk = self.forecast
         is_known = np.isfinite(self.possible).any()
         rows: list[tuple[str, object]] = [
-            ("alarm", "on" if self.forecast.alarm else "off"),
+            ("divergence alarm", "on" if risk.alarm else "off"),
             ("values now", span(self.values)),
-            ("possible values", span(self.possible) if is_known else "not known"),
-            ("largest value ahead ÷ range", with_spread("score", self.forecast.score, "{:.3g}")),
-            ("gradient steps looked ahead", f"{self.forecast.horizon:,}"),
+            ("values that the rewards allow", span(self.possible) if is_known else "not known"),
+            (f"predicted peak of |Q| ÷ {risk.scale_name}", with_range("score", risk.score, "{:.3g}")),
+            ("forecast horizon, in gradient steps", f"{risk.horizon:,}"),
         ]
         if np.isfinite(self.headroom):
-            rows.append(("rate at which steps overshoot", with_spread("headroom", self.headroom, "{:.3g}×")))
+            rows.append(("learning rate that overshoots ÷ yours", with_range("headroom", self.headroom, "{:.3g}")))
         if self._updates_differ:
-            rows.append(("angle to the residual gradient", with_spread("angle", self.angle, "{:.1f}°")))
+            rows.append(("angle to the residual gradient", with_range("angle", self.angle, "{:.1f}°")))
         if self.stability is not None:
             rows.append(("root-mean-square TD error δ", self.stability.residual))
-        if (at_rest := self._at_rest) is not None:
-            rows += [("as a fixed point", at_rest.verdict), ("leading eigenvalues", _eigenvalues(at_rest))]
+        if (found := self._fixed_point) is not None:
+            rows += [("kind of fixed point", found.verdict), ("top eigenvalues of the Jacobian", _eigenvalues(found))]
         return table(["TD update", f"{len(self.rows):,} of {self.total_rows:,} transitions"], rows)
 
     def figure(self) -> Figure:
-        """Draw the run ahead, or at a fixed point its leading mode. A landscape is drawn if it keeps some motion."""
-        landscape = self.landscape if self.leak <= LEAKY else None
-        if self._at_rest is not None and landscape is not None and self.growth is not None:
-            return q_figure(landscape, self.rows, self.growth)
-        return forecast_figure(self.forecast, landscape)
+        """Draw the look-ahead run; or at a fixed point, a phase portrait and the contributions to the top eigenvalue.
+
+        Away from a fixed point the force is nearly constant over a small box, whether or not the values will diverge.
+        So the portrait is drawn there only if the force turns round within the box, and no cure was tried.
+        """
+        portrait = self._portrait
+        if self._fixed_point is not None and portrait is not None and self.growth is not None:
+            return q_figure(portrait, self.rows, self.growth)
+        return forecast_figure(self.forecast, portrait)
 
     @property
     def reading(self) -> list[str]:
@@ -141,17 +148,29 @@ class QReport(Report):
             f"{self.forecast.reason} {on_values(self.values, self.possible)}",
             on_doubt(self.forecast, self.spread.get("score")),
             on_drivers(self.forecast, self.traits),
-            on_remedies(self.forecast),
-            on_rate(self.headroom),
+            on_cures(self.forecast),
+            on_learning_rate(self.headroom),
         ]
-        if (at_rest := self._at_rest) is not None:
-            paragraphs += [f"{VERDICTS[at_rest.verdict]} {at_rest.reason}", self._leading_mode(at_rest), self._plane()]
-        return [each for each in (*paragraphs, self._angle(), self.scope, self.left_out) if each]
+        if (found := self._fixed_point) is not None:
+            paragraphs += [f"{VERDICTS[found.verdict]} {found.reason}", self._top_eigenvector(found)]
+        paragraphs += [self._plane(), self._target_network(), self._angle(), self.scope, self.left_out]
+        return [each for each in paragraphs if each]
 
     @property
-    def _at_rest(self) -> Stability | None:
+    def _fixed_point(self) -> Stability | None:
         """The verdict, if this is a fixed point."""
         return None if self.stability is None or self.stability.verdict == "not a fixed point" else self.stability
+
+    @property
+    def _portrait(self) -> Portrait | None:
+        """What the figure shows of the plane, if anything."""
+        if self.landscape is None or self.plane is None or self.leak > LEAKY:
+            return None
+        if (found := self._fixed_point) is not None:
+            return Portrait(self.landscape, self.plane @ found.modes[0] if len(found.modes) else None)
+        force = self.landscape.force.reshape(-1, len(self.plane))
+        points_one_way = (force @ force.mean(0) > 0).all()
+        return None if points_one_way or self.forecast.remedies else Portrait(self.landscape)
 
     @property
     def _updates_differ(self) -> bool:
@@ -172,20 +191,23 @@ class QReport(Report):
             "leak": self.leak,
         }
 
-    def _leading_mode(self, found: Stability) -> str:
+    def _top_eigenvector(self, found: Stability) -> str:
         top = found.leading.real.max(initial=0)
         if top <= max(found.zero, found.error) or self.growth is None:
-            return "No mode of this point's Jacobian is seen to grow."
+            return "No eigenvalue of the update's Jacobian is seen to have a positive real part."
         if found.verdict == "stable":
-            return "Small steps with no lag would make a mode grow. The update's own optimiser and schedule hold it."
+            return (
+                "With small steps and no target network, a change along the top eigenvector would grow. "
+                "The update's own optimiser and schedule prevent that."
+            )
         if self.frozen_rate <= 0:
             cause = "bootstrapping is what makes it grow"
         else:
             cause = "it grows even without bootstrapping: the network's own curvature has a part"
-        idealised = "With small steps and no lag, the" if np.isfinite(found.multiplier) else "The"
+        idealised = "With small steps and no target network, a" if np.isfinite(found.multiplier) else "A"
         return (
-            f"{idealised} leading mode doubles in about {np.log(2) / top:.2g} / lr steps. "
-            f"With constant targets its rate would be {self.frozen_rate:+.2g}, so {cause}. "
+            f"{idealised} change along the top eigenvector doubles in about {np.log(2) / top:.2g} / η steps, at a "
+            f"learning rate of η. With constant targets its growth rate would be {self.frozen_rate:+.2g}, so {cause}. "
             f"Its growth comes from {_numbered(self.drivers, self.growth)}."
         )
 
@@ -193,15 +215,23 @@ class QReport(Report):
         if not self._updates_differ:
             return ""
         effect = "lowers" if self.angle < 90 else "does not lower"
-        return f"The semi-gradient is {self.angle:.0f}° from the loss's gradient, so a small step {effect} the loss."
+        return (
+            f"The semi-gradient is {self.angle:.0f}° from the residual gradient, which differentiates through the "
+            f"targets too. So a small semi-gradient step {effect} the loss."
+        )
 
     def _plane(self) -> str:
-        if self.landscape is None or self.leak > LEAKY:
+        if self._portrait is None:
             return ""
-        text = "The landscape shows most of the motion" if self.leak < 0.5 else "The landscape is only a slice"
-        if self.landscape.held_by_a_wall:
-            return f"{text}. Its lowest point is at an edge: the update leads out of the picture."
-        return f"{text}."
+        if self.leak < 0.5:
+            return "The figure shows the update on a slice through the parameters, which holds most of its motion."
+        return "The figure shows the update on a slice through the parameters, and much of its motion leaves the slice."
+
+    def _target_network(self) -> str:
+        if not self.has_target_network or (self._fixed_point is None and self._portrait is None):
+            return ""
+        subject = "That slice is" if self._fixed_point is None else "The eigenvalues and eigenvectors are"
+        return f"{subject} for a target network that has caught up with the model."
 
 
 def span(ends: tuple[float, float]) -> str:
@@ -221,7 +251,7 @@ def on_doubt(risk: Forecast, spread: tuple[float, float] | None) -> str:
     """Say so if other samples disagree about the alarm."""
     if spread is None or not spread[0] <= risk.threshold < spread[1]:
         return ""
-    return "That is a close call: of five runs ahead, only some set off the alarm. Ask again a little later."
+    return "That is a close call: of five look-ahead runs, only some raised the alarm. Ask again a little later."
 
 
 def on_drivers(risk: Forecast, traits: list[str]) -> str:
@@ -231,36 +261,39 @@ def on_drivers(risk: Forecast, traits: list[str]) -> str:
         return ""
     text = (
         f"At least half of the growth comes from {len(drivers):,} of {len(risk.rows):,} transitions, whose targets "
-        "moved further than their own predictions."
+        "moved further than their own predictions in the look-ahead run."
     )
     if traits:
         text += f" Among them, {'; '.join(traits)}."
     else:
         text += " No reward, action or single feature sets them apart."
-    return f"{text} See {_numbered(drivers, risk.pushes)}."
+    return f"{text} By index, from the largest contribution: {_numbered(drivers, risk.pushes)}."
 
 
-def on_remedies(risk: Forecast) -> str:
-    """Say which of the changes that were run ahead turned the alarm off, best first, and which did not."""
-    outcomes = {name: f"{IN_WORDS[name]} (to {score:.3g} times the range)" for name, score in risk.remedies.items()}
+def on_cures(risk: Forecast) -> str:
+    """Say which of the changes that were tried turned the alarm off, best first, and which did not."""
+    if not risk.remedies:
+        return ""
+    outcomes = {name: f"{IN_WORDS[name]} ({peak:.3g})" for name, peak in risk.remedies.items()}
     helped = [words for name, words in outcomes.items() if risk.remedies[name] <= risk.threshold]
     failed = [words for words in outcomes.values() if words not in helped]
-    sentences = []
+    sentences = [f"Each possible cure had its own look-ahead run, with its peak |Q| ÷ {risk.scale_name} in brackets."]
     if helped:
-        sentences.append(f"Of the changes that were run ahead in the same way, first try {helped[0]}.")
+        sentences.append(f"First try {helped[0]}.")
         if helped[1:]:
             sentences.append(f"The alarm is also off with {', or with '.join(helped[1:])}.")
-        sentences.append("A change may only delay a divergence, or slow the learning, so check a rerun's return too.")
     if failed:
-        sentences.append(f"Run ahead, the values still diverge with {', and with '.join(failed)}.")
+        sentences.append(f"The alarm stays on with {', and with '.join(failed)}.")
+    if helped:
+        sentences.append("A change may only delay a divergence, or slow the learning, so check a rerun's return too.")
     return " ".join(sentences)
 
 
-def on_rate(headroom: float) -> str:
+def on_learning_rate(headroom: float) -> str:
     """Say so if the optimiser's steps overshoot."""
     if not headroom < 1:
         return ""
-    return f"The learning rate is too large: steps overshoot from {headroom:.2g} times this rate."
+    return f"The learning rate is too large: steps overshoot at any learning rate above {headroom:.2g} times yours."
 
 
 def _eigenvalues(found: Stability) -> str:

@@ -1,4 +1,4 @@
-"""Changes to an update that might keep its values in range. Each is run ahead, and only then ranked."""
+"""The cures in ``Forecast.remedies``: changes that might stop a divergence. A look-ahead run ranks each."""
 
 import re
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from rlbias_core._torch.modes import with_gradients
 from rlbias_core._torch.parameters import as_floats
-from rlbias_core.diagnose.ahead import SEGMENT, SEGMENTS, SPEED
+from rlbias_core.diagnose.ahead import HORIZON
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.value.data import Rows
 from rlbias_core.value.update import TDUpdate, altered, penalty_of, read, schedule_of, target_pairs
@@ -24,28 +24,28 @@ LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 NORMALISERS = re.compile("(Batch|Group|Instance|Layer|RMS)(Norm|Renorm)")  # by name, since people write their own
 IN_WORDS = {
     "layer_norm": "LayerNorm on each hidden layer",
-    "residual_mix": f"{MIX:.0%} of the residual gradient",
+    "residual_mix": f"a mix with {MIX:.0%} of the residual gradient",
     "squared_loss": "the squared loss",
-    "smaller_gamma": f"γ × {SMALLER_GAMMA}",
-    "slower_target": "ten times the target's lag",
+    "smaller_gamma": f"the discount γ × {SMALLER_GAMMA}",
+    "slower_target": "ten times the target-update period",
     "smaller_lr": "a tenth of the learning rate",
-    "without_drivers": "those transitions left out",
+    "without_drivers": "the driving transitions left out",
 }
 
 
 def try_remedies(
-    update: TDUpdate, risk: Forecast, overshoots: bool, look: Callable[[TDUpdate, float], Forecast]
+    update: TDUpdate, risk: Forecast, overshoots: bool, check: Callable[[TDUpdate, float], Forecast]
 ) -> dict[str, float]:
-    """Return the score with each change that this update can take, best first.
+    """Return the predicted peak of normalised |Q| with each change that this update can take, best first.
 
-    Those that end the alarm come first, by their scores. But a slower target comes last among them, since it lowers the
-    score by a delay as much as by a cure.
+    Those that end the alarm come first, lowest peak first. But a longer target-update period comes last among them,
+    since it also lowers the peak by merely delaying a divergence.
 
     Args:
         update: One whose alarm is on.
         risk: Its forecast.
-        overshoots: Whether its steps do. Otherwise a smaller rate would only put a divergence off.
-        look: Forecasts an update as that one was, with its learning rates scaled.
+        overshoots: Whether its steps do. Otherwise a lower learning rate would only delay a divergence.
+        check: Forecasts an update as that one was, with its learning rates scaled.
     """
     runs = {}
     with ExitStack() as hooks:
@@ -53,14 +53,14 @@ def try_remedies(
         for layer in layers:
             hooks.enter_context(layer.register_forward_hook(_normalise))
         if layers:
-            runs["layer_norm"] = look(update, 1.0)
-    changed = {"smaller_gamma": with_smaller_gamma(update), "slower_target": _with_slower_target(update)}
+            runs["layer_norm"] = check(update, 1.0)
+    changed = {"smaller_gamma": with_smaller_gamma(update), "slower_target": _with_longer_period(update)}
     if update.step is None:  # a user's step has its own loss and data
         changed["residual_mix"] = _with_residual_mix(update)
         changed |= {"squared_loss": _with_squared_loss(update), "without_drivers": _without(update, risk)}
-    runs |= {name: look(each, 1.0) for name, each in changed.items() if each is not None}
+    runs |= {name: check(each, 1.0) for name, each in changed.items() if each is not None}
     if overshoots:
-        runs["smaller_lr"] = look(update, 1 / SLOWER)
+        runs["smaller_lr"] = check(update, 1 / SLOWER)
     ranked = sorted(runs, key=lambda name: (runs[name].alarm, name == "slower_target", runs[name].score))
     return {name: runs[name].score for name in ranked}
 
@@ -121,10 +121,10 @@ def with_smaller_gamma(update: TDUpdate) -> TDUpdate | None:
     return altered(update, data=replace(update.data, columns=scaled))
 
 
-def _with_slower_target(update: TDUpdate) -> TDUpdate | None:
-    """Return the update with ten times the lag, if its target network moves within the horizon at all."""
+def _with_longer_period(update: TDUpdate) -> TDUpdate | None:
+    """Return the update with ten times the period, or a tenth of τ, if its target network moves within the horizon."""
     schedule = schedule_of(update)
-    if schedule is None or schedule[0] / schedule[1] > SEGMENTS * SEGMENT * SPEED:
+    if schedule is None or schedule[0] / schedule[1] > HORIZON:
         return None
     period, share = schedule
     return altered(update, tau=share / SLOWER) if share < 1 else altered(update, refresh_every=SLOWER * period)

@@ -26,7 +26,7 @@ TIE = 1e-4  # two numbers tie if they differ by less than this share
 
 
 class Report(ABC):
-    """A notebook displays a report's table, figure and reading; ``print`` gives the first and last."""
+    """A notebook displays a report's table, figure and text; ``print`` gives the first and last."""
 
     @abstractmethod
     def table(self) -> Table:
@@ -64,9 +64,9 @@ def ranks(values: Array) -> Array:
     """Return 0 for the largest value, 1 for the next, and so on. Values that tie share a rank."""
     order = np.argsort(-values)
     descending = values[order]
-    falls = ~np.isclose(descending[1:], descending[:-1], rtol=TIE, atol=0)
+    drops = ~np.isclose(descending[1:], descending[:-1], rtol=TIE, atol=0)
     places = np.zeros(len(values), dtype=int)
-    places[order[1:]] = falls.cumsum()
+    places[order[1:]] = drops.cumsum()
     return places
 
 

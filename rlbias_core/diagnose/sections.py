@@ -68,7 +68,7 @@ def landscape_of(on_plane: Section, sigma: float | None, device: Device) -> Land
         sigma = float(strongest * grid.spacing[0] / 2) if strongest else 1.0
     force = RegularGridInterpolator([on_plane.offsets] * dimensions, on_plane.force)
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* held by a wall", LandscapeWarning)  # the reading says so
+        warnings.filterwarnings("ignore", ".* held by a wall", LandscapeWarning)  # the figure then leaves it out
         return solve_landscape(force, grid, sigma, device=device)
 
 

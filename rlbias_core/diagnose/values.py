@@ -29,10 +29,10 @@ MAX_PROBES = 500
 SAMPLES = 5  # of the transitions, to show how much the figures move
 AFFORDABLE = 5e11  # multiplications in forward passes, for the analysis of the present parameters: about a minute
 OTHER_PASSES = 300  # that it takes besides the landscape's
-ANALYSES = "the learning rate's headroom, the stability verdict, the eigenvalues, the angle and the landscape"
+ANALYSES = "the test for overshooting, the stability verdict, the eigenvalues, the angle and the landscape"
 PLAIN_SCOPE = (
-    "This is for plain Q-learning on the squared error. If you train with a target network, the Huber loss or Adam, "
-    "give them to TDUpdate.q_learning, and pass that to diagnose_update."
+    "This is for plain Q-learning on the squared TD error. If you train with a target network, the Huber loss or "
+    "Adam, give them to TDUpdate.q_learning, and pass that to diagnose_update."
 )
 
 
@@ -49,18 +49,19 @@ def diagnose_update(
 ) -> QReport:
     """Report on a semi-gradient update at its model's present parameters. The model is left untouched.
 
-    It gives the ``forecast``. After an alarm it describes the transitions responsible, and ranks some remedies.
-    It then analyses the present parameters: the learning rate's headroom, the verdict of ``stability`` on the whole
-    update, and the modes and the landscape for small steps, with a target that follows the model.
+    It gives the ``forecast``. After an alarm it describes the transitions responsible, and ranks some cures.
+    It then analyses the present parameters: the learning rate at which steps would overshoot, the verdict of
+    ``stability`` on the whole update, and the eigenvectors and the effective landscape for small steps, with a target
+    that follows the model.
 
     That analysis is left out, by name, if it would take minutes, as on a large convolutional network, or if the values
     are not finite. It is also left out if it refuses an update that has its own ``step``.
 
     Args:
         update: What to report on.
-        plane: Two directions over the flat trainable parameters; by default, those of the two leading modes.
-        radius: How far the picture reaches; by default, until the values have changed by up to a tenth.
-        sigma: The landscape's noise; by default the force's largest size times half a cell's width.
+        plane: Two directions over the flat trainable parameters; by default, the top two eigenvectors.
+        radius: How far the plane extends; by default, until the values have changed by up to a tenth.
+        sigma: The landscape's noise; by default the force's largest component times half a cell's width.
         probes: The force is computed at this many points an axis, at most 500, and interpolated between them.
         max_rows: A longer update is sampled down to this many transitions, at most 5000.
         seed: For that sample, and for ``stability``.
@@ -85,10 +86,10 @@ def diagnose_update(
     rows = update.data.sample(max_rows, rng)
     sample = update.take(rows)
 
-    def look(candidate: TDUpdate, lr_scale: float = 1.0, seed: int = seed) -> Forecast:
+    def check(candidate: TDUpdate, lr_scale: float = 1.0, seed: int = seed) -> Forecast:
         return forecast_at(candidate, min(max_rows, FORECAST_ROWS), seed, device, True, lr_scale)
 
-    risk = look(update)
+    risk = check(update)
     parts: dict[str, Any] = {"values": risk.values, "rows": risk.rows}
     obstacle = _obstacle(sample, risk, probes)
     if not obstacle:
@@ -101,16 +102,17 @@ def diagnose_update(
             obstacle = str(error)
     if not obstacle and len(risk.rows) < np.count_nonzero(update.data.shares):
         others = range(seed + 1, seed + SAMPLES)
-        parts["others"] = [_figures(update, look(update, seed=other), max_rows, other, device) for other in others]
+        parts["others"] = [_figures(update, check(update, seed=other), max_rows, other, device) for other in others]
     traits = []
     if risk.alarm and not risk.diverged:
         traits = describe(update.data, risk.drivers, risk.rows) if len(risk.drivers) else []
-        risk = replace(risk, remedies=try_remedies(update, risk, parts.get("headroom", np.nan) < 1, look))
+        risk = replace(risk, remedies=try_remedies(update, risk, parts.get("headroom", np.nan) < 1, check))
     return QReport(
         forecast=risk,
         traits=traits,
         possible=risk.possible,
         total_rows=len(update),
+        has_target_network=update.lagged is not None,
         scope="" if obstacle else _scope(update, len(rows)),
         left_out=obstacle and f"Left out: {ANALYSES}. {obstacle}",
         **parts,
@@ -136,8 +138,8 @@ def diagnose_q(
         q: Any torch module that maps N states to action values of shape ``(N, A)``.
         batch: The transitions.
         gamma: The discount.
-        plane: Two directions over the flat trainable parameters; by default, those of the two leading modes.
-        radius: How far the picture reaches.
+        plane: Two directions over the flat trainable parameters; by default, the top two eigenvectors.
+        radius: How far the plane extends.
         sigma: The landscape's noise.
         probes: The force is computed at this many points an axis.
         max_rows: A longer batch is sampled down to this many transitions, at most 5000.
@@ -234,8 +236,6 @@ def _scope(update: TDUpdate, used: int) -> str:
         sentences.append(PLAIN_SCOPE)
     if update.step is not None:
         sentences.append("The forecast ran the update's own step. The other figures use only its TD error and loss.")
-    if update.lagged is not None:
-        sentences.append("Any mode or landscape is for a target network that has caught up with the model.")
     if used < len(update):
         sentences.append(f"The present parameters were analysed on a random sample of {used:,} transitions.")
     return " ".join(sentences)

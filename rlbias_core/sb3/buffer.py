@@ -42,9 +42,9 @@ class DiscountedRolloutBuffer(RolloutBuffer):
         buffer_size: The model supplies this.
         observation_space: This too. It may be a dictionary.
         others: The rest of what ``RolloutBuffer`` takes.
-        weighting: ``"discounted"`` is the correction. The other two are controls, which shorten the step as much and
-            keep the bias. ``"matched"`` gives every sample the mean γᵗ. ``"shuffled"`` deals the γᵗ out at random, and
-            so matches the noise too. Choose with ``rollout_buffer_kwargs={"weighting": ...}``.
+        weighting: ``"discounted"`` is the correction. The other two are controls, which keep the bias and have the
+            correction's effective learning rate. ``"matched"`` gives every sample the mean γᵗ. ``"shuffled"`` permutes
+            the γᵗ at random, and so matches the noise too. Choose with ``rollout_buffer_kwargs={"weighting": ...}``.
         options: The rest of what ``RolloutBuffer`` takes by name.
 
     Attributes:
@@ -127,7 +127,7 @@ class DiscountedRolloutBuffer(RolloutBuffer):
                 "Give the environment a time limit, with gymnasium.wrappers.TimeLimit. If the task has no start that "
                 "matters, it needs no correction: use the plain buffer."
             )
-        weights = self._dealt(discounts)
+        weights = self._weights_from(discounts)
         self._factors = self.swap_and_flatten(np.stack([self.advantages, weights], -1).astype(np.float32))
         self.advantages *= weights
 
@@ -157,9 +157,9 @@ class DiscountedRolloutBuffer(RolloutBuffer):
             return samples._replace(advantages=torch.zeros_like(samples.advantages))
         joined = tree_map(lambda *parts: torch.cat(parts), *self._waiting)
         self._waiting = []
-        if self.weighting != "discounted":  # a control deals across the rollouts too
+        if self.weighting != "discounted":  # a control averages or permutes across the rollouts too
             products, advantages, weights = joined.advantages.T
-            weights[:] = self.to_torch(self._dealt(weights.cpu().numpy()))
+            weights[:] = self.to_torch(self._weights_from(weights.cpu().numpy()))
             products[:] = weights * advantages
         return joined
 
@@ -168,7 +168,7 @@ class DiscountedRolloutBuffer(RolloutBuffer):
         for rows in order.split(batch_size or self.buffer_size * self.n_envs):
             yield tree_map(itemgetter(rows), self._pooled)
 
-    def _dealt(self, discounts: Array) -> Array:
+    def _weights_from(self, discounts: Array) -> Array:
         match self.weighting:
             case "discounted":
                 return discounts

@@ -1,4 +1,4 @@
-"""A model's replay buffer: a sample of it, the range of values that it allows, and whether it can be read."""
+"""A model's replay buffer: a sample of it, the value bounds that it gives, and whether it can be read."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from rlbias_core._checks import Array, check_fits
-from rlbias_core.diagnose.ranges import Range
+from rlbias_core.diagnose.bounds import ValueBounds
 from rlbias_core.value.data import Rows
 
 
@@ -46,8 +46,8 @@ def nested(rows: Rows) -> dict[str, Any]:
     return gathered
 
 
-def range_of_buffer(model: Any, sample: Rows, bonus: tuple[float, float]) -> tuple[float, float, float]:
-    """Return the least and greatest value, and the largest reward's size, given the least and greatest entropy bonus.
+def bounds_of_buffer(model: Any, sample: Rows, bonus: tuple[float, float]) -> tuple[float, float, float]:
+    """Return the least and greatest value, and the largest absolute reward, given the least and greatest entropy bonus.
 
     A rare reward may be missing from a sample, and a reward in hindsight is missing from the buffer. So both count.
     """
@@ -59,7 +59,7 @@ def range_of_buffer(model: Any, sample: Rows, bonus: tuple[float, float]) -> tup
     ended = buffer.dones[filled] * (1 - buffer.timeouts[filled])
     rewards = np.append(rewards, sample["rewards"].cpu())
     discounts = np.append(model.gamma * (1 - ended.astype(float)), sample["discounts"].cpu())
-    lowest, highest = (Range.of(rewards + discounts * each, discounts, np.ones(len(rewards))) for each in bonus)
+    lowest, highest = (ValueBounds.of(rewards + discounts * each, discounts, np.ones(len(rewards))) for each in bonus)
     return lowest.low, highest.high, max(lowest.reward, highest.reward)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
-NEVER = 10**12  # steps between the refreshes of a target network that has none
+NEVER = 10**12  # steps between the updates of a target network that has none
 
 
 class Train(nn.Module):
@@ -68,15 +68,15 @@ def schedule(model: Any, algorithm: str) -> dict[str, Any]:
     tau = model.tau
     if algorithm == "CrossQ":  # which has no target network
         return {}
-    if not (burst and tau):  # it never learns, or never refreshes
+    if not (burst and tau):  # it never learns, or never updates its target network
         return {"refresh_every": NEVER}
     if algorithm == "TD3":
         period: float = model.policy_delay
-    elif algorithm in ("SAC", "TQC"):  # each burst counts its steps afresh, and refreshes at the first
+    elif algorithm in ("SAC", "TQC"):  # each burst counts its steps afresh, and updates the target at the first
         period = burst / math.ceil(burst / model.target_update_interval)
-    else:  # a DQN refreshes during a rollout, so never within a burst, and perhaps several times in a row
-        refreshes = rollout / max(model.target_update_interval // model.n_envs, 1)
-        period = burst / min(refreshes, 1)
-        tau = 1 - (1 - tau) ** refreshes if refreshes > 1 else tau
+    else:  # a DQN updates its target during a rollout, so never within a burst, and perhaps several times
+        updates = rollout / max(model.target_update_interval // model.n_envs, 1)
+        period = burst / min(updates, 1)
+        tau = 1 - (1 - tau) ** updates if updates > 1 else tau
     steps = max(round(period), 1)
     return {"refresh_every": steps if steps > 1 or tau == 1 else None, "tau": tau if tau < 1 else None}

@@ -14,7 +14,7 @@ from rlbias_core._torch.calling import evaluating, rehearse
 from rlbias_core._torch.devices import numpy_seeded, seeded
 from rlbias_core._torch.parameters import tensors_of
 from rlbias_core.diagnose.remedies import SMALLER_GAMMA, with_smaller_gamma
-from rlbias_core.sb3.replay import check_normaliser, nested, range_of_buffer, sample_of
+from rlbias_core.sb3.replay import bounds_of_buffer, check_normaliser, nested, sample_of
 from rlbias_core.sb3.stepping import Train, kept, schedule
 from rlbias_core.value.data import Rows
 from rlbias_core.value.update import TDUpdate, altered, greedy_target, td_target, value_taken
@@ -42,16 +42,16 @@ def update_of(model: OffPolicyAlgorithm, rows: int = 2000, seed: int = 0) -> TDU
     QR-DQN, TQC and CrossQ can only be forecast: their losses are no function of one TD error, so ``force`` and
     ``stability`` refuse them.
 
-    The rows come from the buffer's own ``sample``, so n-step returns, time limits and ``VecNormalize`` act as they do
-    in training. BatchNorm uses the statistics of the rows, as it does there. In ``force``, the gradient is the one
-    before any clipping, the actor stays fixed, and its noise is drawn once. With k critics each transition makes k
-    rows, one for each. The model and the global generators are left untouched.
+    The transitions come from the buffer's own ``sample``, so n-step returns, time limits and ``VecNormalize`` act as
+    they do in training. BatchNorm uses the statistics of the sample, as it does there. In ``force``, the gradient is
+    the one before any clipping, the actor stays fixed, and its noise is drawn once. With k critics each transition
+    appears k times, once for each. The model and the global generators are left untouched.
 
     The update has the model's optimiser, ``batch_size`` and ``tau``. Its ``refresh_every`` counts gradient steps, where
-    a DQN's ``target_update_interval`` counts steps of the environment. Uneven refreshes get their mean period.
+    a DQN's ``target_update_interval`` counts steps of the environment. An uneven period is replaced by its mean.
 
-    The rows are named ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``. Each key of a
-    dictionary observation has its own, such as ``states.image``.
+    The columns of ``rows`` are named ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``.
+    Each key of a dictionary observation has its own, such as ``states.image``.
 
     Args:
         model: A ``DQN``, ``TD3``, ``DDPG`` or ``SAC``, or sb3-contrib's ``QRDQN``, ``TQC`` or ``CrossQ``, with
@@ -98,8 +98,8 @@ def update_in_training(model: Any, rows: int, seed: int = 0) -> TDUpdate:
             if algorithm == "TD3":
                 update.other_targets = dict(zip(tensors_of(model.actor_target), tensors_of(model.actor), strict=True))
             else:
-                bonus = _bonus_range(model, columns["bonus"])
-    update.known_range = range_of_buffer(model, columns, bonus)
+                bonus = _bonus_bounds(model, columns["bonus"])
+    update.known_range = bounds_of_buffer(model, columns, bonus)
     if algorithm in ONLY_RUN:
         update.loss = update.penalty = _refuse
     return update
@@ -162,8 +162,8 @@ def _temperature(model: Any) -> float:
     return float(model.ent_coef_tensor if model.log_ent_coef is None else model.log_ent_coef.detach().exp())
 
 
-def _bonus_range(model: Any, bonuses: Tensor) -> tuple[float, float]:
-    """Return the least and greatest bonus, at the first temperature or less: a runaway one must not widen the range."""
+def _bonus_bounds(model: Any, bonuses: Tensor) -> tuple[float, float]:
+    """Return the least and greatest bonus, at the first temperature or less: a runaway one must not widen them."""
     temperature = _temperature(model)
     first = temperature if model.log_ent_coef is None else float(model.ent_coef.partition("_")[2] or 1)
     entropy = float(bonuses.mean().nan_to_num(0, 0, 0)) / temperature if 0 < temperature < math.inf else 0.0

@@ -13,36 +13,36 @@ from rlbias_core.diagnose import Forecast, forecast
 from rlbias_core.diagnose.forecasting import FORECAST_ROWS
 from rlbias_core.sb3.updates import algorithm_of, update_in_training
 
-FIRST_LOOK = 200  # gradient steps
+FIRST_CHECK = 200  # gradient steps
 SHARE_OF_TIME = 0.03
-LOOK_STEPS = 450  # what a look costs, in gradient steps, until one has been timed
-FREE = 2.0  # seconds: any run can spare a first look that is this short
+CHECK_STEPS = 450  # what a check costs, in gradient steps, until one has been timed
+FREE = 2.0  # seconds: any run can spare a first check that is this short
 
 
 @dataclass
 class _Budget:
-    """The seconds that a run has spent on training, over so many timesteps, and on each look."""
+    """The seconds that a run has spent on training, over so many timesteps, and on each check."""
 
     first_update: int
     training: float = 0.0
     timesteps: int = 0
-    looks: list[float] = field(default_factory=list)
+    checks: list[float] = field(default_factory=list)
     has_warned: bool = False
 
     def allows(self, model: Any) -> bool:
-        """Whether the looks so far have been paid for, and the whole run would pay for another."""
-        spent = sum(self.looks)
+        """Whether the checks so far are within the budget, and the whole run's budget allows another."""
+        spent = sum(self.checks)
         if spent > SHARE_OF_TIME * self.training:
             return False
-        cost = self.looks[-1] if self.looks else LOOK_STEPS * self.training / (model._n_updates - self.first_update)
+        cost = self.checks[-1] if self.checks else CHECK_STEPS * self.training / (model._n_updates - self.first_update)
         whole_run = self.training * (1 + (model._total_timesteps - model.num_timesteps) / self.timesteps)
-        if spent + cost <= SHARE_OF_TIME * whole_run or (cost < FREE and not self.looks):
+        if spent + cost <= SHARE_OF_TIME * whole_run or (cost < FREE and not self.checks):
             return True
-        if not (self.looks or self.has_warned):
+        if not (self.checks or self.has_warned):
             self.has_warned = True
             warnings.warn(
                 f"Watch makes no forecast yet: one would take about {cost:.0f} s, which is over {SHARE_OF_TIME:.0%} of "
-                "this run. To look anyway, pass every=3000.",
+                "this run. To check anyway, pass every=3000.",
                 stacklevel=1,
             )
         return False
@@ -51,18 +51,18 @@ class _Budget:
 class Watch(BaseCallback):
     """Forecast divergence while a model learns, and record the figures in its logger, under ``rlbias/``.
 
-    The first look comes after 200 gradient steps of this run, once the buffer holds ``learning_starts`` transitions.
-    Looking changes nothing in the run, and never stops it: a model that ``forecast`` refuses gets a warning.
+    The first check comes after 200 gradient steps of this run, once the buffer holds ``learning_starts`` transitions.
+    A check changes nothing in the run, and never stops it: a model that ``forecast`` refuses gets a warning.
 
-    By default the looks take up to 3% of the run's time, the first included. One costs about 400 gradient steps, so
-    they come up to 13,000 steps apart. A run that is too short to pay for one still gets it if it takes under two
+    By default the checks take up to 3% of the run's time, the first included. One costs about 400 gradient steps, so
+    they come up to 13,000 steps apart. A run that is too short to afford one still gets it if it takes under two
     seconds, and otherwise gets a warning.
 
     Args:
-        every: Gradient steps between looks, whatever they cost. With 3,000 or fewer, the horizons leave no gap.
+        every: Gradient steps between checks, whatever they cost. With 3,000 or fewer, their horizons cover the run.
 
     Attributes:
-        forecasts: Each look's ``Forecast``, by the number of steps taken in the environment. A new run starts afresh.
+        forecasts: Each check's ``Forecast``, by the number of steps taken in the environment. A new run starts afresh.
 
     Example:
         >>> from stable_baselines3 import DQN
@@ -87,7 +87,7 @@ class Watch(BaseCallback):
         if model.num_timesteps == 0 or model is not self._watched:  # a new run, and not more of the last
             self.forecasts = {}
             self._watched = model
-            self._next_update = model._n_updates + min(FIRST_LOOK, self.every or FIRST_LOOK)
+            self._next_update = model._n_updates + min(FIRST_CHECK, self.every or FIRST_CHECK)
             self._budget = _Budget(model._n_updates)
         self._last_call = perf_counter()
 
@@ -97,7 +97,7 @@ class Watch(BaseCallback):
             self._budget.training += perf_counter() - self._last_call
             self._budget.timesteps += model.n_envs
         if model._n_updates >= self._next_update and self._has_data() and (self.every or self._budget.allows(model)):
-            self._look()
+            self._check()
         self._last_call = perf_counter()
         return True
 
@@ -107,15 +107,15 @@ class Watch(BaseCallback):
         buffer = model.replay_buffer
         return buffer.full or buffer.size() * buffer.n_envs >= max(model.learning_starts, model.batch_size)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         start = perf_counter()
         try:
             self.forecasts[self.num_timesteps] = risk = forecast(update_in_training(self.model, FORECAST_ROWS))
         except ValueError as error:
-            warnings.warn(f"Watch cannot forecast this model, and will not look again: {error}", stacklevel=1)
+            warnings.warn(f"Watch cannot forecast this model, and will not check again: {error}", stacklevel=1)
             self._next_update = math.inf
             return
         for name, figure in risk.as_dict().items():
             self.logger.record(f"rlbias/{name}", figure)
-        self._budget.looks.append(perf_counter() - start)
-        self._next_update = self.model._n_updates + (self.every or FIRST_LOOK)
+        self._budget.checks.append(perf_counter() - start)
+        self._next_update = self.model._n_updates + (self.every or FIRST_CHECK)

@@ -17,7 +17,7 @@ from rlbias_core.value import TDUpdate, linear_force, linear_q
 BATCH = four_states.batch()
 
 
-def test_the_papers_saddle():
+def test_the_saddle_of_yin_et_al():
     report = diagnose_q(linear_q(BATCH, [2 / 9, 20 / 9]), BATCH, 0.9)
     assert report.stability.verdict == "saddle" and np.isnan(report.angle) and report.leak < 1e-9
     assert report.drivers.tolist() == [1, 0] and report.growth.sum() == pytest.approx(0.0045)
@@ -91,18 +91,48 @@ def moving():
     return update, diagnose_update(update, max_rows=100, probes=3, plane=np.eye(386)[:2])
 
 
-def test_a_moving_network_hears_of_its_range_and_alarm_and_not_of_its_jacobian(moving):
+def test_a_moving_network_hears_of_its_bounds_and_alarm_and_not_of_its_jacobian(moving):
     update, report = moving
-    assert report.reading[0].startswith("The values are unlikely to diverge in the next 3,200 gradient steps, by a")
+    assert report.reading[0].startswith("The values are unlikely to diverge in the next 3,200 gradient steps. In a")
     assert "the rewards allow 0 to 100" in report.reading[0] and not report.forecast.remedies
     assert "doubles" not in str(report) and "eigenvalue" not in str(report)
     assert report.forecast.score == forecast(update, max_rows=100).score
 
 
+def titles(report):
+    return [ax.get_title() for ax in report.figure().axes]
+
+
 def test_a_leaky_landscape_is_not_drawn(moving):
     _, report = moving
-    assert report.leak > 0.9 and "landscape" not in str(report)
-    assert not any("landscape" in ax.get_title() for ax in report.figure().axes)
+    assert report.leak > 0.9 and "landscape" not in str(report) and "slice" not in str(report)
+    assert titles(report) == ["Look-ahead run: no alarm"]
+
+
+def test_away_from_a_fixed_point_the_portrait_is_drawn_only_if_the_force_turns_round():
+    near, far = (diagnose_q(linear_q(BATCH, [-2, 1.5]), BATCH, 0.9, radius=radius) for radius in (0.01, 3))
+    assert near.leak < 1e-9 and titles(near) == ["Look-ahead run: no alarm"] and "slice" not in str(near)
+    assert titles(far)[1].startswith("Phase portrait") and "slice" in str(far)
+
+
+def test_the_landscape_is_left_out_of_a_portrait_if_a_wall_shapes_it():
+    saddle = diagnose_q(linear_q(BATCH, [2 / 9, 20 / 9]), BATCH, 0.9)
+    assert saddle.landscape.held_by_a_wall and titles(saddle)[0] == "Phase portrait of the semi-gradient"
+    assert "top eigenvector" in [text.get_text() for text in saddle.figure().axes[0].texts]
+
+
+@pytest.mark.parametrize("has_target_network", [False, True])
+def test_eigenvalues_are_said_to_ignore_a_target_networks_lag(has_target_network):
+    q = linear_q(BATCH, [2 / 9, 20 / 9])
+    update = TDUpdate.q_learning(q, BATCH, 0.9, copy.deepcopy(q) if has_target_network else None)
+    assert ("caught up with the model" in str(diagnose_update(update, probes=3))) == has_target_network
+
+
+def test_with_no_reward_the_peak_is_not_called_a_multiple_of_the_value_bound(moving):
+    report = star_report(0.01)
+    assert "value bound" not in str(report) and "reference value" in report.figure().axes[0].get_ylabel()
+    assert report.forecast.sizes[0] * report.forecast.scale == pytest.approx(report.values[1])
+    assert "times the value bound (100, " in str(moving[1])
 
 
 def test_the_spread_is_that_of_other_seeds(moving):
@@ -136,12 +166,13 @@ def test_each_remedy_is_the_forecast_of_the_changed_update():
     assert remedies["smaller_gamma"] == pytest.approx(star_report(0.01, 0.891, refresh_every=10).forecast.score)
     assert "smaller_lr" not in remedies and "squared_loss" not in remedies
     assert list(remedies) == ["residual_mix", "without_drivers", "smaller_gamma", "slower_target"]
-    assert re.search(r"first try 80% of the residual gradient.*also off with .*ten times the target's lag", str(report))
+    advice = r"First try a mix with 80% of the residual gradient.*also off with .*ten times the target-update period"
+    assert re.search(advice, str(report))
 
 
 def test_steps_that_overshoot_are_told_apart_from_the_triad():
     report = star_report(3.0, gamma=0.5, refresh_every=10**6)
-    assert "learning rate is too large" in str(report) and "target's lag" not in str(report)
+    assert "learning rate is too large" in str(report) and "target-update" not in str(report)
     assert report.forecast.remedies["smaller_lr"] < 2 < report.forecast.remedies["smaller_gamma"]
 
 

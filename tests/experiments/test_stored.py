@@ -100,7 +100,7 @@ print(sum(len(run_sweep(PROTOCOLS[name], ".").arms) for name in {POLICY_STUDIES}
     ],
 )
 def test_the_first_look_at_an_agent_recomputes(name, arm):
-    """A calm run ahead is the least sensitive to another CPU's rounding."""
+    """A look-ahead run that stays within the bound is the least sensitive to another CPU's rounding."""
     study = load(STORED / f"{name}.npz")
     runs = study[arm]
     row = runs["scores"][:, 0].argmin()
@@ -149,7 +149,7 @@ def test_the_first_look_at_ppo_on_a_task_recomputes():
 def test_the_reliability_that_a_forecast_quotes_is_the_zoos():
     fates = zoo.Fates(load(STORED / "zoo.npz"))
     alarms, judged = fates.measures["forecast"] > Forecast.threshold, fates.held_out & fates.in_range
-    assert round(alarms[judged & fates.diverged].mean(), 2) == forecasting.HITS
-    assert round(alarms[judged & fates.healthy].mean(), 2) == forecasting.FALSE_ALARMS
+    assert round(alarms[judged & fates.diverged].mean(), 2) == forecasting.TRUE_POSITIVE_RATE
+    assert round(alarms[judged & fates.healthy].mean(), 2) == forecasting.FALSE_POSITIVE_RATE
     lateness = ((fates.first_step_above(2) - 200) / fates["onsets"][:, 0].clip(min=1))[judged & fates.diverged & alarms]
     assert np.mean((lateness >= 1) & (lateness <= forecasting.LATEST)) > 0.7

@@ -173,7 +173,7 @@ def test_a_watch_can_serve_a_second_model():
 def test_a_model_that_cannot_be_forecast_goes_on_learning(monkeypatch):
     model = trained(DQN, train_freq=1)
     monkeypatch.setattr("rlbias_core._checks.MEMORY", 100)
-    with pytest.warns(UserWarning, match="will not look again.*past the limit") as caught:
+    with pytest.warns(UserWarning, match="will not check again.*past the limit") as caught:
         assert model.learn(60, Watch(every=1)).num_timesteps == 60
     assert len(caught) == 1
 
@@ -312,8 +312,8 @@ def test_a_resumed_model_is_not_forecast_until_its_buffer_has_filled(tmp_path, b
     assert list(watch.forecasts) == ([121] if buffer else [411, 431])
 
 
-@pytest.mark.parametrize(("step_seconds", "steps", "looks"), [(0.001, 1000, 1), (0.1, 1000, 0), (0.1, 30_000, 2)])
-def test_looks_keep_to_their_share_of_the_time(monkeypatch, recwarn, step_seconds, steps, looks):
+@pytest.mark.parametrize(("step_seconds", "steps", "checks"), [(0.001, 1000, 1), (0.1, 1000, 0), (0.1, 30_000, 2)])
+def test_checks_keep_to_their_share_of_the_time(monkeypatch, recwarn, step_seconds, steps, checks):
     """The model only counts its steps, on a clock that a look moves by 400 of them."""
     model, watch, risk = trained(DQN), Watch(), forecast(update_of(trained(DQN)))
     monkeypatch.setattr(watching, "forecast", lambda update: risk)
@@ -326,5 +326,5 @@ def test_looks_keep_to_their_share_of_the_time(monkeypatch, recwarn, step_second
         model._n_updates += 1
         model.num_timesteps += 1
         watch.on_step()
-    assert len(watch.forecasts) == looks
-    assert sum("makes no forecast" in str(each.message) for each in recwarn) == (not looks)
+    assert len(watch.forecasts) == checks
+    assert sum("makes no forecast" in str(each.message) for each in recwarn) == (not checks)

@@ -256,7 +256,7 @@ def test_a_diverging_run_ends_with_its_target_network_and_optimizer_at_the_last_
     assert velocities[0] == velocities[1] != 0
 
 
-def test_a_tie_in_a_target_of_ones_own_is_a_kink():
+def test_a_tie_in_a_target_of_ones_own_is_non_differentiable():
     rows = {"s": torch.ones(2, 1), "a": torch.arange(2), "s2": torch.tensor([[0.5], [2.0]])}
     q = nn.Linear(1, 2, bias=False)
     nn.init.zeros_(q.weight)
@@ -281,7 +281,8 @@ def test_the_report_has_the_updates_own_force(case):
     report = diagnose_update(case.update, probes=3)
     assert_allclose(report.semi, force_by_hand(case, case.update.model, case.update.lagged), atol=1e-12)
     assert report.growth.sum() == pytest.approx(report.stability.eigenvalues[0].real)
-    assert ("caught up with the model" in str(report)) == (case.update.lagged is not None)
+    assert report.has_target_network == (case.update.lagged is not None)
+    assert ("caught up with the model" in str(report)) == (report.has_target_network and "slice" in str(report))
 
 
 def test_diagnose_q_builds_its_rows_once(monkeypatch):
@@ -308,13 +309,16 @@ def plain(**changes):
         (lambda: plain(target=lambda q, _, rows: rows["r"] + taken(q, rows)), r"target must .* shape \(7, 7\)"),
         (lambda: plain(loss=F.huber_loss), "reduction='none'"),
         (lambda: plain(loss=lambda prediction, target: prediction * target), "δ = prediction − target alone"),
-        (lambda: plain(weights=[1, 2]), "each of the 7 rows"),
+        (lambda: plain(weights=[1, 2]), "each of the 7 transitions"),
         (lambda: plain(weights=[-1] * 7), "at least 0"),
         (lambda: plain(lagged=torch.tanh), "lagged must be"),
         (lambda: plain(optimizer=torch.optim.Adam(mlp(3, 3).parameters())), "none of the model's parameters"),
         (lambda: plain().force("full"), "method must be one of"),
         (lambda: stability(plain(), gamma=0.9), "a TDUpdate alone"),
-        (lambda: stability(plain(predict=lambda q, rows: q(rows["s"])[EVERY, rows["a"]])), "any few of the rows"),
+        (
+            lambda: stability(plain(predict=lambda q, rows: q(rows["s"])[EVERY, rows["a"]])),
+            "any few of the transitions",
+        ),
         (lambda: train_update(plain(), [Phase("semi", 1)]), "must each have an lr"),
         (lambda: train_update(plain(), [Phase("semi", 1, 0.1)], refresh_every=5), "needs a target network"),
         (lambda: diagnose_update(mlp(3, 3)), "update must be a TDUpdate"),

@@ -1,7 +1,7 @@
-"""The range of values that an update's rewards allow.
+"""The value bounds: the least and the greatest value that an update's rewards allow.
 
 Suppose that every next state has the value c. If no target is then above c, values that start below c stay below it
-under exact backups. The least such c ≥ 0 is the top of the range, and likewise for the bottom. For the target
+under exact backups. The least such c ≥ 0 is the upper bound, and likewise for the lower one. For the target
 r + γV(s′) it is the largest r / (1 − γ). With γ = 1 there may be no such c, and the bound is then the sum of all the
 rewards in the data, which no episode of them can pass.
 """
@@ -24,42 +24,42 @@ FAR = 1e5  # times the largest reward: no discount is told from 1 beyond this
 
 
 @dataclass(frozen=True)
-class Range:
-    """The least and the greatest possible value, which are infinite if unknown, and the largest reward's size."""
+class ValueBounds:
+    """The least and the greatest possible value, which are infinite if unknown, and the largest absolute reward."""
 
     low: float = -math.inf
     high: float = math.inf
     reward: float = math.inf
 
     @staticmethod
-    def of(rewards: Array, discounts: Array, shares: Array) -> "Range":
-        """Return the range of the targets r + γV(s′), at transitions with these shares of the weight."""
+    def of(rewards: Array, discounts: Array, shares: Array) -> "ValueBounds":
+        """Return the bounds for the targets r + γV(s′), at transitions with these shares of the weight."""
         bounds = []
         for sign in (-1, 1):
-            paid = (sign * rewards > 0) & (shares > 0)
-            gains = sign * rewards[paid].astype(float)
-            if (discounts[paid] < 1).all():
-                bound = (gains / (1 - discounts[paid].astype(float))).max(initial=0)
+            rewarded = (sign * rewards > 0) & (shares > 0)
+            gains = sign * rewards[rewarded].astype(float)
+            if (discounts[rewarded] < 1).all():
+                bound = (gains / (1 - discounts[rewarded].astype(float))).max(initial=0)
             else:
-                bound = gains @ shares[paid] / shares[shares > 0].min()
+                bound = gains @ shares[rewarded] / shares[shares > 0].min()
             bounds.append(sign * float(bound) + 0.0)
-        return Range(bounds[0], bounds[1], float(np.abs(rewards).max()))
+        return ValueBounds(bounds[0], bounds[1], float(np.abs(rewards).max()))
 
 
-def range_of(update: TDUpdate, sampled: Array) -> Range:
-    """Return an update's range. A user's own target is probed at some sampled transitions, and at the extreme ones."""
+def bounds_of(update: TDUpdate, sampled: Array) -> ValueBounds:
+    """Return an update's bounds. A user's own target is probed at some sampled transitions, and at the extreme ones."""
     columns = update.data.columns
     if update.known_range is not None:
-        return Range(*update.known_range)
+        return ValueBounds(*update.known_range)
     if is_q_learning(update):
-        return Range.of(columns["rewards"], columns["discounts"], update.data.shares)
+        return ValueBounds.of(columns["rewards"], columns["discounts"], update.data.shares)
     try:
         return _probed(update, sampled)
     except (RuntimeError, ValueError):  # a scripted module takes no hook, and a constant may make no sense
-        return Range()
+        return ValueBounds()
 
 
-def _probed(update: TDUpdate, sampled: Array) -> Range:
+def _probed(update: TDUpdate, sampled: Array) -> ValueBounds:
     weighted = np.flatnonzero(update.data.shares)
     # A rare reward, under any name, is at one end of a column of single numbers.
     scalars = [each for each in update.data.columns.values() if math.prod(each.shape[1:]) == 1]
@@ -69,7 +69,7 @@ def _probed(update: TDUpdate, sampled: Array) -> Range:
     # A value may be a multiple of the outputs, or a sum of several, plus a constant.
     offset, at_one = (_sides_if_all(probed.take(slice(EXTREMES)), output)[0, 0] for output in (0.0, 1.0))
     if not abs(at_one - offset) > 1e-6 * abs(offset) + 1e-12:
-        return Range()
+        return ValueBounds()
 
     def targets_if_all(some: TDUpdate, value: float) -> Array:
         predictions, targets = _sides_if_all(some, (value - offset) / (at_one - offset))
@@ -83,8 +83,8 @@ def _probed(update: TDUpdate, sampled: Array) -> Range:
     candidates = np.union1d(_ends(rewards), _ends(rewards / (1 - discounts).clip(min=1 / FAR)))
     few = update.take(rows[candidates])
     if not discounts.any() and (targets_if_all(few, -1.0) == rewards[candidates]).all():
-        return Range()  # the targets come from some other network
-    totals = Range.of(rewards, np.ones(len(rows)), probed.data.shares)
+        return ValueBounds()  # the targets come from some other network
+    totals = ValueBounds.of(rewards, np.ones(len(rows)), probed.data.shares)
     scale = len(weighted) / len(rows)
 
     def bound(sign: int, total: float) -> float:
@@ -98,7 +98,7 @@ def _probed(update: TDUpdate, sampled: Array) -> Range:
             far /= 4
         return sign * brentq(excess, 0, far, rtol=1e-6) if excess(far) < 0 else scale * total
 
-    return Range(bound(-1, totals.low), bound(1, totals.high), largest)
+    return ValueBounds(bound(-1, totals.low), bound(1, totals.high), largest)
 
 
 def _ends(values: Array) -> Array:

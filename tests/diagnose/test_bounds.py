@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from torch import nn
 
 from rlbias_core.diagnose import forecast
-from rlbias_core.diagnose.ranges import range_of
+from rlbias_core.diagnose.bounds import bounds_of
 from rlbias_core.mdp import Transitions
 from rlbias_core.value import TDUpdate
 
@@ -22,7 +22,7 @@ def plain(lagged, rows, gamma=0.9, bonus=0.0):
 def possible(target, model=None, rows=ROWS, predict=lambda q, rows: q(rows["s"])):
     model = nn.Linear(3, 1) if model is None else model
     update = TDUpdate(model, rows, predict, lambda q, lagged, rows: target(lagged, rows), copy.deepcopy(model))
-    found = range_of(update, np.arange(3))
+    found = bounds_of(update, np.arange(3))
     return found.low, found.high
 
 
@@ -81,7 +81,7 @@ def test_outputs_that_are_not_values_give_no_range_and_the_forecast_says_so():
 
     update = TDUpdate(nn.Linear(3, 11), ROWS, value, lambda q, lagged, rows: rows["pay"] + 0.5 * value(lagged, rows))
     risk = forecast(update)
-    assert risk.possible == (-math.inf, math.inf) and not risk.alarm and "gave no range" in risk.reason
+    assert risk.possible == (-math.inf, math.inf) and not risk.alarm and "gave no bound" in risk.reason
 
 
 def undiscounted(value, ends, length=4):
