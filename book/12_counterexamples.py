@@ -9,8 +9,9 @@
 # %% [markdown]
 # # Classic counterexamples
 #
-# [The last chapter](11_convergence.ipynb) showed why on-policy data keep TD stable. Long before these landscapes, a few tiny problems showed that the semi-gradient can diverge. They are collected by [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, and we take their forms and names from there.
-# Their answers are known, so they make a good first test of a tool for unknown ones. **Given only a network and a batch, can one call say that training will diverge, and which transitions are to blame?**
+# [The last chapter](11_convergence.ipynb) showed that TD is stable on on-policy data. This one studies the classic small problems in which an update fails. In three, the data are off-policy and the semi-gradient diverges. In the fourth, the residual gradient learns the wrong values. We take their forms and names from [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11.
+#
+# Their answers are known, so they also make a good first test of a diagnostic tool. **Given only a model and a batch, can one call say that training will diverge, and which transitions are responsible?**
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -19,7 +20,10 @@ from rlbias_core import views
 from rlbias_core.problems import counterexamples
 from rlbias_core.value import Phase, train_q
 
-TITLES = {"semi": "semi-gradient", "residual": "residual gradient"}
+TITLES = {
+    "semi": "The semi-gradient diverges",
+    "residual": "The residual gradient stays bounded",
+}
 last_w8 = {}
 last_values = {}
 figure, axes = views.panels(2)
@@ -35,29 +39,29 @@ for ax, (method, title) in zip(axes, TITLES.items(), strict=True):
     )
     last_w8[method] = star.q.weight[0, 7].item()
     last_values[method] = run.values[-1]
-    lines = {
-        "w₁ to w₆": run.watched[:, 0],
-        "w₇": run.watched[:, 6],
-        "w₈": run.watched[:, 7],
-    }
-    views.curves(
-        ax, run.watched_steps, lines, title=title, xlabel="step", ylabel="weight"
-    )
+    colour = {"semi": views.style.BLUE, "residual": views.style.VERMILION}[method]
+    for name, index in {"w₁ to w₆": 0, "w₇": 6, "w₈": 7}.items():
+        ax.plot(run.watched_steps, run.watched[:, index], color=colour)
+        ax.text(1010, run.watched[-1, index], name, va="center", fontsize=9)
+    ax.set(xlabel="training step", ylabel="parameter", xlim=(0, 1200))
+    ax.set_title(title, fontsize=10)
 views.show(
     figure,
-    "Under the semi-gradient the weights grow without bound. Under the residual gradient they settle.",
+    "Under the semi-gradient the parameters pass 300 and keep growing. Under the residual gradient they level off below 10.",
 )
 
 # %% [markdown]
 # <a id="fig-star-runs"></a>
-# **Baird's star.** A linear model with eight weights learns the values of seven states. Every reward is zero, so zero weights would be perfect. They start at $(1, 1, 1, 1, 1, 1, 10, 1)$. The semi-gradient runs away all the same (left). The residual gradient stays bounded (right), but is slow: these weights look settled, yet they give every state a value near 2, and not 0.
+# **The two updates on Baird's star,** [a problem](#bairds-star) with seven states and a linear model with parameters $w_1$ to $w_8$. Every reward is zero, so $w = 0$ is a solution. From the start $(1, 1, 1, 1, 1, 1, 10, 1)$, the semi-gradient diverges all the same. The residual gradient stays bounded, but is slow. Its parameters seem to have converged, yet they give every state a value near 2, and the true value is 0.
 
 # %% [markdown]
 # ## The triad in one matrix
 #
-# [Chapter 1](01_bellman_loss.ipynb#the-deadly-triad) named the deadly triad: function approximation, bootstrapping and off-policy data. The examples here are small enough to show where each of the three enters.
+# [Chapter 1](01_bellman_loss.ipynb#the-deadly-triad) introduced the deadly triad: function approximation, bootstrapping and off-policy data. For a linear model, one matrix decides stability, and each member of the triad is one part of that matrix.
 #
-# Each has one action, so there is no maximum and no kink, and $Q$ is just the value of a state. The model is linear, $Q(s) = \phi(s)^\top w$, where we follow Sutton and Barto in writing $w$ for the parameters. We call a transition a *row*, and let rows count unequally in the loss. Row $i$ of the batch leads from a state with features $\phi_i$ to one with features $\phi_i'$, and has the share $\mu_i$ of the batch's weight. Its error is $\delta_i = (\phi_i - \gamma \phi_i')^\top w - r_i$. So the semi-gradient of [Chapter 1's formula](01_bellman_loss.ipynb#eq-semi-gradient), $F = -2 \sum_i \mu_i \delta_i \phi_i$, has the same Jacobian everywhere:
+# Every example here has one action. So the target has no maximum, and $Q(s)$ is just the value of a state. The model is $Q(s) = \phi(s)^\top w$, where we follow Sutton and Barto in writing $w$ for the parameters.
+#
+# Transition $i$ of the batch leads from a state with features $\phi_i$ to one with features $\phi_i'$. Its TD error is $\delta_i = (\phi_i - \gamma \phi_i')^\top w - r_i$. We let transitions count unequally in the loss: transition $i$ has the **weight** $\mu_i$, and the weights sum to 1. [The semi-gradient](01_bellman_loss.ipynb#one-loss-two-updates) is then $F = -2 \sum_i \mu_i \delta_i \phi_i$. That force is linear in $w$, so its Jacobian is the same everywhere:
 #
 # <a id="eq-triad"></a>
 #
@@ -65,23 +69,36 @@ views.show(
 # A = 2 \sum_i \mu_i\, \phi_i\, (\gamma \phi_i' - \phi_i)^\top .
 # $$
 #
-# Small steps diverge if $A$ has an eigenvalue with a positive real part. Each member of the triad is one part of it.
+# If $A$ has an eigenvalue with a positive real part, the update diverges, however small the learning rate.
 #
-# | Member | In the matrix | Without it |
+# | Member of the triad | Where it is in $A$ | Without it |
 # |---|---|---|
-# | Function approximation | The features $\phi$ of different states overlap | A step on one state moves no other |
+# | Function approximation | Different states share features $\phi$ | An update to one state's value changes no other |
 # | Bootstrapping | The term $\gamma \phi'$ | The update is regression on fixed targets |
-# | Off-policy data | The shares $\mu$ are not how often the states are reached | A state that is often a target is often corrected |
+# | Off-policy data | The weights $\mu$ are not the on-policy distribution | A state that is often used in a target is updated just as often |
 #
-# We first meet the three together, in the smallest case. Then we take each away in turn. Last, we try two remedies that keep all three: fitting the targets exactly, and the residual gradient. [Chapter 15](15_cures.ipynb) has the others.
+# We first meet all three members together, and then remove each in turn. Last, we try two changes to the update that keep all three: fitting the targets exactly, and the residual gradient. [Chapter 15](15_cures.ipynb) tries others.
 #
-# Sutton and Barto descend $\tfrac12\delta^2$ with a step $\alpha$, and we descend $\delta^2$. So our rate is $\eta = \alpha / 2$, and our eigenvalues are twice theirs.
+# To compare our numbers with Sutton and Barto's, note that they descend $\tfrac12\delta^2$ and we descend $\delta^2$. So our learning rate $\eta$ is half their $\alpha$, and our eigenvalues are twice theirs.
 #
 # ## From $w$ to $2w$
 #
-# One transition leads from a state with value $w$ to one with value $2w$, and pays nothing. The whole triad is there. The two states share a weight; the second gives the first its target; and the batch has no row for the second, though the transition always reaches it.
+# The smallest example has one parameter and one transition.
+
+# %% tags=["hide-input"]
+views.show(
+    views.mdp_diagram({"w": (0, 0), "2w": (2.2, 0)}, [("w", "2w", "r = 0")]),
+    "A state with value w leads to a state with value 2w, with no reward.",
+)
+
+# %% [markdown]
+# <a id="fig-w-to-2w"></a>
+# **From $w$ to $2w$.** Each circle is a state, labelled with the model's value for it. The batch holds only this transition.
+
+# %% [markdown]
+# The whole triad is present. The two states share a parameter. The second state's value is the first one's target. And the batch has no transition from the second state, although the agent always reaches it.
 #
-# With $\phi = 1$ and $\phi' = 2$, [the Jacobian](#eq-triad) is the number $A = 2(2\gamma - 1)$, and a step multiplies $w$ by $1 + \alpha(2\gamma - 1)$. For $\gamma > \tfrac12$, raising the prediction raises the target by more. `stability` should say the same at the solution, $w = 0$:
+# With $\phi = 1$ and $\phi' = 2$, [the Jacobian](#eq-triad) is the number $A = 2(2\gamma - 1)$. Each step multiplies $w$ by $1 + \eta A$. For $\gamma > \tfrac12$ that factor is above 1, because raising the prediction $w$ raises the target $2\gamma w$ by more. The function `stability` should agree, at the solution $w = 0$:
 
 # %%
 from rlbias_core.problems import counterexamples
@@ -100,41 +117,86 @@ for gamma, verdict in ((0.4, "stable"), (0.5, "marginal"), (0.9, "unstable")):
     assert np.allclose(judged.eigenvalues, 2 * (2 * gamma - 1))
 
 # %% [markdown]
-# This is the saddle of [Chapter 3](03_saddles.ipynb) with everything else stripped away: a state is updated, and the larger state that it leads to is not.
+# (*Marginal* means that a small displacement neither grows nor decays.) The same mechanism made the saddle of [Chapter 3](03_saddles.ipynb): a state is updated, and the state that it leads to, whose feature is larger, is not.
 #
 # ## Baird's star
 #
-# Is it enough, then, to give every state a row? The star of [Baird (1995)](https://doi.org/10.1016/B978-1-55860-377-6.50013-X) shows that it is not. Six outer states have the values $2w_i + w_8$, and a seventh has $w_7 + 2w_8$. The batch holds one transition from each, and all lead to the seventh; $\gamma = 0.99$. Now *every* state is updated. But the data are still off-policy: the seventh state is every row's target, and it has only a seventh of the weight.
+# Is it enough, then, to update every state? The star of [Baird (1995)](https://doi.org/10.1016/B978-1-55860-377-6.50013-X) shows that it is not.
+
+# %% tags=["hide-input"]
+angles = np.linspace(np.pi, 0, 6)
+outer = {
+    f"2w{i}\n+ w₈": (2.2 * np.cos(angle), 2.2 * np.sin(angle))
+    for i, angle in zip("₁₂₃₄₅₆", angles, strict=True)
+}
+centre = "w₇\n+ 2w₈"
+states = outer | {centre: (0, 0)}
+views.show(
+    views.mdp_diagram(states, [(state, centre, "") for state in states]),
+    "Six outer states each lead to one central state, which leads to itself.",
+)
+
+# %% [markdown]
+# <a id="fig-bairds-star"></a>
+# **Baird's star.** Six outer states lead to a central state, which leads to itself. Each is labelled with the model's value for it. Every reward is 0, and $\gamma = 0.99$.
+
+# %% [markdown]
+# The batch holds one transition from each state, all with the same weight. So every state is updated, but the data are still off-policy. The central state is used in all seven targets, and it gets only a seventh of the updates.
 #
-# We write out [the Jacobian](#eq-triad), and look for eigenvalues above zero.
+# We write out [the Jacobian](#eq-triad), and look for positive eigenvalues.
 
 # %%
 star = counterexamples.baird()
-own = star.batch.states  # φ, one row for each transition
-ahead = star.batch.next_states  # φ′
+features = star.batch.states  # φ, one row for each transition
+next_features = star.batch.next_states  # φ′
 
-jacobian = 2 / 7 * own.T @ (star.gamma * ahead - own)
-rates = np.linalg.eigvals(jacobian).real
-print("Growing modes:", rates[rates > 1e-9].round(4))
+jacobian = 2 / 7 * features.T @ (star.gamma * next_features - features)
+eigenvalues = np.linalg.eigvals(jacobian).real
+print("Positive eigenvalues:", eigenvalues[eigenvalues > 1e-9].round(4))
 
 # %% [markdown]
-# Two modes grow. `diagnose_q` finds them for any network, with no matrix from us. We ask it for a report at the perfect solution, $w = 0$.
+# Two eigenvalues are positive, so a displacement along either eigenvector grows. `diagnose_q` finds such eigenvalues for any network, with no formula from us. It returns a report, which [Chapter 18](18_your_agent.ipynb) reads in full. Here we need only its analysis of the solution $w = 0$.
 
 # %%
 from rlbias_core.diagnose import diagnose_q
 
-perfect = linear_q(star.batch, np.zeros(8))
-report = diagnose_q(perfect, star.batch, star.gamma)
-report
+solution = linear_q(star.batch, np.zeros(8))
+report = diagnose_q(solution, star.batch, star.gamma)
+
+print("Verdict:", report.stability.verdict)
+print("Top three eigenvalues:", report.stability.leading.real.round(4))
+print("Transitions that drive the growth:", report.drivers)
+
+# %% [markdown]
+# The solution is a saddle, because other eigenvalues are negative. One eigenvector that decays is the direction that raises $w_1$ and lowers $w_2$ by as much. To see the saddle, we ask for the report's figure on the plane of that direction and the top eigenvector.
+
+# %% tags=["hide-input"]
+top_eigenvector = report.stability.modes[0].real
+decaying = np.array([1, -1, 0, 0, 0, 0, 0, 0])
+sliced = diagnose_q(solution, star.batch, star.gamma, plane=[top_eigenvector, decaying])
+
+figure = sliced.figure()
+figure.axes[0].set(
+    xlabel="displacement along the top eigenvector",
+    ylabel="displacement along w₁ − w₂",
+)
+figure.axes[0].set_title("The solution w = 0 is a saddle", fontsize=10)
+figure.axes[1].set_yticks(range(7), [*(f"{i}: outer" for i in range(6)), "6: central"])
+views.show(
+    figure,
+    "Left: streamlines approach the solution from above and below, and leave it to the left and right. Right: the six outer transitions have equal positive bars, and the central one has a small negative bar.",
+)
 
 # %% [markdown]
 # <a id="fig-star-report"></a>
-# **The report on Baird's star.** Its forecast is the subject of [Chapter 16](16_forecast.ipynb). Left: on the plane of the two leading modes, the force leads away from the solution, and the lowest ground is at the edges. Other modes decay, so as a whole it is a saddle. Nothing leaves the plane, because the force is linear and the plane is spanned by modes. Right: each row's part in the top eigenvalue. Rows are counted from 0, so the seventh state's is row 6.
+# **The saddle of Baird's star.** Left: the semi-gradient removes any difference between $w_1$ and $w_2$, and carries the parameters away along the top eigenvector. Eigenvectors span this plane and the force is linear, so a run that starts in the plane stays in it. Right: each transition's contribution to the top eigenvalue, which we derive next.
 
 # %% [markdown]
-# ### Which rows are to blame?
+# ### Which transitions are responsible?
 #
-# Let $v$ be the leading mode, of unit length. Then $Av = \lambda v$, so its rate of growth is $\lambda = v^\top A v$. Now $A$ is a sum over rows, so the rate is too. Write $\Delta Q(s) = \phi(s)^\top v$ for the change in a value along $v$. With $N$ rows of equal weight, row $i$ gives
+# Let $v$ be the top eigenvector, with unit length. Then $Av = \lambda v$, so the top eigenvalue is $\lambda = v^\top A v$. The matrix $A$ is a sum over the transitions, and therefore so is $\lambda$.
+#
+# Write $\Delta Q(s) = \phi(s)^\top v$ for the change in a state's value when the parameters move by $v$. With $N$ transitions of equal weight, the **contribution** of transition $i$ to the eigenvalue is
 #
 # <a id="eq-row-growth"></a>
 #
@@ -142,13 +204,16 @@ report
 # \frac{2}{N} \big( \gamma\, \Delta Q(s'_i) - \Delta Q(s_i) \big)\, \Delta Q(s_i) .
 # $$
 #
-# These are the bars of [the report](#fig-star-report). **A row drives the mode when its target moves further than its prediction, in the same direction.** The six outer rows do, and all by the same amount. The seventh is its own target, so it pulls back, but it is outvoted.
+# Here $\gamma\, \Delta Q(s'_i)$ is the change in the target, and $\Delta Q(s_i)$ is the change in the prediction. So **a transition drives divergence when its target moves further than its prediction, in the same direction.**
+#
+# These contributions are the bars of [the report's figure](#fig-star-report). The six outer transitions contribute equally. The central transition's target moves only $\gamma$ times as far as its prediction, so its contribution is negative, but too small to cancel theirs.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert report.stability.verdict == "saddle" and report.leak < 1e-9
 leading = report.stability.eigenvalues[:2]
 assert np.allclose(leading / 2, [0.23925, 0.02218], atol=1e-5)
-assert np.allclose(np.sort(rates[rates > 1e-9])[::-1], leading)
+assert np.allclose(np.sort(eigenvalues[eigenvalues > 1e-9])[::-1], leading)
+assert sliced.leak < 1e-9 and np.allclose(jacobian @ decaying, -8 / 7 * decaying)
 assert report.drivers.tolist() == [0, 1, 2, 3, 4, 5]
 assert np.allclose(report.growth[:6], report.growth[0]) and report.growth[6] < 0
 assert round(last_w8["semi"], 3) == 335.001  # in the chapter's first figure
@@ -157,11 +222,11 @@ assert np.allclose(last_values["residual"], 2, atol=0.1)
 # %% [markdown]
 # ### Take one member away
 #
-# If the triad is the cause, then removing any one member should cure the star. We try each.
+# If the triad is the cause, then removing any one member should make the star stable. We try each.
 #
-# - **No function approximation.** Give each state a weight of its own, as in a table.
-# - **No bootstrapping.** Use the true return as the target. Here that is 0, which is the target that $\gamma = 0$ gives.
-# - **No off-policy data.** Weight the states as the transitions visit them. They lead to the seventh and stay there, so only its row is left.
+# - **No function approximation.** Make the model tabular, with one parameter for each state.
+# - **No bootstrapping.** Use the true return as the target. Here that is 0, which is also the target when $\gamma = 0$.
+# - **No off-policy data.** Weight the transitions by the on-policy distribution. The agent goes to the central state and stays there, so that state gets all the weight.
 
 # %%
 from dataclasses import replace
@@ -171,10 +236,10 @@ tabular = replace(star.batch, states=one_hot, next_states=one_hot[[6] * 7])
 on_policy = replace(star.batch, weights=[0, 0, 0, 0, 0, 0, 1])
 
 cases = {
-    "the whole triad": stability(perfect, star.batch, star.gamma),
-    "a table": stability(linear_q(tabular, np.zeros(7)), tabular, star.gamma),
-    "true returns": stability(perfect, star.batch, gamma=0),
-    "on-policy data": stability(perfect, on_policy, star.gamma),
+    "the whole triad": stability(solution, star.batch, star.gamma),
+    "a tabular model": stability(linear_q(tabular, np.zeros(7)), tabular, star.gamma),
+    "true returns": stability(solution, star.batch, gamma=0),
+    "on-policy data": stability(solution, on_policy, star.gamma),
 }
 for name, case in cases.items():
     print(f"With {name}: {case.verdict}")
@@ -183,13 +248,31 @@ for name, case in cases.items():
 assert [case.verdict for case in cases.values()] == ["saddle"] + ["stable"] * 3
 
 # %% [markdown]
-# Any two of the three are harmless here. But each cure has a price. A table cannot generalise, true returns need whole episodes, and on-policy data rule out a replay buffer. So it is natural to keep all three, and change the update.
+# Any two of the three members are harmless here. But each is costly to give up. A tabular model cannot generalise, true returns need whole episodes, and on-policy data rule out a replay buffer. So it is natural to keep all three, and to change the update.
 #
 # ## Tsitsiklis and Van Roy
 #
-# Perhaps small steps are the trouble, and we should fit the targets exactly before moving them. That is the limit of a slow *target network*: a frozen copy $\bar\theta$ that supplies the targets, and is refreshed only now and then. Take $w \to 2w$ again, and give the second state a row of equal weight: it stays put with probability $1 - \varepsilon$, and otherwise the episode ends.
+# Perhaps the trouble is that the targets move after every step. A **target network** prevents that. It is a frozen copy of the model, which supplies the targets, and is replaced by a new copy only now and then. The number of steps between copies is the **target-update period**.
 #
-# Hold the targets at the present $w$. The first state has the feature 1 and the target $2\gamma w$. The second has the feature 2 and the mean target $2\gamma(1 - \varepsilon) w$. Least squares gives the new weight as the sum of feature times target, over the sum of the squared features:
+# With a very long period, the model fits its targets exactly before they move. The counterexample of Tsitsiklis and Van Roy shows that even this can diverge. It extends $w \to 2w$ with transitions from the second state.
+
+# %% tags=["hide-input"]
+diagram = views.mdp_diagram(
+    {"w": (0, 0), "2w": (2, 0.5), "end": (4, 0)},
+    [("w", "2w", "1"), ("2w", "2w", "1 − ε"), ("2w", "end", "ε")],
+    terminal=["end"],
+)
+views.show(
+    diagram,
+    "The state with value w leads to the state with value 2w. That leads to itself with probability 1 − ε, and to the end with probability ε.",
+)
+
+# %% [markdown]
+# <a id="fig-tsitsiklis-van-roy"></a>
+# **The counterexample of Tsitsiklis and Van Roy.** The arrows show transition probabilities, and every reward is 0. The batch gives the two states equal weight.
+
+# %% [markdown]
+# Freeze the targets at the present $w$. The first state has the feature 1 and the target $2\gamma w$. The second has the feature 2 and the mean target $2\gamma(1 - \varepsilon) w$. The least-squares fit is the sum of feature times target, divided by the sum of the squared features:
 #
 # <a id="eq-exact-fit"></a>
 #
@@ -200,7 +283,7 @@ assert [case.verdict for case in cases.values()] == ["saddle"] + ["stable"] * 3
 # \end{aligned}
 # $$
 #
-# Here is that fit, on the package's batch, from $w = 1$. That batch splits the second state's row in two, staying and ending, so its shares are $\tfrac12$, $(1 - \varepsilon) / 2$ and $\varepsilon / 2$. Beside it is the semi-gradient's eigenvalue, from `spectrum`.
+# The next cell makes that fit from $w = 1$. Its batch has one transition for each arrow, with weights $\tfrac12$, $(1 - \varepsilon) / 2$ and $\varepsilon / 2$. For comparison, `spectrum` gives the eigenvalue of the plain semi-gradient.
 
 # %%
 from rlbias_core.value import spectrum
@@ -213,21 +296,41 @@ targets = example.gamma * batch.next_states[:, 0] * ~batch.terminated
 factor = batch.weights @ (features * targets) / (batch.weights @ features**2)
 print(f"Each exact fit multiplies w by {factor:.3f}.")
 
-rate = spectrum(example.q, batch, example.gamma)[0].real
-print(f"The semi-gradient's eigenvalue is {rate:+.2f}.")
+eigenvalue = spectrum(example.q, batch, example.gamma)[0].real
+print(f"The semi-gradient's eigenvalue is {eigenvalue:+.2f}.")
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.isclose(factor, 0.9 * (6 - 4 * 0.05) / 5) and factor > 1
 assert np.allclose(spectrum(example.q, batch, example.gamma), 5 * (factor - 1))
 
 # %% [markdown]
-# Exact fitting diverges too, and for just those $\gamma$ and $\varepsilon$ at which the semi-gradient's eigenvalue, $\gamma(6 - 4\varepsilon) - 5$, is positive. With more parameters the two conditions can differ. Here the triad is untouched: an episode spends far longer in the second state than in the first, yet the batch weighs them alike. Exercise 1 mends that.
+# Each fit makes $w$ larger, so exact fitting diverges too. In fact it diverges exactly when the semi-gradient does: the semi-gradient's eigenvalue is $\gamma(6 - 4\varepsilon) - 5$, which is positive just when the factor is above 1. (With more parameters the two conditions can differ.)
+#
+# Exact fitting fails because the data are still off-policy. An episode spends far longer in the second state than in the first, yet the batch weights them equally. Exercise 1 corrects the weights.
 #
 # ## What the residual gradient gets wrong
 #
-# The residual gradient descends a loss, so it never diverges like this, even with the whole triad. Why not always use it? Because when transitions are random, and it has one sample of each, it descends the wrong loss. Sutton and Barto call that form the **naive** residual gradient. It is the one that a batch of transitions allows, and the one that we have used so far.
+# The residual gradient descends a loss, so it never diverges like this, even with the whole triad. Why not always use it? When transitions are random, and it has one sample of each next state, it descends the wrong loss. Sutton and Barto call this form the **naive residual gradient**. It is the form that a batch of transitions allows, and the one that we have been using.
 #
-# In the *A-split*, state A leads to B or to C, with equal chances. B ends and pays 1; C ends and pays 0. With $\gamma = 1$, the true values $V$ are $(\tfrac12, 1, 0)$. The table has an entry for each state, so nothing is approximated, and the triad plays no part. We train both updates.
+# Their *A-split* example shows the fault.
+
+# %% tags=["hide-input"]
+diagram = views.mdp_diagram(
+    {"A": (0, 0), "B": (2, 0.8), "C": (2, -0.8), "end": (4, 0)},
+    [("A", "B", "½"), ("A", "C", "½"), ("B", "end", "r = 1"), ("C", "end", "r = 0")],
+    terminal=["end"],
+)
+views.show(
+    diagram,
+    "State A leads to B or to C, each with probability one half. B ends the episode with reward 1, and C with reward 0.",
+)
+
+# %% [markdown]
+# <a id="fig-a-split"></a>
+# **The A-split.** State A leads to B or to C, each with probability $\tfrac12$ and no reward. With $\gamma = 1$, the true values $V$ of A, B and C are $\tfrac12$, 1 and 0.
+
+# %% [markdown]
+# The model is tabular, so it can represent those values, and the triad plays no part. We train both updates.
 
 # %%
 from rlbias_core.value import Phase, bellman_loss, train_q
@@ -241,9 +344,10 @@ for method in ("semi", "residual"):
     losses[method] = bellman_loss(split.q, split.batch, split.gamma)
 
 # %% tags=["hide-input"]
+NAMES = {"semi": "semi-gradient", "residual": "naive residual gradient"}
 views.table(
-    ["update", "V(A)", "V(B)", "V(C)", "loss"],
-    [(method, *values[method].round(6), losses[method]) for method in values],
+    ["update", "V(A)", "V(B)", "V(C)", "Bellman loss"],
+    [(NAMES[method], *values[method].round(6), losses[method]) for method in values],
 )
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -252,15 +356,15 @@ assert np.allclose(values["residual"], [0.5, 0.75, 0.25])
 assert losses["residual"] < losses["semi"]
 
 # %% [markdown]
-# The semi-gradient finds the truth. The naive residual gradient finds a lower loss and the wrong values. With one sample of each move, its loss includes [the variance of the next value](11_convergence.ipynb#it-needs-two-samples-of-each-move), and it shrinks that by pulling $V(B)$ and $V(C)$ together. The semi-gradient cannot, because it does not differentiate the target. Part I never met this, since its transitions were certain.
+# The semi-gradient finds the true values. The naive residual gradient finds a lower loss and the wrong values. Its loss includes [the variance of the next state's value](11_convergence.ipynb#it-needs-two-samples-of-each-move), and it reduces that variance by moving $V(B)$ and $V(C)$ towards each other. The semi-gradient cannot do that, because it does not differentiate through the target. Part I never met this fault, since its transitions were deterministic.
 #
-# The fault is in the sampling, and the A-split is no evidence against Baird's full algorithm. That uses *double sampling*: one draw of the next state for $\delta$, and an independent one for $\nabla \delta$. Here is the mean update, over the two ways in which one draw can fall, and over the four in which two can.
+# The fault is in the sampling, so the A-split is no evidence against Baird's full algorithm. That algorithm uses double sampling: one draw of the next state for $\delta$, and an independent draw for $\nabla \delta$. The next cell follows the mean update of each form. With one draw, both factors see B, or both see C. With two draws, all four pairs are equally likely.
 
 # %%
 A, B, C = np.eye(3)  # each state's features
 
 
-def residual_end(draws):
+def residual_limit(draws):
     V = np.zeros(3)
     for _ in range(1000):
         from_a = np.mean([(A - one) @ V * (A - other) for one, other in draws], axis=0)
@@ -268,8 +372,8 @@ def residual_end(draws):
     return V
 
 
-naive = residual_end([(B, B), (C, C)])
-double = residual_end([(B, B), (B, C), (C, B), (C, C)])
+naive = residual_limit([(B, B), (C, C)])
+double = residual_limit([(B, B), (B, C), (C, B), (C, C)])
 print("One draw:  V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*naive))
 print("Two draws: V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*double))
 
@@ -277,14 +381,14 @@ print("Two draws: V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*double))
 assert np.allclose(naive, values["residual"]) and np.allclose(double, [0.5, 1, 0])
 
 # %% [markdown]
-# With two draws it finds the true values. But only a simulator can return to a state for a second draw.
+# With two draws, the residual gradient finds the true values. But only a simulator can return to a state for a second draw.
 #
 # ## What held
 #
 # - **All four known answers are reproduced.**
-# - **One call finds Baird's instability**, and the rows behind it, with no training.
+# - **One call finds the instability of Baird's star**, and the transitions that drive it, with no training.
 # - **The star needs the whole triad.** Without any one member it is stable.
-# - **Neither update is safe.** When the model can hold the true values, the semi-gradient has the right fixed point, but may not stay there. The naive residual gradient is stable, but at the wrong point when transitions are random. Double sampling corrects that, where it can be had.
+# - **Neither update is safe.** When the model can represent the true values, they are a fixed point of the semi-gradient, but it may be unstable. The naive residual gradient is stable, but converges to the wrong values when transitions are random. Double sampling corrects that, where a simulator allows it.
 #
 # ## Exercises
 #
@@ -292,72 +396,91 @@ assert np.allclose(naive, values["residual"]) and np.allclose(double, [0.5, 1, 0
 #
 # ### Exercise 1: derive
 #
-# Make the example of Tsitsiklis and Van Roy on-policy. An episode visits the first state once, and the second $1 / \varepsilon$ times on average. Redo [the exact fit](#eq-exact-fit) with those weights. Can it still diverge?
+# Make the counterexample of Tsitsiklis and Van Roy on-policy. An episode visits the first state once, and the second $1 / \varepsilon$ times on average. Redo [the exact fit](#eq-exact-fit) with the states weighted in that ratio. Can it still diverge?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# No. Multiply the second state's terms by $1 / \varepsilon$, in both sums:
+#
+# $$
+# \begin{aligned}
+# w_\text{new} &= \frac{2\gamma + 4\gamma(1 - \varepsilon) / \varepsilon}{1 + 4 / \varepsilon}\, w \\
+# &= \gamma\, \frac{4 - 2\varepsilon}{4 + \varepsilon}\, w .
+# \end{aligned}
+# $$
+#
+# The last fraction is below 1 for every $\varepsilon > 0$. So each fit shrinks $w$, even at $\gamma = 1$.
+
 # %%
-# Weight the second state's terms by 1/ε. A fit then multiplies w by
-#     [2γ + 4γ(1 − ε)/ε] / [1 + 4/ε] = γ (4 − 2ε) / (4 + ε).
-# The fraction is below 1 for every ε > 0, so w shrinks, even at γ = 1.
 epsilon = 0.05
-visits = np.array([1, (1 - epsilon) / epsilon, 1])  # of the batch's three rows
-fitted = visits @ (features * targets) / (visits @ features**2)
+counts = np.array([1, (1 - epsilon) / epsilon, 1])  # of each transition, per episode
+fitted = counts @ (features * targets) / (counts @ features**2)
 assert np.isclose(fitted, 0.9 * (4 - 2 * epsilon) / (4 + epsilon)) and fitted < 1
 
-visited = replace(example.batch, weights=visits)
-assert stability(linear_q(visited, [0]), visited, 0.9).verdict == "stable"
-print(f"No. Each fit multiplies w by {fitted:.3f}.")
+reweighted = replace(example.batch, weights=counts)
+assert stability(linear_q(reweighted, [0]), reweighted, 0.9).verdict == "stable"
+print(f"Each fit multiplies w by {fitted:.3f}.")
 
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Write a function that takes a linear batch and $\gamma$, finds the leading mode, and returns each row's part in its growth, by [the formula above](#eq-row-growth). Compare it with `report.growth`.
+# Write a function that takes a linear batch with equal weights, and $\gamma$. It should find the top eigenvector, and return each transition's contribution to the top eigenvalue, by [the formula above](#eq-row-growth). On Baird's star, compare its result with `report.growth`.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Build $A$, and take the eigenvector $v$ whose eigenvalue has the largest real part. For the star, that eigenvector is real. The predictions change by $\phi_i^\top v$, and the targets by $\gamma\, \phi_i'^\top v$.
+
 
 # %%
-def row_growth(batch, gamma):
-    own = batch.states
-    ahead = gamma * batch.next_states
-    rates, modes = np.linalg.eig(2 / len(own) * own.T @ (ahead - own))
-    mode = modes[:, rates.real.argmax()].real  # the star's leading mode is real
-    return 2 / len(own) * (ahead @ mode - own @ mode) * (own @ mode)
+def contributions(batch, gamma):
+    features = batch.states
+    differences = gamma * batch.next_states - features
+    n = len(features)
+    eigenvalues, eigenvectors = np.linalg.eig(2 / n * features.T @ differences)
+    v = eigenvectors[:, eigenvalues.real.argmax()].real
+    return 2 / n * (differences @ v) * (features @ v)
 
 
-parts = row_growth(star.batch, star.gamma)
+parts = contributions(star.batch, star.gamma)
 assert np.allclose(parts, report.growth)
 print(parts.round(4))
 
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# The report blames the outer rows. Give the seventh row more weight, in steps of 1. What is the least that makes Baird's star stable?
+# In Baird's star, only the central transition has a negative contribution. Leave each outer transition a relative weight of 1, and give the central one 2, 3, and so on. What is the least weight that makes the star stable?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# The least is 38, which is 86% of the batch's total weight. The on-policy distribution would give the central state all of it, so the data must be nearly on-policy.
 
 
 # %%
 def is_stable(weight):
     batch = replace(star.batch, weights=[1] * 6 + [weight])
-    return stability(perfect, batch, star.gamma).verdict == "stable"
+    return stability(solution, batch, star.gamma).verdict == "stable"
 
 
 least = next(weight for weight in range(1, 1000) if is_stable(weight))
-assert least > 6 and is_stable(1000)
-print(f"{least}: the batch must be close to the states that the transitions visit.")
+assert least == 38 and is_stable(1000)
+print(f"The least weight is {least}, or {least / (least + 6):.0%} of the total.")
 
 # %% [markdown]
 # ### Exercise 4: explore
 #
-# In the A-split, replace A's two rows by one, whose next state is the *mean* of B's and C's features. What does the residual gradient find?
+# In the A-split, replace the two transitions from A by one, whose next state has the *mean* of the features of B and C. Which values does the residual gradient find?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# It finds the true values. The model is linear, so the new transition's TD error is $\mathbb{E}[\delta]$, and its gradient is $\mathbb{E}[\nabla \delta]$. Their product is the mean update of double sampling, and the loss has no variance term.
 
 # %%
 from rlbias_core.mdp import Transitions
@@ -373,12 +496,12 @@ averaged = Transitions(
 q = linear_q(averaged, [0, 0, 0])
 run = train_q(q, averaged, 1, [Phase("residual", 1000, lr=0.2)])
 assert np.allclose(run.values[-1, :3], [0.5, 1, 0])
-print("The true values. This is the mean update of double sampling.")
+print("V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*run.values[-1, :3]))
 
 # %% [markdown]
 # ## Further reading
 #
 # - [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11, is the source of these examples.
-# - [van Hasselt et al. (2018)](https://arxiv.org/abs/1812.02648) ask why DQNs, which have the whole triad, so often work, and study how each part of a DQN contributes.
-# - [Che et al. (2024)](https://arxiv.org/abs/2405.21043) give a case in which a target network does help: a linear model with parameters to spare. Baird's star is one of their tests.
+# - [van Hasselt et al. (2018)](https://arxiv.org/abs/1812.02648) ask why deep Q-networks (DQNs), which have the whole triad, so often work, and study how each part of a DQN contributes.
+# - [Che et al. (2024)](https://arxiv.org/abs/2405.21043) give a case in which a target network does help: an over-parameterised linear model. Baird's star is one of their tests.
 # - [Fujimoto et al. (2022)](https://arxiv.org/abs/2201.12417) give two more reasons why a small Bellman error need not mean accurate values.
