@@ -79,7 +79,11 @@ def _train_in_stages(settings: Settings, seed: int, device: Device) -> dict[str,
 
 
 def _draw_tasks(study: Study) -> dict[str, Figure]:
-    figures = {"figure6": views.five_tasks(study)}
+    figures = {
+        "figure6": views.five_tasks(study),
+        "distances": views.five_tasks(study, "distances"),
+        "contrast": views.five_tasks(study, "dis%"),
+    }
     try:
         figures["strips"] = views.strips(study)
     except Exception as error:  # each OpenGL back end fails in its own way
@@ -124,11 +128,11 @@ CORRECTIONS = Protocol(
     arms=_ARMS,
     seeds={arm: range(_SEEDS.get(arm, 20)) for arm in _ARMS},
     draw=lambda study: {"figure5": views.corrections(study), "controls": views.controls(study)},
-    summary="The three corrections on 20 seeds, and step-matched controls on 400 (Pan et al., Figure 5)",
+    summary="The three remedies on 20 seeds, and matched controls on 400 (Pan et al., Figure 5)",
     cost="4 hours",
 )
-# The measure of alias was designed on seeds 0 to 7, so these are others. There its logarithm was 0.8 s higher at the
-# first stage than before training, which 20 seeds resolve.
+# The measure of state aliasing was designed on seeds 0 to 7, so these are others. There its logarithm was 0.8 s
+# higher at the first stage than before training, which 20 seeds resolve.
 FEATURES = Protocol(
     name="features",
     run=_train_in_stages,
@@ -144,7 +148,7 @@ OFF_POLICY = Protocol(
     arms={remedy: _arm(weighting="perturbed", **changes) for remedy, changes in _remedies(0.5).items()},
     seeds=range(20),
     draw=lambda study: {"figure7": views.off_policy(study)},
-    summary="The corrections when states are sampled off-policy, on 20 seeds (Pan et al., Figure 7)",
+    summary="The remedies when states are sampled off-policy, on 20 seeds (Pan et al., Figure 7)",
     cost="15 minutes",
 )
 # The seeds come from a pilot of five. There the remedy gained 0.68 s or more on four tasks, which 20 seeds resolve.
