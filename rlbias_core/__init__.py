@@ -1,3 +1,3 @@
-"""Tools for two updates of reinforcement learning that are not the gradient of anything."""
+"""Tools for two updates that are not the gradient of anything: the semi-gradient, and the biased policy gradient."""
 
 __version__ = "0.1.0"

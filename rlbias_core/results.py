@@ -36,7 +36,7 @@ class ResultError(ValueError):
 
 @dataclass(frozen=True)
 class Study:
-    """Runs of several arms. ``study[arm][measure]`` is an array with one row for each seed.
+    """The runs of several arms, or experimental conditions. ``study[arm][measure]`` has one row for each seed.
 
     Attributes:
         name: The protocol that made it.

@@ -1,4 +1,4 @@
-"""Intervals for comparisons between runs. Arrays have one row for each run."""
+"""Confidence intervals for comparisons between runs. Arrays have one row for each run."""
 
 from dataclasses import dataclass
 
@@ -21,7 +21,7 @@ BLOCK_SIZE = 2**21  # how many numbers the resampling works on at once, which bo
 
 @dataclass(frozen=True)
 class Interval:
-    """An estimate with its interval. It prints as "1.2 (0.8 to 1.5)".
+    """An estimate with its confidence interval. It prints as "1.2 (0.8 to 1.5)".
 
     Attributes:
         mean: The estimate.
@@ -58,11 +58,12 @@ def bootstrap(
     resamples: int = 4000,
     seed: int = 0,
 ) -> Interval:
-    """Return the mean over runs, with Student's interval, stretched by resampling towards a long tail.
+    """Return the mean over runs, with Student's confidence interval, widened by resampling towards a long tail.
 
-    For n runs with mean m and standard error e, Student's interval is m ± t e, where t is a quantile of his
+    For n runs with mean m and standard error e, Student's interval is m ± t e, where t is a quantile of the t
     distribution with n − 1 degrees of freedom. That is the distribution of (m − true mean) / e for normal data. From
-    5 runs up, that ratio is also resampled (the "bootstrap-t"), and each end takes the larger t, by at most half.
+    5 runs up, that ratio is also resampled (the "bootstrap-t"), and each end takes the larger of the two quantiles, up
+    to 1.5 t.
 
     It covers the mean of normal data from 2 runs up, and that of moderately skewed data from about 8. No interval can
     allow for an outcome, such as a collapse, that none of the runs met.
@@ -72,7 +73,7 @@ def bootstrap(
     Args:
         runs: One row for each of at least 2 runs. Where all runs agree, they give no interval: it prints as such, and
             both ends are the mean.
-        level: The interval's confidence. At 1 the interval is infinite, unless all runs agree.
+        level: The confidence level. At 1 the interval is infinite, unless all runs agree.
         bounds: The least and the most that a run can give. The true mean lies between them, so the interval is cut
             there and covers as often. If a run lies outside them, they are not true bounds, and nothing is cut.
         resamples: How many resampled means to draw, at most 10,000,000.
@@ -86,12 +87,10 @@ def bootstrap(
     """
     values = as_array("runs", runs)
     level = number("level", level, 0, 1)
-    resamples = count("resamples", resamples)
+    resamples = count("resamples", resamples, limit=MAX_RESAMPLES)
     seed = count("seed", seed, 0)
     if values.ndim == 0 or len(values) < 2:
         raise ValueError(f"runs must have a row for each of at least 2 runs, but has shape {values.shape}.")
-    if resamples > MAX_RESAMPLES:
-        raise ValueError(f"resamples must be at most {MAX_RESAMPLES:,}, but is {resamples:,}.")
     if np.shape(bounds) != (2,) or not bounds[0] <= bounds[1]:
         raise ValueError(f"bounds must be the least and the most that a run can give, but are {bounds!r}.")
     if not np.allclose(values, values.clip(*bounds)):  # close is enough: a stored run may be rounded past a bound
@@ -148,13 +147,13 @@ def _resampled_t(columns: Array, resamples: int, seed: int) -> Array:
 
 
 def proportion(events: ArrayLike, *, level: float = 0.95) -> Interval:
-    """Return the share of runs that are true, with Clopper and Pearson's interval.
+    """Return the share of runs that are true, with Clopper and Pearson's confidence interval.
 
     It covers at least as often as its level says, for any number of runs and any true share.
 
     Args:
         events: True or False for each run.
-        level: The interval's confidence.
+        level: The confidence level.
 
     Example:
         >>> f"{proportion([False] * 20):.0%}"
@@ -168,14 +167,15 @@ def proportion(events: ArrayLike, *, level: float = 0.95) -> Interval:
 
 
 def area_under_roc(positives: ArrayLike, negatives: ArrayLike, *, level: float = 0.95) -> Interval:
-    """Return the chance that a positive case scores above a negative one, with DeLong's interval on the logit scale.
+    """Return the area under the ROC curve (AUC), with DeLong's confidence interval on the logit scale.
 
-    A tie counts as a half. If the two groups do not overlap, the data give no variance, and the interval is 0 to 1.
+    The AUC is the probability that a predictor is higher for a positive case than for a negative one. A tie counts as
+    a half. If the two groups do not overlap, the data give no variance, and the interval is 0 to 1.
 
     Args:
-        positives: The scores of the cases that should be high, at least 2.
-        negatives: Those of the others, at least 2.
-        level: The interval's confidence.
+        positives: The predictor's values for the positive cases, at least 2.
+        negatives: Its values for the negative cases, at least 2.
+        level: The confidence level.
 
     Example:
         >>> float(area_under_roc([2, 4], [1, 3]).mean)
@@ -183,7 +183,7 @@ def area_under_roc(positives: ArrayLike, negatives: ArrayLike, *, level: float =
     """
     high, low = as_array("positives", positives).ravel(), as_array("negatives", negatives).ravel()
     if min(len(high), len(low)) < 2:
-        raise ValueError(f"positives and negatives each need 2 scores or more, but have {len(high)} and {len(low)}.")
+        raise ValueError(f"positives and negatives each need 2 values or more, but have {len(high)} and {len(low)}.")
     tail = (1 - number("level", level, 0, 1)) / 2
     wins = _share_below(high, low)
     losses = _share_below(low, high)
@@ -195,7 +195,7 @@ def area_under_roc(positives: ArrayLike, negatives: ArrayLike, *, level: float =
     return Interval(area, *expit(logit(area) + np.array([-reach, reach])))
 
 
-def _share_below(scores: Array, others: Array) -> Array:
-    """Return the share of the others that each score is above. A tie counts as a half."""
+def _share_below(values: Array, others: Array) -> Array:
+    """Return the share of the others that each value is above. A tie counts as a half."""
     ordered = np.sort(others)
-    return (ordered.searchsorted(scores, "left") + ordered.searchsorted(scores, "right")) / (2 * len(others))
+    return (ordered.searchsorted(values, "left") + ordered.searchsorted(values, "right")) / (2 * len(others))

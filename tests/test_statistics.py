@@ -179,7 +179,7 @@ def test_many_runs_or_long_curves_need_little_memory(shape, resamples):
         ([1, 2], {"bounds": (4, 0)}, "the least and the most"),
         ([1, 2], {"bounds": 200}, "the least and the most"),
         ([1, 2], {"resamples": 0}, "at least 1"),
-        ([1, 2], {"resamples": 10**12}, "at most 10,000,000"),
+        ([1, 2], {"resamples": 10**12}, "limit of 10,000,000"),
     ],
 )
 def test_bad_arguments_are_refused(runs, settings, message):

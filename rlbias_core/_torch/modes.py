@@ -33,8 +33,7 @@ def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
 class Float64(TorchFunctionMode):
     """Keeps code in float64, though it may call ``.float()`` or hold float32 tensors of its own.
 
-    Attributes:
-        needed: Whether it has had to widen anything.
+    ``needed`` says whether it has had to widen anything.
     """
 
     needed = False

@@ -25,8 +25,8 @@ HALF_ROUNDING = 1e-3  # and by this share of its terms, since any layer may comp
 
 def two_orders(rows: int) -> tuple[Array, Array]:
     """Return a few row numbers from across a batch, and all but the first of them backwards."""
-    spread = np.linspace(0, rows - 1, FEW).astype(int)
-    return spread, spread[:0:-1].copy()
+    spaced = np.linspace(0, rows - 1, FEW).astype(int)
+    return spaced, spaced[:0:-1].copy()
 
 
 @dataclass(frozen=True)

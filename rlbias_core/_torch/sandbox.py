@@ -51,7 +51,7 @@ class Sandbox:
             self.save_module(part)
 
     def before_step(self, optimizer: Optimizer, *_arguments: object) -> None:
-        """Save an optimiser, and speed it up for this one step, since the code around it may set its rate afresh."""
+        """Save an optimiser, and speed it up for this one step, since the code around it may set its lr afresh."""
         if get_ident() != self._thread:
             return
         if self._is_new(optimizer):

@@ -26,7 +26,7 @@ def reproduce(
     """Run one of ``PROTOCOLS`` with ``run_sweep``, and draw its figures as ``out/NAME-*.png``.
 
     Args:
-        name: The protocol's.
+        name: The protocol's name, as ``rlbias list`` shows it.
         out: The folder to write.
         jobs: How many runs to make at once; −1 uses every core.
         device: By default ``RLBIAS_DEVICE``, or else whichever suits the protocol.

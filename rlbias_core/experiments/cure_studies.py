@@ -45,14 +45,15 @@ def _rerun(recipe: zoo.Recipe, seed: int, settings: Settings, left_out: Array | 
     return {"sizes": sizes, "returns": returns, "earned": earned, "predicted": predicted}
 
 
-def _chosen(fate: str, rank: int) -> tuple[zoo.Recipe, int]:
-    """Return the recipe and seed of one of the zoo's agents, in a fixed random order among those of a fate.
+def _chosen(outcome: str, rank: int) -> tuple[zoo.Recipe, int]:
+    """Return the recipe and seed of a zoo agent, in a fixed random order among those with one outcome.
 
-    All were in range at the first look, and have no LayerNorm. The healthy are of tasks on which some agent diverged.
+    All were within the bound at the first check, and have no LayerNorm. The healthy are of tasks on which some agent
+    diverged.
     """
     fates = zoo.Fates(load(STORED / "zoo.npz"))
     at_risk = np.isin(fates["task"], fates["task"][fates.diverged])
-    pool = getattr(fates, fate) & fates.in_range & at_risk & ~fates["layer_norm"] & (fates["width"] <= WIDEST)
+    pool = getattr(fates, outcome) & fates.in_range & at_risk & ~fates["layer_norm"] & (fates["width"] <= WIDEST)
     agent = np.random.default_rng(0).permutation(np.flatnonzero(pool))[rank]
     seed = int(np.concatenate(list(fates.study.seeds.values()))[agent])
     return zoo.Recipe.draw(str(fates["task"][agent]), bool(fates["critic"][agent]), seed, fates["slow"][agent]), seed
@@ -69,7 +70,7 @@ def _try_cures(settings: Settings, rank: int, _device: Device) -> dict[str, Any]
 
 
 def _follow_advice(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
-    """Ask for a report at the first look. After an alarm, rerun the agent as it is, and with each change tried."""
+    """Ask for a report at the first check. After an alarm, rerun the agent as it is, and with each change tried."""
     recipe = zoo.Recipe.draw(settings["task"], settings["critic"], seed, settings["slow"])
     agent = zoo.Agent(recipe, seed)
     agent.train(settings["look"])
@@ -104,7 +105,7 @@ CURES = Protocol(
     summary="Ten cures and two controls, on 100 of the zoo's diverging agents and 50 of its healthy ones",
     cost="1.5 hours",
 )
-# The measure was fixed beforehand: of the alarms whose plain rerun leaves the range, the share that rank 1 holds.
+# The measure was fixed beforehand: of the alarms whose plain rerun is not healthy, the share that rank 1 stabilises.
 ADVICE = Protocol(
     name="advice",
     run=_follow_advice,
@@ -113,6 +114,6 @@ ADVICE = Protocol(
         for arm, zoo_arm in ARMS.items()
     },
     seeds=range(1000, 1015),
-    summary="How often the cure that a report ranks first holds, on 750 new agents",
+    summary="How often the cure that a report ranks first stabilises the run, on 750 new agents",
     cost="45 minutes",
 )

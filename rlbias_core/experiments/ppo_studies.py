@@ -91,7 +91,7 @@ PPO_DIAL = Protocol(
     },
     seeds=range(10),
     draw=lambda study: {"returns": views.ppo_dial(study)},
-    summary="PPO as it is, with γᵗ and with a matched step, as an alias goes from harmless to costly",
+    summary="PPO as it is, with γᵗ and with a matched control, as state aliasing goes from harmless to costly",
     cost="4 minutes",
 )
 
@@ -102,17 +102,17 @@ _ON_TASKS = {
     "looks": 4,
     "episodes": 16,
 }
-_STEPS_BETWEEN_LOOKS = {"CartPole-v1": 8192, "Acrobot-v1": 10_240, "Hopper-v5": 18_432}
+_STEPS_BETWEEN_CHECKS = {"CartPole-v1": 8192, "Acrobot-v1": 10_240, "Hopper-v5": 18_432}
 PPO_TASKS = Protocol(
     name="ppo-tasks",
     run=_on_a_task,
     arms={
         f"{task} {name}": {"task": task, "weighting": weighting, "every": every} | _ON_TASKS
-        for task, every in _STEPS_BETWEEN_LOOKS.items()
+        for task, every in _STEPS_BETWEEN_CHECKS.items()
         for name, weighting in WEIGHTINGS.items()
     },
     seeds=range(20),
     draw=lambda study: {"returns": views.ppo_tasks(study)},
-    summary="PPO as it is, with γᵗ and with a matched step, on three standard tasks",
+    summary="PPO as it is, with γᵗ and with a matched control, on three standard tasks",
     cost="20 minutes",
 )

@@ -1,4 +1,4 @@
-"""The forecast on agents of Stable-Baselines3 and sb3-contrib, each under ``Watch`` while it meets its fate."""
+"""The forecast on agents of Stable-Baselines3 and sb3-contrib, each trained under ``Watch``."""
 
 from importlib import import_module
 from typing import Any
@@ -9,7 +9,7 @@ import torch
 from rlbias_core._checks import Array
 from rlbias_core._torch.devices import Device, pick_device
 from rlbias_core.experiments.protocol import Protocol, Settings
-from rlbias_core.experiments.zoo_study import DISCRETE, FRESH, LONGEST, LOOK_EVERY, SCHEDULE, of_looks
+from rlbias_core.experiments.zoo_study import CHECK_EVERY, DISCRETE, HELD_OUT, LONGEST, SCHEDULE, of_checks
 from rlbias_core.value.update import read
 
 PIXELS = 36  # the least that the Nature CNN takes
@@ -91,10 +91,10 @@ def _watch_agent(settings: Settings, seed: int, device: Device) -> dict[str, Any
             taken = due
         return model._n_updates < settings["steps"] and not (sizes >= settings["diverged"]).any()
 
-    watch = Watch(every=LOOK_EVERY)
+    watch = Watch(every=CHECK_EVERY)
     model.learn(settings["timesteps"], [watch, ConvertCallback(goes_on)])
     facts = {"algorithm": settings["algorithm"], "kind": settings["kind"], "task": settings["task"]}
-    return facts | of_looks(watch.forecasts.values()) | {"sizes": sizes}
+    return facts | of_checks(watch.forecasts.values()) | {"sizes": sizes}
 
 
 def _arm(kind: str, algorithm: str, task: str, timesteps: int, options: Settings) -> tuple[str, Settings]:
@@ -111,7 +111,7 @@ _ARMS = dict(
     [
         *(_arm("published", *each) for each in PUBLISHED),
         *(_arm("varied", "DQN", task, 11_000, _DQN) for task in DISCRETE),
-        *(_arm("varied", name, task, 11_000, _CRITIC) for name in ("DDPG", "TD3", "SAC") for task in FRESH[1:]),
+        *(_arm("varied", name, task, 11_000, _CRITIC) for name in ("DDPG", "TD3", "SAC") for task in HELD_OUT[1:]),
         _arm("images", "DQN", "CartPole-v1", 11_000, _DQN),
     ]
 )

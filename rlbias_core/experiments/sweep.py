@@ -23,14 +23,7 @@ from threadpoolctl import threadpool_limits
 from rlbias_core import __version__
 from rlbias_core._checks import Array, count
 from rlbias_core._storable import as_json, as_measures, stacked
-from rlbias_core._torch.devices import (
-    Device,
-    all_seeded,
-    as_setting,
-    asked_for,
-    cuda_allocations,
-    pick_device,
-)
+from rlbias_core._torch.devices import Device, all_seeded, as_setting, asked_for, cuda_allocations, pick_device
 from rlbias_core._waiting import progress_bar
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
 from rlbias_core.experiments.store import Run, Store, single_runs

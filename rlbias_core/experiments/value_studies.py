@@ -25,7 +25,7 @@ COVERAGES = {
     "every state, one action": {"both": 0, "single": 8},
     "every state, both actions": {"both": 8, "single": 0},
 }
-# Problems with as many transitions as parameters, like those of Yin et al. Then every solution has zero loss.
+# Problems with as many transitions as parameters, like those of Yin et al. Then every fixed point has zero loss.
 SQUARE: dict[str, Settings] = {
     "1 feature": {"features": 1, "both": 1},
     "2 features": {"features": 2, "both": 2},
@@ -116,7 +116,7 @@ def _switch(settings: Settings, seed: int, device: Device) -> dict[str, Any]:
 
 
 def escaped(arm: dict[str, Array]) -> Array:
-    """Say which runs of ``escapes`` escaped.
+    """Say which runs of the study ``escapes`` left their solution after the switch to the semi-gradient.
 
     After the switch the loss must rise a hundredfold, to above 10⁻⁸, and some state's value must move by 0.1.
 
@@ -138,7 +138,7 @@ ESCAPES = Protocol(
     arms={"paper": _GRID | {"seed_pair": (4, 75)}, "others": _GRID},
     seeds={"paper": [0], "others": range(20)},
     draw=_draw_escapes,
-    summary="The grid world's switch at the paper's seeds and at 20 other pairs (Yin et al., Figure 9)",
+    summary="The grid world's switch at the seeds of Yin et al. (their Figure 9), and at 20 other pairs",
     cost="35 minutes",
 )
 STRETCHED = Protocol(
@@ -147,7 +147,7 @@ STRETCHED = Protocol(
     arms={"stretched": _GRID | {"stretch": 2}},
     seeds=range(20),
     draw=_draw_escapes,
-    summary="The same 20 pairs of seeds, with embeddings twice as long for the states that the batch never leaves",
+    summary="The same 20 pairs of seeds, with embeddings twice as long for states with no transition in the batch",
     cost="15 minutes",
 )
 
@@ -164,7 +164,7 @@ SURVEY = Protocol(
     run=_census,
     arms={name: {"problem": problem, "block": 100} for name, problem in (COMPARISONS | SHARES).items()},
     seeds={name: range(30 if name in COMPARISONS else 5) for name in COMPARISONS | SHARES},
-    summary="Every solution of 58,000 random linear problems: which are stable, and which are right",
+    summary="Every fixed point of 58,000 random linear problems: which are stable, and which are right",
     cost="15 minutes",
 )
 

@@ -1,4 +1,4 @@
-"""From any force field to its stationary density, potential and flux, and its passage times."""
+"""From any force to its stationary density, effective landscape and flux, and its mean first-passage times."""
 
 from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.passage import Passage, first_passage

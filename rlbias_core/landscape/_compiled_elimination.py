@@ -310,7 +310,7 @@ def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: boo
 def _solve(
     rates: Array, exits: int, neighbours: Array, order: Array, boxes: Array, zero: Number, one: Number, wanted: Array
 ) -> Array:
-    """Return one chain's density (1, N) or, if it has exits, its chances and times (E, N)."""
+    """Return one chain's density (1, N) or, if it has exits, its probabilities and times (E, N)."""
     extra = len(rates) - DIRECTIONS
     values = np.full((max(extra, 1), len(order)), zero)
     place = np.full(len(order) + 1, ABSENT)
@@ -345,8 +345,8 @@ def _solve(
 def _remove(front: Array, ring: int, exits: int, zero: Number) -> Array:
     """Remove the cells after a front's ring. Return a row for each, to recover it by.
 
-    With exits, that row holds the chance of each step out of the cell, and the time on each clock. Without, it holds
-    the rates into the cell and, in the cell's own place, how long a visit lasts.
+    With exits, that row holds the probability of each step out of the cell, and the time on each clock. Without, it
+    holds the rates into the cell and, in the cell's own place, how long a visit lasts.
     """
     size, columns = front.shape
     extra = columns - size

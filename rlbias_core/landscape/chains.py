@@ -16,7 +16,7 @@ from rlbias_core.landscape.grid import Grid
 from rlbias_core.landscape.process import JumpProcess
 
 # Underflow changes a rate by at most 1e-308 of the largest. That changes a result, relatively, by no more than
-# this times a hitting time, over the least chance. In a stationary state, hitting times are below
+# this times a hitting time, over the least probability. In a stationary state, hitting times are below
 # N / (least rate × least mass). So plain arithmetic is safe while the logarithms of rates and results span less than:
 SAFE_SPAN = 600.0
 
@@ -30,19 +30,15 @@ def log_stationary(processes: Sequence[JumpProcess], device: Device) -> Array:
 
 
 def log_passage(grid: Grid, log_jumps: Array, targets: Array, log_clocks: Array, device: Device) -> tuple[Array, Array]:
-    """Return the logarithms of the chance of each target (T, *cells), and of the mean time on each clock (C, *cells).
+    """Return the logarithms of each target's probability (T, *cells), and of each clock's mean time (C, *cells).
 
-    Args:
-        grid: The cells.
-        log_jumps: The walk, as ``JumpProcess.log_rates`` gives it.
-        targets: Masks that do not overlap, shape ``(T, *cells)``.
-        log_clocks: The logarithm of how fast each clock runs in each cell, shape ``(C, *cells)``.
-        device: Where to solve.
+    ``log_jumps`` is as ``JumpProcess.log_rates`` gives it. The ``targets`` (T, *cells) are masks that do not overlap.
+    ``log_clocks`` (C, *cells) is the logarithm of how fast each clock runs in each cell.
     """
     jumps, log_unit = _log_jumps(log_jumps)
     inside = targets.reshape(len(targets), -1)
     arrived = inside.any(0)
-    # From a target's cell, the only jump is to that target's exit, and the clocks stand still.
+    # From a target's cell, the only jump is to that target's exit, and no clock runs.
     log_rates = np.concatenate(
         [
             np.where(arrived, -np.inf, jumps),
@@ -83,7 +79,7 @@ def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: Device, hope
 
 @torch.inference_mode()
 def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: bool, device: torch.device) -> Array:
-    """Return the logarithms of each chain's density (P, 1, N) or, with exits, of its chances and times (1, E, N).
+    """Return the logarithms of each chain's density (P, 1, N), or of its exit probabilities and times (1, E, N).
 
     The rates cross to the device once, and the result once. In between, nothing waits for it.
     """
@@ -94,7 +90,7 @@ def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: boo
 
 
 def _density(chains: Chains, levels: list[Level], ops: Plain) -> Tensor:
-    """Spread the last cell's density back down, from each ring to its separator."""
+    """Propagate the last cell's density back down, from each ring to its separator."""
     problems, _, padded_cells = chains.rates.shape
     gains, _ = eliminate(chains, levels, ops)
     density = chains.rates.new_full((padded_cells, problems), ops.zero).index_fill_(0, levels[0].ring[0], ops.one)
@@ -105,7 +101,7 @@ def _density(chains: Chains, levels: list[Level], ops: Plain) -> Tensor:
 
 
 def _prospects(chains: Chains, levels: list[Level], ops: Plain) -> Tensor:
-    """Spread the last cell's chances and times back down, for one chain."""
+    """Propagate the last cell's probabilities and times back down, for one chain."""
     onward, last = eliminate(chains, levels, ops)
     prospects = chains.rates.new_full((chains.rates.shape[2], last.shape[1]), ops.zero)
     prospects[levels[0].ring[0]] = ops.divide(last, ops.sum(last[:, : chains.exits], 1))

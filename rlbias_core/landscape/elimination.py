@@ -8,7 +8,7 @@ G[i, j] is the time spent in j, starting from i, before leaving S. Every pivot i
 and nothing is subtracted, so each result has a small relative error, however small or large it is.
 
 Afterwards S is recovered from R. A density flows in, ρ_S = ρ_R (W_RS G). What awaits a walker, such as its
-chance of an ending, lies where it goes next: u_S = (G W_SR) u_R. The two differ only in the product that is kept.
+probability of an ending, lies where it goes next: u_S = (G W_SR) u_R. The two differ only in the product that is kept.
 
 Numbers are held as they are, or as logarithms. Neither arithmetic can subtract.
 """
@@ -201,7 +201,7 @@ def _gauss_jordan(w: Tensor, outflow: Tensor, ops: Plain) -> Tensor:
 
     Column k of the pivots holds each row's rate out of the set or to a cell after k. It is reduced along with W, so
     its diagonal is ready when needed. A row that is added to itself is only rescaled, which the last line undoes:
-    the last of the pivots is the rate out of the set, and the chance of ever leaving is 1.
+    the last of the pivots is the rate out of the set, and the probability of ever leaving is 1.
     """
     s = w.shape[1]
     identity = ops.from_plain(torch.eye(s, dtype=w.dtype, device=w.device)).expand_as(w)

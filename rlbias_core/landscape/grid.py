@@ -17,7 +17,7 @@ class Grid:
     """A box in one or two dimensions, cut into equal cells. Array axis i is coordinate i.
 
     Args:
-        bounds: One ``(low, high)`` pair an axis.
+        bounds: One ``(low, high)`` pair for each axis.
         cells: The number of cells, for all axes or for each: at least 2, and 2048² in all at most.
         periodic: Whether the ends join, for all axes or for each. Other axes have reflecting walls.
     """
@@ -29,7 +29,7 @@ class Grid:
     def __init__(self, bounds: ArrayLike, cells: int | Sequence[int], periodic: bool | Sequence[bool] = False) -> None:
         box = np.atleast_2d(as_array("bounds", bounds))
         if box.ndim != 2 or box.shape[1] != 2:
-            raise ValueError(f"bounds must be one (low, high) pair an axis, but has shape {box.shape}.")
+            raise ValueError(f"bounds must be one (low, high) pair for each axis, but has shape {box.shape}.")
         if len(box) not in (1, 2):
             raise ValueError(
                 f"bounds has {len(box)} dimensions, but landscapes have 1 or 2. "

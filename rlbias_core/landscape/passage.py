@@ -18,24 +18,25 @@ from rlbias_core.landscape.refinement import Diffusion, OutOfReach, as_goal, at_
 from rlbias_core.landscape.solve import LandscapeWarning, warn_if_held
 
 SMALL_GRID = 256**2  # cells; up to here they are always split, since wider ones could not follow the targets' edges
-BYTES_A_CHANCE = 80  # allowed for each cell and target; plain arithmetic takes about 50
+BYTES_A_PROBABILITY = 80  # allowed for each cell and target; plain arithmetic takes about 50
 Judge = Callable[[Array, Array], float]  # from each cell's error and its time to the error that must be tolerable
 
 
 @dataclass(frozen=True)
 class Passage:
-    """What becomes of a run from each cell of a grid. A cell whose error is past the tolerance holds NaN.
+    """The first passage of a run from each cell of a grid. A cell whose error is above the tolerance holds NaN.
 
     Attributes:
         grid: The box and its cells.
-        log_time: The logarithm of the mean time to reach any target, shape ``(*cells)``. It is −∞ in a target.
-        chances: The chance of reaching each target first, shape ``(*cells, len(targets))``. One below about 10⁻³⁰⁸
-            underflows.
-        held_time: The share of the time that is spent in the outer 5% of a walled axis, pushed towards the wall rather
-            than away from it. It is that of the slowest start or, if more, the mean over all starts.
-        peclet: The largest ``|F| h / D`` along any axis, outside the targets.
+        log_time: The logarithm of the mean first-passage time to any target, shape ``(*cells)``. It is −∞ in a target.
+        chances: The probability of reaching each target first, shape ``(*cells, len(targets))``. One below about
+            10⁻³⁰⁸ underflows.
+        held_time: How much a wall shapes the times. It is the share of the time spent in the outer 5% of a walled axis
+            with the force pointing into the wall, less that with the force pointing away. It is for the slowest start
+            or, if that is more, the mean over all starts.
+        peclet: The largest Péclet number of a cell, ``|F| h / D``, along any axis and outside the targets.
         error: An estimate of the largest error in ``log_time``, which is the relative error of a time. By the same
-            estimate, the logarithm of a chance p is within error × (1 − ln p).
+            estimate, the logarithm of a probability p is within error × (1 − ln p).
     """
 
     grid: Grid
@@ -57,10 +58,11 @@ def first_passage(
     starts: ArrayLike | None = None,
     device: Device = None,
 ) -> Passage:
-    """Solve F·∇T + Σ Dᵢ ∂ᵢ²T = −1, with T = 0 in the targets, and the like for the chances.
+    """Return the mean first-passage time T to some targets, and the probability of reaching each one first.
 
-    The process and the control of the error are those of ``solve_landscape``, so the box's walls reflect. A target
-    is the union of its cells, and a run arrives when it touches one of their faces. A time may be as long as e¹⁰⁰⁰.
+    T solves F·∇T + Σ Dᵢ ∂ᵢ²T = −1, with T = 0 in the targets. The process and the control of the error are those of
+    ``solve_landscape``, so the box's walls reflect. A target is the union of its cells, and a run arrives when it
+    touches one of their faces. A time may be as long as e¹⁰⁰⁰.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
@@ -76,11 +78,11 @@ def first_passage(
         device: As in ``solve_landscape``.
 
     Raises:
-        ValueError: If the tolerance would take more than 2048² cells: at ``starts``, or else at the slowest start or
-            at most starts.
+        ValueError: If the tolerance would take more than 2048² cells at one of the ``starts``. With no ``starts``, if
+            it would at the slowest cell, or at over half of the cells.
 
     Warns:
-        LandscapeWarning: If it would do so at other starts, which then hold NaN; or if ``held_time`` is above 10%.
+        LandscapeWarning: If it would at other cells, which then hold NaN; or if ``held_time`` is above 10%.
 
     Example:
         From one well of a double well to the other, over a barrier 25 high. Kramers' law gives ln T = 26.5:
@@ -102,7 +104,7 @@ def first_passage(
             lambda _, factor: [_attempt(problem, masks, factor, judge, as_goal(tolerance), device)],
             tolerance,
             first=2 if masks[0].size <= SMALL_GRID and not problem.plain else 1,
-            most_cells=min(MAX_CELLS, int(MEMORY / (BYTES_A_CHANCE * len(masks)))),
+            most_cells=min(MAX_CELLS, int(MEMORY / (BYTES_A_PROBABILITY * len(masks)))),
         )[0]
 
     try:
@@ -126,10 +128,10 @@ def _attempt(problem: Diffusion, masks: Array, factor: int, judge: Judge, goal: 
 
     compared = partial(at_centres, cells=tuple(np.minimum(grid.cells, coarse.grid.cells)), logs=True)
     with np.errstate(invalid="ignore"):  # in a target, or where one cannot be reached, both are −∞
-        time_gaps = compared(log_times[..., 0]) - compared(coarse_times[..., 0])
-        chance_gaps = (compared(log_chances) - compared(coarse_chances)) / (1 - compared(log_chances))
-    gaps = np.abs(np.concatenate([time_gaps[..., None], chance_gaps], -1))
-    errors = cell_means(gaps.max(-1, where=np.isfinite(gaps), initial=0), grid.cells) * ~masks.any(0)
+        in_time = compared(log_times[..., 0]) - compared(coarse_times[..., 0])
+        in_probability = (compared(log_chances) - compared(coarse_chances)) / (1 - compared(log_chances))
+    differences = np.abs(np.concatenate([in_time[..., None], in_probability], -1))
+    errors = cell_means(differences.max(-1, where=np.isfinite(differences), initial=0), grid.cells) * ~masks.any(0)
     log_time = at_centres(log_times[..., 0], grid.cells, logs=True)
     in_doubt = errors > goal
     return Passage(
@@ -143,7 +145,7 @@ def _attempt(problem: Diffusion, masks: Array, factor: int, judge: Judge, goal: 
 
 
 def _solve(process: JumpProcess, masks: Array, clocks: Array, to_faces: bool, device: Device) -> tuple[Array, Array]:
-    """Return the logarithms of each target's chance (*cells, T), and of the mean time on each clock (*cells, C)."""
+    """Return the logarithms of each target's probability (*cells, T), and of each clock's mean time (*cells, C)."""
     shares = np.array([cell_means(mask.astype(float), process.grid.cells) for mask in masks])
     inside = np.equal.outer(np.arange(len(masks)), shares.argmax(0)) & (shares > 0)
     log_jumps = _jumps_to_faces(process, shares.sum(0)) if to_faces else process.log_rates()
@@ -187,12 +189,7 @@ def _held_time(log_times: Array) -> float:
 
 
 def target_masks(targets: ArrayLike, grid: Grid) -> Array:
-    """Check targets as ``first_passage`` takes them, and return them as booleans, shape ``(T, *cells)``.
-
-    Args:
-        targets: A list of masks over the cells, or one mask.
-        grid: The box and its cells.
-    """
+    """Check targets as ``first_passage`` takes them, and return them as booleans, shape ``(T, *cells)``."""
     try:
         masks = as_array("targets", targets, dtype=None)
     except ValueError as error:
@@ -208,7 +205,9 @@ def target_masks(targets: ArrayLike, grid: Grid) -> Array:
             f"targets must be a list of masks over the cells, each of shape {grid.cells}, but has shape "
             f"{masks.shape}. Make one from the centres, as in grid.points[..., 0] > 1."
         )
-    check_fits(f"The chances of {len(masks):,} targets", BYTES_A_CHANCE * masks.size, "Use fewer targets or cells.")
+    check_fits(
+        f"The probabilities of {len(masks):,} targets", BYTES_A_PROBABILITY * masks.size, "Use fewer targets or cells."
+    )
     if not np.isin(masks, (0, 1)).all():
         raise ValueError("targets must hold True or False for each cell, but holds other numbers.")
     masks = masks.astype(bool)

@@ -102,7 +102,7 @@ class JumpProcess:
         return np.stack(rates)
 
     def generator(self) -> sparse.csc_array:
-        """Return the matrix L of dρ/dt = Lρ."""
+        """Return the matrix R of dρ/dt = Rρ."""
         log_rates = self.log_rates()
         if log_rates.max() > 700:
             raise ValueError(
@@ -133,9 +133,9 @@ def _at_centres(name: str, field: Force, grid: Grid) -> Array:
 
 
 def generator(force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None) -> sparse.csc_array:
-    """Return the sparse matrix L of dρ/dt = Lρ, for cells in row-major order.
+    """Return the generator: the sparse matrix R of dρ/dt = Rρ, for cells in row-major order.
 
-    ``L[j, i]`` is the rate of jumps from cell i to cell j, and each column sums to zero. Use it
+    ``R[j, i]`` is the rate of jumps from cell i to cell j, and each column sums to zero. Use it
     to follow a density in time; ``solve_landscape`` gives its null vector more accurately.
 
     Args:

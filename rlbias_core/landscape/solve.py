@@ -1,4 +1,4 @@
-"""Wang's landscape: the stationary state of a noisy update, and the split of its force."""
+"""Wang's effective landscape: the stationary density of a noisy update, and its force as a gradient plus a flux."""
 
 import math
 import warnings
@@ -30,22 +30,22 @@ class LandscapeWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Landscape:
-    """The stationary state of dθ = F dt + √(2D) dW in a box. D is σ, unless the noise was given a shape.
+    """The stationary state of dθ = F dt + √(2D) dW in a box. D is σ, unless a ``diffusion`` was given.
 
     Attributes:
         grid: The box and its cells.
         sigma: The diffusion constant σ.
-        potential: U = −ln ρ at the cell centres, shifted to minimum 0 and finite in every cell.
-        density: ρ, which integrates to 1. It underflows to 0 where U is above about 745. If ρ has a peak too narrow
-            for its values at the centres to give its mass, this is its mean over each cell.
+        potential: The effective landscape U = −ln ρ at the cell centres, shifted to minimum 0 and finite in every cell.
+        density: The stationary density ρ, which integrates to 1. It underflows to 0 where U is above about 745. If ρ
+            has a peak too narrow for its values at the centres to give its mass, this is its mean over each cell.
         force: F at the cell centres, shape ``(*cells, d)``.
         gradient: −σ∇U, the part of the force that the landscape explains. If D varies, it is ∂ᵢDᵢ − Dᵢ∂ᵢU.
-        flux: The rest, which is the current over ρ. It is taken on the faces between cells, and averaged to the
-            centres.
-        wall_mass: The mass in the outer 5% of each walled axis.
+        flux: The rest of the force, which is the probability current divided by ρ. It is taken on the faces between
+            cells, and averaged to the centres.
+        wall_mass: The probability mass in the outer 5% of each walled axis.
         held_mass: The part of ``wall_mass`` that the force presses into a wall: each wall's mass, times
             the net outward force on it as a share of the total size of that force.
-        peclet: The largest ``|F| h / D`` along any axis.
+        peclet: The largest Péclet number of a cell, ``|F| h / D``, along any axis. Here h is the cell's width.
         error: An estimate of the share of the mass that is misplaced. By the same estimate, U is within
             error × (2 + 4U) in every cell.
     """
@@ -77,20 +77,21 @@ def solve_landscape(
     tolerance: float | None = TOLERANCE,
     device: Device = None,
 ) -> Landscape:
-    """Solve Σ ∂ᵢ(Fᵢρ − ∂ᵢ(Dᵢρ)) = 0, to within a tolerance.
+    """Return the stationary density and the effective landscape of a force with noise, to within a tolerance.
 
-    That is the stationary density of dθᵢ = Fᵢ dt + √(2Dᵢ) dWᵢ, in Itô's sense, where Dᵢ = σ × diffusionᵢ(θ). The
-    axes' noises are independent of each other.
+    The density solves the Fokker–Planck equation Σ ∂ᵢ(Fᵢρ − ∂ᵢ(Dᵢρ)) = 0. That belongs to dθᵢ = Fᵢ dt + √(2Dᵢ) dWᵢ, in
+    Itô's sense, where Dᵢ = σ × diffusionᵢ(θ). The axes' noises are independent of each other.
 
     The error is estimated from a second solve at half the resolution. While it is above the tolerance, the cells are
-    split further. The result is always on your own cells, and they must be fine enough to meet each feature of the
-    force and the noise.
+    split further. The result is always on your own cells, and no feature of the force or the noise may be so narrow
+    that it falls between their centres.
 
     Args:
         force: Maps a NumPy array of points ``(..., d)`` to forces ``(..., d)``.
         grid: The box and its cells.
         sigma: The diffusion constant, above 0.
-        diffusion: The noise's shape. It maps points ``(..., d)`` to positive numbers ``(..., d)``; by default, to 1.
+        diffusion: How the noise varies with θ, as a multiple of σ. It maps points ``(..., d)`` to positive numbers
+            ``(..., d)``; by default, to 1.
         tolerance: The largest ``error`` to accept. With None, the cells are solved as they are, as Yin et al. do, and
             the two functions are called at their centres only.
         device: ``"cpu"`` or ``"cuda"``; by default ``RLBIAS_DEVICE``, or else CUDA, if present, from 256² cells.
@@ -102,7 +103,7 @@ def solve_landscape(
         LandscapeWarning: If ``held_mass`` is above 10%.
 
     Example:
-        A double well, whose barrier is 1/4 over σ high:
+        A double well, with a barrier of height 1/(4σ):
 
         >>> land = solve_landscape(lambda x: x - x**3, Grid([(-2, 2)], cells=400), sigma=0.05)
         >>> round(float(land.potential[200]), 2)
@@ -120,7 +121,7 @@ def solve_landscapes(
     tolerance: float | None = TOLERANCE,
     device: Device = None,
 ) -> list[Landscape]:
-    """Solve many landscapes as one batch. Each of the first four arguments is one value for all, or one for each.
+    """Solve many landscapes together. Each of the first four arguments is one value for all, or one for each.
 
     The limit is 2²⁸ cells in all.
 
@@ -128,7 +129,7 @@ def solve_landscapes(
         forces: As in ``solve_landscape``.
         grids: They may differ in their bounds, but not in their cells or periodic axes.
         sigmas: The diffusion constants.
-        diffusion: The noises' shapes.
+        diffusion: As in ``solve_landscape``.
         tolerance: As in ``solve_landscape``. Each landscape is refined only as far as it needs.
         device: As in ``solve_landscape``, counting the cells of all the grids.
     """
@@ -157,7 +158,7 @@ def warn_if_held(share: float, measure: str, result: str, otherwise: str, stackl
     """Warn if the force presses too large a share of some measure, such as the mass, into the walls."""
     if share > HELD_LIMIT:
         warnings.warn(
-            f"{share:.0%} of the {measure} is held by a wall that the force pushes into, so the box shapes {result}. "
+            f"{share:.0%} of the {measure} is held by a wall that the force points into, so the box shapes {result}. "
             f"Widen the bounds; if the {measure} follows the wall, {otherwise} without one.",
             LandscapeWarning,
             stacklevel=stacklevel,
@@ -178,7 +179,7 @@ def _heights(processes: Sequence[JumpProcess], device: Device) -> list[Array]:
 
 
 def _describe(given: JumpProcess, fine: JumpProcess, height: Array, coarse_height: Array) -> Landscape:
-    """Put the solution on the caller's cells."""
+    """Put the landscape on the caller's cells."""
     cells = given.grid.cells
     potential = at_centres(height, cells)
     potential = potential - potential.min()
@@ -201,14 +202,14 @@ def _describe(given: JumpProcess, fine: JumpProcess, height: Array, coarse_heigh
 
 
 def _difference(height: Array, other: Array, cells: tuple[int, ...]) -> float:
-    """Return the mass that two solutions put in different cells or, if more, their largest gap in U over 2 + 4U.
+    """Return the mass that two solves put in different cells or, if more, their largest difference in U / (2 + 4U).
 
-    A gap of 2ε throughout a basin can misplace the share ε of its mass, and so can a gap of 4εU.
+    A difference of 2ε throughout a basin can misplace the share ε of its mass, and so can a difference of 4εU.
     """
     misplaced = np.abs(cell_means(np.exp(-height), cells) - cell_means(np.exp(-other), cells)).mean() / 2
     at_cells = at_centres(height, cells)
-    gaps = np.abs(at_cells - at_centres(other, cells)) / (2 + 4 * (at_cells - height.min()))
-    return float(max(misplaced, gaps.max()))
+    differences = np.abs(at_cells - at_centres(other, cells)) / (2 + 4 * (at_cells - height.min()))
+    return float(max(misplaced, differences.max()))
 
 
 def _masses(potential: Array, fine_density: Array) -> Array:
@@ -244,9 +245,9 @@ def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     clear = np.ones(mass.shape)  # each cell's share that is near no wall
     unheld = np.ones(mass.shape)  # and that no wall holds
     for strip, outward in process.walls():
-        # 1 if all the strip's mass is pushed outward; 0 if the force sweeps as much out as in.
-        push = mass * strip * outward
-        pressed = push.sum() / np.abs(push).sum() if push.sum() > 0 else 0.0
+        # 1 if the force points outward on all the strip's mass; 0 if the force sweeps as much out as in.
+        outflow = mass * strip * outward
+        pressed = outflow.sum() / np.abs(outflow).sum() if outflow.sum() > 0 else 0.0
         clear *= 1 - strip
         unheld *= 1 - pressed * strip
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())

@@ -1,4 +1,4 @@
-"""Policy gradients with and without their γᵗ: exact, sampled, and the distance between them."""
+"""Policy gradients with and without the factor γᵗ: exact, sampled, and the distance between the two updates."""
 
 from rlbias_core.policy.ascent import Ascent, ascend
 from rlbias_core.policy.bias import Spread, bias_spread, relative_spread, sampled_gradients

@@ -24,7 +24,7 @@ from rlbias_core.policy.probe import probe_log_probability, probe_samples
 # Sums may be reordered, but infinities and NaN keep their meaning: a run that overflows must show it.
 fast = compiled(error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"})
 SGD, MOMENTUM, RMSPROP, ADAM = range(4)
-AHEAD = 32  # steps whose noise is drawn at once
+NOISE_STEPS = 32  # steps whose noise is drawn at once
 
 
 class Settings(NamedTuple):
@@ -100,7 +100,7 @@ def act(theta: Array, observations: Array, noise: Array, rows: Array, discrete: 
 
 
 @fast
-def _score(output: Array, log_std: Array, action: Array, back: Array, std_slope: Array) -> float:
+def _log_pi(output: Array, log_std: Array, action: Array, back: Array, std_slope: Array) -> float:
     """Return ln π(a | s), and write its slopes in the network's output and in the log standard deviations."""
     if not len(log_std):
         top = output.max()
@@ -136,7 +136,7 @@ def _log_probabilities(theta: Array, observations: Array, actions: Array, output
     result = np.empty(len(actions))
     spare = np.empty(outputs)
     for k in range(len(actions)):
-        result[k] = _score(output[k], log_std, actions[k], spare, spare)
+        result[k] = _log_pi(output[k], log_std, actions[k], spare, spare)
     return result
 
 
@@ -181,32 +181,32 @@ def _take_steps(
         _dense(first, x, h1, inputs, HIDDEN, True)
         _dense(second, h1, h2, HIDDEN, HIDDEN, True)
         _dense(third, h2, output, HIDDEN, outputs, False)
-        log_ratio = _score(output, log_std, actions[k], back, d_log_std) - old[k]
+        log_ratio = _log_pi(output, log_std, actions[k], back, d_log_std) - old[k]
         _backward(third, h2, back, d_third, back2, HIDDEN, outputs)
         _backward(second, h1, back2, d_second, back1, HIDDEN, HIDDEN)
         _backward(first, x, back1, d_first, nothing, inputs, HIDDEN)
-        # The gradient of Estimator.objective is this number times the score, ∇ ln π.
-        pull = weights[k] * (math.exp(log_ratio) * (advantages[k] - s.reverse_kl * (log_ratio + 1)) + s.kl)
+        # The gradient of Estimator.objective is this number times the score function, ∇ ln π.
+        coefficient = weights[k] * (math.exp(log_ratio) * (advantages[k] - s.reverse_kl * (log_ratio + 1)) + s.kl)
         if s.optimizer == SGD:
             for i in range(len(theta)):
-                theta[i] += s.lr * pull * score[i]
+                theta[i] += s.lr * coefficient * score[i]
         elif s.optimizer == MOMENTUM:
             for i in range(len(theta)):
-                mean[i] = s.momentum * mean[i] + pull * score[i]
+                mean[i] = s.momentum * mean[i] + coefficient * score[i]
                 theta[i] += s.lr * mean[i]
         elif s.optimizer == RMSPROP:
             for i in range(len(theta)):
-                square[i] = 0.99 * square[i] + 0.01 * (pull * score[i]) ** 2
-                theta[i] += s.lr * pull * score[i] / (math.sqrt(square[i]) + 1e-8)
+                square[i] = 0.99 * square[i] + 0.01 * (coefficient * score[i]) ** 2
+                theta[i] += s.lr * coefficient * score[i] / (math.sqrt(square[i]) + 1e-8)
         else:
             fade1 = 0.9 * fade1 * (fade1 > 1e-20)
             fade2 = 0.999 * fade2 * (fade2 > 1e-20)
-            rate = s.lr / (1 - fade1)
+            lr = s.lr / (1 - fade1)
             stretch = 1 / (1 - fade2)
             for i in range(len(theta)):
-                mean[i] = 0.9 * mean[i] + 0.1 * pull * score[i]
-                square[i] = 0.999 * square[i] + 0.001 * (pull * score[i]) ** 2
-                theta[i] += rate * mean[i] / (math.sqrt(square[i] * stretch) + 1e-8)
+                mean[i] = 0.9 * mean[i] + 0.1 * coefficient * score[i]
+                square[i] = 0.999 * square[i] + 0.001 * (coefficient * score[i]) ** 2
+                theta[i] += lr * mean[i] / (math.sqrt(square[i] * stretch) + 1e-8)
         if step % 512 == 0:  # an idle unit's moments decay into denormal numbers, which slow a CPU down
             moments *= np.abs(moments) > 1e-100
     return fade1, fade2
@@ -254,4 +254,4 @@ def _noise(spaces: Spaces, n: int, rng: np.random.Generator) -> Iterator[Array]:
     """Noise is drawn for the episodes that have ended too, so two runs with one seed keep sharing it."""
     draw = rng.gumbel if spaces.discrete else rng.normal
     while True:
-        yield from draw(size=(AHEAD, n, spaces.actions))
+        yield from draw(size=(NOISE_STEPS, n, spaces.actions))

@@ -94,7 +94,7 @@ class BatchSimulator:
         return self._outcome(live)[0]
 
     def step(self, live: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """Step the episodes ``live``; return their observations, rewards and fates (0 goes on, 1 has ended)."""
+        """Step the episodes ``live``; return their observations, rewards and outcomes (0 goes on, 1 has ended)."""
         _control(live, actions, self._bounds, self._ctrl)
         self.batch.step(None if len(live) == self.width else live, self.task.frame_skip)
         return self._outcome(live)
@@ -102,9 +102,11 @@ class BatchSimulator:
     def _outcome(self, live: Array) -> tuple[Array, Array, Array]:
         observations = np.empty((len(live), self.task.observations))
         rewards = np.empty(len(live))
-        fates = np.zeros(len(live), np.int8)
-        _observe(self.task.kind, live, *self._state, self._ctrl, self._before, self._dt, observations, rewards, fates)
-        return observations, rewards, fates
+        outcomes = np.zeros(len(live), np.int8)
+        _observe(
+            self.task.kind, live, *self._state, self._ctrl, self._before, self._dt, observations, rewards, outcomes
+        )
+        return observations, rewards, outcomes
 
 
 @compiled()
@@ -133,7 +135,7 @@ def _observe(
     dt: float,
     observations: Array,
     rewards: Array,
-    fates: Array,
+    outcomes: Array,
 ) -> None:
     """Fill in the last three arrays, with a row for each live episode."""
     for k, i in enumerate(live):
@@ -147,13 +149,13 @@ def _observe(
         before[i] = q[0]
         if kind == PENDULUM:
             _fill(seen, (q[0], q[1], v[0], v[1]))
-            fates[k] = not (abs(q[1]) <= 0.2 and math.isfinite(seen.sum()))
-            rewards[k] = 1 - fates[k]
+            outcomes[k] = not (abs(q[1]) <= 0.2 and math.isfinite(seen.sum()))
+            rewards[k] = 1 - outcomes[k]
         elif kind == REACHER:
-            gap = places[i, 0] - places[i, 1]
+            offset = places[i, 0] - places[i, 1]
             angles = (math.cos(q[0]), math.cos(q[1]), math.sin(q[0]), math.sin(q[1]))
-            _fill(seen, (*angles, q[2], q[3], v[0], v[1], gap[0], gap[1]))
-            rewards[k] = -math.sqrt(gap[0] ** 2 + gap[1] ** 2 + gap[2] ** 2) - effort
+            _fill(seen, (*angles, q[2], q[3], v[0], v[1], offset[0], offset[1]))
+            rewards[k] = -math.sqrt(offset[0] ** 2 + offset[1] ** 2 + offset[2] ** 2) - effort
         elif kind == SWIMMER:
             seen[:3] = q[2:]
             seen[3:] = v
@@ -161,14 +163,14 @@ def _observe(
         elif kind == HOPPER:
             seen[:5] = q[1:]
             seen[5:] = np.clip(v, -10, 10)
-            fates[k] = not (q[1] > 0.7 and abs(q[2]) < 0.2 and max(np.abs(q[2:]).max(), np.abs(v).max()) < 100)
-            rewards[k] = speed + (1 - fates[k]) - 1e-3 * effort
+            outcomes[k] = not (q[1] > 0.7 and abs(q[2]) < 0.2 and max(np.abs(q[2:]).max(), np.abs(v).max()) < 100)
+            rewards[k] = speed + (1 - outcomes[k]) - 1e-3 * effort
         else:
             x = places[i, 0, 0]
             height = places[i, 0, 2]
             _fill(seen, (q[0], math.sin(q[1]), math.sin(q[2]), math.cos(q[1]), math.cos(q[2])))
             seen[5:8] = np.clip(v, -10, 10)
             seen[8] = min(max(constraint[i, 0], -10), 10)
-            fates[k] = height <= 1
+            outcomes[k] = height <= 1
             penalty = 0.01 * x**2 + (height - 2) ** 2 + 1e-3 * v[1] ** 2 + 5e-3 * v[2] ** 2
-            rewards[k] = 10 * (1 - fates[k]) - penalty
+            rewards[k] = 10 * (1 - outcomes[k]) - penalty

@@ -1,4 +1,4 @@
-"""Where an exact update leads: the end of the flow dθ/dt = update(θ).
+"""Where an exact policy update converges: the end of the flow dθ/dt = update(θ).
 
 A *boundary* here is a set of non-differentiable points, across which the update jumps.
 """
@@ -34,17 +34,17 @@ MOST_FOR_JACOBIAN = 1000  # with more parameters, the integrator estimates only 
 
 @dataclass(frozen=True)
 class Ascent:
-    """Where an exact update leads. Unless it is ``decided``, this is only where the update was left.
+    """Where an exact update converges. Unless it is ``decided``, this is only where the integration stopped.
 
     Attributes:
         theta: The last parameters.
         probabilities: The policy there, shape ``(S, A)``.
         value: Its expected discounted return.
-        settled: Whether the update came to rest.
-        at_edge: Whether it stopped because a step, however small, gave no valid policy or endless episodes.
-        start_value: The return at the start.
-        obstacle: What the integrator could not pass, if anything: ``"kink"``, a non-differentiable boundary that the
-            flow slides along; or a ``"plateau"`` that it leaves more slowly than rounding can follow.
+        settled: Whether the update converged.
+        at_edge: Whether the integration stopped because any further step gave an invalid policy, or endless episodes.
+        start_value: The expected discounted return at the start.
+        obstacle: What the integrator could not pass, if anything. ``"kink"`` is a non-differentiable boundary that the
+            flow slides along. ``"plateau"`` is a region that the flow leaves more slowly than rounding can follow.
     """
 
     theta: Array
@@ -57,7 +57,7 @@ class Ascent:
 
     @property
     def decided(self) -> bool:
-        """Whether this is the end. An edge ends a single parameter's path, but several might go on along it."""
+        """Whether the path is known to end here: it ``settled``, or it has one parameter and is ``at_edge``."""
         return self.settled or (self.at_edge and np.size(self.theta) == 1)
 
 
@@ -70,21 +70,21 @@ def ascend(
     steps: int = 2000,
     max_move: float = 0.25,
 ) -> Ascent:
-    """Follow the flow dθ/dt = ``exact_gradient`` until it settles, with SciPy's LSODA.
+    """Follow the flow dθ/dt = ``exact_gradient`` until it converges, with SciPy's LSODA.
 
-    It has settled when the update is down to rounding, and no action is still becoming more frequent. So a plateau
-    passes for an end only if the update there is under 10⁻¹¹ of its terms, or 10⁻¹⁴ of its largest size (10⁻⁹, where
-    noise shrinks the steps). The scale of the rewards does not matter.
+    It has converged when the update is down to rounding, and no action is still becoming more frequent. So a plateau
+    passes for a fixed point only if the update there is under 10⁻¹¹ of its terms, or 10⁻¹⁴ of its largest size (10⁻⁹,
+    where rounding shrinks the integrator's steps). The scale of the rewards does not matter.
 
     No integrator can keep its tolerance while it slides between two linear regions of a ReLU network. Such a flow is
-    followed twice more, at two coarse tolerances, and has settled only if both runs settle at one return.
+    followed twice more, at two coarse tolerances, and has converged only if both runs converge to the same return.
 
     Args:
-        mdp: The process.
+        mdp: The MDP.
         policy: Maps θ, as a float64 tensor, to probabilities of shape ``(S, A)``.
         theta: The parameters to start from.
-        weighting: ``"discounted"`` for the gradient, or ``"uniform"`` for the biased update.
-        steps: The most steps to take in a run.
+        weighting: ``"discounted"`` for the unbiased update, or ``"uniform"`` for the biased one.
+        steps: The most steps that the integrator may take in one run.
         max_move: The most that a step may move any parameter. A longer step of the integrator is taken in parts.
 
     Example:
@@ -119,7 +119,7 @@ class _Boundary(Exception):
 
 
 def _run(start: Point, steps: int, max_move: float, tolerance: float) -> Ascent:
-    """Follow the flow once, until it rests or can go no further."""
+    """Follow the flow once, until it converges or can go no further."""
     if start.size <= CANCELLED * start.size_of_terms():
         return _ascent(start, start, settled=True)
     largest_reward = np.abs(start.field.mdp.rewards).max()

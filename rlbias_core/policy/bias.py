@@ -31,7 +31,7 @@ def sampled_gradients(
     groups: int | None = None,
     advantages: ArrayLike | None = None,
 ) -> Array:
-    """Return Σₜ wₜ Aₜ ∇ ln π(aₜ | sₜ) for each episode: one row over the flat parameters.
+    """Return each episode's sampled policy gradient, Σₜ wₜ Aₜ ∇ ln π(aₜ | sₜ), as a row over the flat parameters.
 
     The mean of the rows estimates ``exact_gradient``. They are computed in evaluation mode and, unless the policy
     has hooks, in float64.
@@ -41,8 +41,8 @@ def sampled_gradients(
         episodes: As ``collect`` returns them.
         gamma: The discount.
         weighting: ``"discounted"`` has wₜ = γᵗ, and ``"uniform"`` has wₜ = 1.
-        groups: If given, each row is the mean over one of this many runs of consecutive episodes.
-        advantages: Aₜ for each step, as from ``fitted_advantages``; by default, the raw returns.
+        groups: If given, the episodes are split in order into this many groups, and each row is one group's mean.
+        advantages: The advantage Aₜ of each sample, as from ``fitted_advantages``; by default, the raw returns.
     """
     one_of("weighting", weighting, get_args(ExactWeighting))
     estimator = Estimator(number("gamma", gamma, 0, 1), weighting)
@@ -83,14 +83,16 @@ def sampled_gradients(
 
 @dataclass(frozen=True)
 class Spread:
-    """Distances between policies that were trained for one epoch from one start, each the EARD of equation 25.
+    """The *bias spread* of Pan et al.: distances between policies that were trained for one epoch from one start.
+
+    Each is the expected absolute ratio deviation (EARD) of their equation 25, the mean of ``|π / π′ − 1|``.
 
     Attributes:
-        plain: Between the unbiased and the biased update, with SGD (dis₂ in Pan et al.).
-        corrected: The same with RMSProp and KL (dis₁).
+        plain: Between the unbiased and the biased update, with SGD. This is their dis₂.
+        corrected: The same with RMSProp and KL regularisation, which they call the correction. This is their dis₁.
         noise: Between two unbiased SGD updates that differ only in the order of their samples.
-        plain_step: Between the unbiased SGD update and its start.
-        corrected_step: The same with RMSProp and KL.
+        plain_step: The policy change of the unbiased SGD update: its distance from the start.
+        corrected_step: The same with RMSProp and KL regularisation.
     """
 
     plain: float
@@ -109,14 +111,16 @@ def bias_spread(
     kl: float = 0.3,
     seed: int = 0,
 ) -> Spread:
-    """Run the probes of Figure 4 of Pan et al. They share one order of samples, and start new optimisers.
+    """Measure the bias spread as in Figure 4 of Pan et al.: train copies of a policy for one epoch, and compare them.
+
+    The copies share one order of samples, and each starts a new optimiser.
 
     Args:
         policy: The module that played the episodes. It is left untouched.
-        episodes: One epoch's.
-        config: Gives the rate, the discount and whether to standardise.
-        epoch: Which epoch this is, for the rate and the order of the samples.
-        kl: α, for the corrected updates.
+        episodes: One epoch's episodes.
+        config: Gives the learning rate, the discount and whether to standardise the returns.
+        epoch: Which epoch this is, for the learning rate and the order of the samples.
+        kl: The strength α of the KL regularisation, in the updates that have it.
         seed: For the order of the samples.
     """
     check_episodes(policy, episodes)
@@ -149,11 +153,13 @@ def bias_spread(
 
 
 def relative_spread(corrected: Array, plain: Array) -> Array:
-    """Return dis% = (dis₁ − dis₂) / (dis₁ + dis₂), from −1 to 1. An overflow counts as the largest distance.
+    """Return Pan et al.'s dis% = (dis₁ − dis₂) / (dis₁ + dis₂), from −1 to 1.
+
+    Below 0, RMSProp and KL regularisation reduce the bias spread. An overflow counts as the largest distance.
 
     Args:
-        corrected: dis₁, the distances with RMSProp and KL.
-        plain: dis₂, those with SGD.
+        corrected: dis₁, as in ``Spread.corrected``.
+        plain: dis₂, as in ``Spread.plain``.
     """
     first, second = (np.clip(np.asarray(distance, dtype=float), 1e-300, 1e300) for distance in (corrected, plain))
     return (first - second) / (first + second)

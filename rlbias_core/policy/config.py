@@ -15,30 +15,37 @@ MAX_EPOCHS = 10**7
 
 @dataclass(frozen=True)
 class PolicyConfig:
-    """Each epoch plays some episodes with π_t, then takes one step for each of their D samples.
+    """The settings of ``train_policy``. Each epoch plays some episodes with π_old, and then takes D steps.
 
-    A step draws one sample, with replacement, and ascends w · (ρ G + α ln π − β ρ ln ρ) at the rate
-    lr · 1000 / D. Here ρ = π / π_t, unclipped, and G is the sample's Monte-Carlo return.
+    D is the number of samples in those episodes. A step draws one sample, with replacement, and ascends the surrogate
+    objective w · (ρ G + α ln π − β ρ ln ρ) at the learning rate lr · 1000 / D. Here w is the sample's weight, G its
+    Monte-Carlo return, and ρ = π / π_old its importance-sampling ratio, which is not clipped.
 
     Attributes:
         epochs: The number of epochs, at most 10⁷.
         episodes: Episodes in each epoch, at most 10⁷.
-        max_steps: Where to cut an episode short; by default, at the environment's own limit.
+        max_steps: Where to truncate an episode; by default, at the environment's own limit.
         lr: The learning rate.
-        lr_decay: Multiplies the rate every ``decay_every`` epochs.
-        decay_every: See ``lr_decay``.
+        lr_decay: Multiplies the learning rate every ``decay_every`` epochs.
+        decay_every: The number of epochs between those decays.
         gamma: The discount.
-        weighting: How a sample from time t counts. ``"uniform"``: w = 1, the usual, biased update.
-            ``"discounted"``: w = γᵗ, unbiased. ``"rescaled"``: γᵗ over its mean. ``"sampled"``: w = 1, but drawn
-            in proportion to γᵗ. ``"matched"``: w = mean γᵗ, biased with the unbiased update's step.
-            ``"learned"``: w(s) fitted to γᵗ, after Che et al. (2023). ``"perturbed"``: w = 1, but five times as
-            likely to be drawn if the first observation is within 0.01 of 0.
+        weighting: How a sample from step t of its episode is weighted.
+
+            * ``"uniform"``: w = 1. This is the usual, biased update.
+            * ``"discounted"``: w = γᵗ. This is the unbiased update.
+            * ``"rescaled"``: w = γᵗ over its mean, which restores the biased update's effective learning rate.
+            * ``"sampled"``: w = 1, but samples are drawn in proportion to γᵗ.
+            * ``"matched"``: w = the mean γᵗ. This control has the biased direction, and the unbiased update's
+              effective learning rate.
+            * ``"learned"``: w(s) is fitted to γᵗ, after Che et al. (2023).
+            * ``"perturbed"``: w = 1, but a sample is five times as likely to be drawn if its observation's first
+              component is within 0.01 of 0.
         optimizer: ``"sgd"``, ``"momentum"``, ``"rmsprop"`` or ``"adam"``, with torch's defaults.
-        momentum: For ``"momentum"``.
-        kl: α, the strength of KL(π_t ‖ π).
-        reverse_kl: β, the strength of KL(π ‖ π_t).
+        momentum: The momentum of the optimiser ``"momentum"``.
+        kl: α, the strength of the regulariser KL(π_old ‖ π).
+        reverse_kl: β, the strength of the regulariser KL(π ‖ π_old).
         standardize: Whether to subtract a baseline from each epoch's returns, and divide by their standard deviation.
-            The baseline is their mean, with each sample counted as ``weighting`` counts it.
+            The baseline is their mean, with each sample weighted as ``weighting`` says.
     """
 
     epochs: int = 300
@@ -74,7 +81,7 @@ class PolicyConfig:
 
     @property
     def estimator(self) -> Estimator:
-        """The part of these settings that says how a sample counts."""
+        """The part of these settings that defines each sample's weight and surrogate objective."""
         return Estimator(
             gamma=self.gamma,
             weighting=self.weighting,

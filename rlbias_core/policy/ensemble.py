@@ -35,10 +35,10 @@ def train_policy_ensemble(
     device: Device = None,
     progress: bool | None = None,
 ) -> list[PolicyRun]:
-    """Return the runs of ``train_policy``, with all their updates in one batch on a device, which fills a GPU.
+    """Return the runs that ``train_policy`` would, computing all their updates together, which fills a GPU.
 
     Episodes are played on the CPU, so data cross to the device once an epoch. On a CPU, a ``PolicyNetwork`` is
-    faster through ``train_policy``'s compiled kernel.
+    faster through ``train_policy``'s compiled code.
 
     Args:
         env: As in ``train_policy``.
@@ -116,8 +116,8 @@ def _new_policy(make: Callable[[], nn.Module] | None, spaces: Spaces, seed: int)
 class StackedOptimizer:
     """Torch's own optimisers, one for each kind among the members.
 
-    Each member has its own learning rate. So the optimisers step, at rate 1, a row of zeros for each member, and that
-    row is then scaled and added to the member's parameters.
+    Each member has its own learning rate. So the optimisers step, at learning rate 1, a row of zeros for each member,
+    and that row is then scaled and added to the member's parameters.
     """
 
     def __init__(self, theta: Tensor, configs: Sequence[PolicyConfig]) -> None:
@@ -173,7 +173,7 @@ class StackedLearner:
             self.stack.hand_back(member)
 
     def _padded(self, plans: dict[int, Epoch]) -> list[Tensor]:
-        """Return the epochs' columns and rates, each (steps, K, ...). Shorter ones end in steps of rate 0."""
+        """Return the epochs' columns and learning rates, each (steps, K, ...). Shorter ones end in steps at lr = 0."""
         own = {member: [*plan.columns(), np.full(len(plan.order), plan.lr)] for member, plan in plans.items()}
         longest = max(len(plan.order) for plan in plans.values())
         members = len(self.stack.theta)

@@ -15,17 +15,17 @@ MAX_EPISODES = 10**7
 
 @dataclass(frozen=True)
 class Episodes:
-    """The D steps of several episodes, one episode after another. Lists and tensors are checked, and copied to arrays.
+    """The D samples of several episodes, one episode after another. Lists and tensors are copied to arrays.
 
     Attributes:
         observations: Shape ``(D, ...)``.
         actions: As the policy drew them, before clipping, shape ``(D, components)``, or ``(D,)`` for one component.
-            A choice counts from 0.
+            Discrete actions count from 0.
         rewards: Shape ``(D,)``.
         time: Each step's t, counted from the start of its episode, even if the record joins it part-way. A new
             episode begins wherever t is not one more than before.
-        truncated: Whether each episode was cut short, rather than ended.
-        last_observations: What each episode's last step led to, for a critic to value. It is optional.
+        truncated: Whether each episode was cut short, as by a time limit, rather than terminated.
+        last_observations: The observation after each episode's last step, for a critic to value. It is optional.
         draws: For a policy that squashes its actions, what it drew before that. Only ``collect`` records them.
     """
 
@@ -81,11 +81,11 @@ class Episodes:
         Each argument has the shape ``(steps, envs, ...)``, as in a single-file PPO.
 
         Args:
-            observations: What the policy saw.
-            actions: What it drew, before clipping.
-            rewards: What each step paid.
-            terminated: Whether the step ended the task. A time limit does not.
-            next_observations: What the step led to, before any reset.
+            observations: The observation before each step.
+            actions: The action that the policy drew, before clipping.
+            rewards: Each step's reward.
+            terminated: Whether the step reached a terminal state. A time limit is none.
+            next_observations: The observation after the step, before any reset.
             time: The step's t in its episode. Give −1 to the step that Gymnasium spends on a reset, to leave it out:
                 after each step, ``t = np.where(terminated | truncated, -1, t + 1)``.
         """
@@ -117,19 +117,19 @@ class Episodes:
 
     @cached_property
     def starts(self) -> Array:
-        """The number of each episode's first step."""
+        """The index of each episode's first step."""
         return np.flatnonzero(np.diff(self.time, prepend=-2) != 1)
 
     @cached_property
     def last_steps(self) -> Array:
-        """The number of each episode's last step."""
+        """The index of each episode's last step."""
         return np.append(self.starts[1:], len(self)) - 1
 
     def __len__(self) -> int:
         return len(self.time)
 
     def returns(self, gamma: float, after: ArrayLike | None = None) -> Array:
-        """Return Gₜ = Σₖ γᵏ rₜ₊ₖ for each step.
+        """Return the discounted return Gₜ = Σₖ γᵏ rₜ₊ₖ for each step.
 
         Args:
             gamma: The discount.

@@ -1,4 +1,4 @@
-"""The one place that says how a sample counts in a policy gradient: state weight × surrogate of its advantage."""
+"""The one place that says how a sample enters a policy gradient: its weight × its surrogate objective."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -17,9 +17,9 @@ WEIGHTINGS: dict[str, ExactWeighting] = {"biased": "uniform", "unbiased": "disco
 
 @dataclass(frozen=True)
 class Estimator:
-    """An update ascends w · (ρ A + α ln π − β ρ ln ρ), where ρ = π / π_t: equations 23 and 24 of Pan et al.
+    """An update ascends w · (ρ A + α ln π − β ρ ln ρ), with ρ = π / π_old: equations 23 and 24 of Pan et al.
 
-    The advantage A and the state weight w come from episodes of π_t, and are not differentiated. At π = π_t, and
+    The advantage A and the state weight w come from episodes of π_old, and are not differentiated. At π = π_old, and
     without the two penalties, the gradient is w A ∇ ln π. ``PolicyConfig`` describes the fields.
     """
 
@@ -58,7 +58,7 @@ class Estimator:
                 return fitted_weights(episodes.observations.reshape(len(episodes), -1), discounts)
 
     def chances(self, episodes: Episodes) -> Array:
-        """Return each sample's relative chance of being drawn, which is a second way to weight it."""
+        """Return each sample's relative probability of being drawn, which is a second way to weight it."""
         match self.weighting:
             case "sampled":
                 return self._discounts(episodes)
@@ -69,12 +69,12 @@ class Estimator:
                 return np.ones(len(episodes))
 
     def draw(self, episodes: Episodes, rng: np.random.Generator) -> Array:
-        """Return the numbers of as many samples as there are, drawn with replacement."""
+        """Return the indices of as many samples as there are, drawn with replacement."""
         edges = self.chances(episodes).cumsum()
         return edges[:-1].searchsorted(rng.random(len(episodes)) * edges[-1], "right")
 
     def objective(self, log_pi: Tensor, log_old: Tensor, advantages: Tensor, weights: Tensor) -> Tensor:
-        """Return each sample's term, from ln π and ln π_t at its action."""
+        """Return each sample's term, from ln π and ln π_old at its action."""
         log_ratio = log_pi - log_old
         surrogate = log_ratio.exp() * (advantages - self.reverse_kl * log_ratio) + self.kl * log_pi
         return weights * surrogate

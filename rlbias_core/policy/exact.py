@@ -21,7 +21,7 @@ from rlbias_core.policy.network import Spaces, distribution
 from rlbias_core.policy.probe import check_policy, likeliest_choices, precisely
 
 TablePolicy = Callable[[Tensor], Tensor]
-LEAK = 1e-14  # a chance of ending at each step, which keeps the equations of unvisited loops solvable
+LEAK = 1e-14  # a probability of ending at each step, which keeps the equations of unvisited loops solvable
 ENDLESS = 1e12  # an episode's mean length, beyond which rounding cannot tell that it ends
 
 
@@ -29,16 +29,18 @@ ENDLESS = 1e12  # an episode's mean length, beyond which rounding cannot tell th
 def exact_gradient(
     mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, weighting: ExactWeighting = "discounted"
 ) -> Array:
-    """Return Σₛ d(s) Σₐ ∇π(a | s) q(s, a), in the shape of θ.
+    """Return the exact policy update Σₛ d(s) Σₐ ∇π(a | s) q(s, a), in the shape of θ.
 
-    This is the mean of the sampled update: d is the state distribution, and neither it nor q is differentiated.
+    This is the mean of the sampled update. The unnormalised state distribution d and the policy's action values q are
+    treated as constants.
 
     Args:
-        mdp: The process. Its discount defines q under either weighting.
+        mdp: The MDP. Its discount defines q under either weighting.
         policy: Maps θ, as a float64 tensor, to probabilities of shape ``(S, A)``.
         theta: The parameters.
-        weighting: ``"discounted"`` takes d(s) = Σ γᵗ Pr(sₜ = s), which gives the gradient of the discounted return.
-            ``"uniform"`` drops the γᵗ, which gives the biased update; episodes must then end.
+        weighting: ``"discounted"`` takes the discounted state distribution d(s) = Σ γᵗ Pr(sₜ = s), which gives the
+            gradient of the discounted return. ``"uniform"`` takes the undiscounted one, without the γᵗ, which gives the
+            biased update; episodes must then end.
 
     Example:
         The two updates point opposite ways:
@@ -61,10 +63,10 @@ def exact_gradient(
 
 
 def exact_return(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, gamma: float | None = None) -> float:
-    """Return the expected return from the start.
+    """Return the expected return from the MDP's start distribution.
 
     Args:
-        mdp: The process.
+        mdp: The MDP.
         policy: Maps θ, as a float64 tensor, to probabilities of shape ``(S, A)``.
         theta: The parameters.
         gamma: The discount; by default the MDP's own.
@@ -74,10 +76,10 @@ def exact_return(mdp: FiniteMDP, policy: TablePolicy, theta: ArrayLike, gamma: f
 
 
 def as_table(mdp: FiniteMDP, policy: nn.Module) -> tuple[TablePolicy, Array]:
-    """Return a module as a function from θ to probabilities, in float64, and the θ that it has now.
+    """Return a module as the float64 function of θ that ``exact_gradient`` takes, and its present θ.
 
     Args:
-        mdp: The process, whose states the module sees one-hot.
+        mdp: The MDP, whose states the module sees one-hot.
         policy: A torch module, as in ``train_policy``. θ is its flat trainable parameters, and it is left untouched.
     """
     check_policy(policy, Spaces(mdp.start.shape, mdp.rewards.shape[1], discrete=True))
@@ -150,12 +152,12 @@ class Field:
         self.transitions = csr_array(transitions.reshape(-1, states))
         # A link is a pair of states at which I − γP may be nonzero, under any policy.
         self._sources, self._targets = np.nonzero(transitions.any(1) | np.eye(states, dtype=bool))
-        self._link_chances = transitions[self._sources, :, self._targets]
+        self._link_probabilities = transitions[self._sources, :, self._targets]
         self._matrix = csc_array((np.ones(len(self._sources)), (self._targets, self._sources)))
 
     def factorise(self, probabilities: Array, discount: float) -> SuperLU:
         """Return the factors of (I − discount × P)ᵀ, where P is the chain of states under a policy."""
-        chain = np.einsum("la,la->l", probabilities[self._sources], self._link_chances)
+        chain = np.einsum("la,la->l", probabilities[self._sources], self._link_probabilities)
         self._matrix.data = (self._sources == self._targets) - discount * chain
         return splu(self._matrix)
 

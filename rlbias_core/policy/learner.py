@@ -26,14 +26,14 @@ class Epoch:
     """An epoch's single-sample steps, ready to be taken.
 
     Attributes:
-        episodes: What π_t played.
-        start: π_t's parameters.
+        episodes: What π_old played.
+        start: π_old's parameters.
         drawn: Each sample's action, before any squashing.
-        log_old: ln π_t of each sample's action.
+        log_old: ln π_old of each sample's action.
         advantages: Each sample's.
         weights: Each sample's state weight.
         order: The sample that each step takes.
-        lr: The rate of each step.
+        lr: The learning rate of each step.
     """
 
     episodes: Episodes
@@ -46,7 +46,7 @@ class Epoch:
     lr: float
 
     def columns(self) -> list[Array]:
-        """Return each step's observation, action, ln π_t, advantage and weight."""
+        """Return each step's observation, action, ln π_old, advantage and weight."""
         samples = (self.episodes.observations, self.drawn.actions, self.log_old, self.advantages, self.weights)
         return [column[self.order] for column in samples]
 
@@ -61,7 +61,7 @@ class Learner:
         self.parameters = trainable(policy, "policy")
 
     def update(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> float | None:
-        """Train on π_t's episodes, and return what ``settle`` does."""
+        """Train on π_old's episodes, and return what ``settle`` does."""
         steps = self.plan(episodes, epoch, rng)
         self.take(steps)
         return self.settle(steps)
@@ -96,7 +96,7 @@ class Learner:
         self.optimizer.zero_grad()
 
     def settle(self, steps: Epoch) -> float | None:
-        """Return how far an epoch moved the policy, as the EARD. If θ overflowed, restore it and return None."""
+        """Return an epoch's policy change, as the EARD. If θ overflowed, restore it and return None."""
         if not np.isfinite(self.theta()).all():
             assign(self.parameters, torch.from_numpy(steps.start))
             return None
@@ -132,7 +132,7 @@ def optimizer_for(parameters: Sequence[Tensor], name: str, momentum: float, **op
 
 
 def ratio_deviation(log_pi: Array, log_other: Array) -> float:
-    """Return the mean of |π / π′ − 1|, the EARD of equation 25. It is infinite if a ratio overflows."""
+    """Return the mean of |π / π′ − 1|, the EARD of Pan et al. (equation 25). It is infinite on overflow."""
     with np.errstate(over="ignore", invalid="ignore"):
         return float(np.nan_to_num(np.abs(np.expm1(log_pi - log_other)).mean(), nan=np.inf, posinf=np.inf))
 

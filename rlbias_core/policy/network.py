@@ -42,16 +42,16 @@ class Drawn(NamedTuple):
 
 
 class PolicyNetwork(nn.Module):
-    """Two hidden layers of 16 ReLU units, in float64. It maps observations ``(N, ...)`` to a distribution.
+    """Pan et al.'s policy: two hidden layers of 16 ReLU units, in float64.
 
-    That is a softmax if ``discrete``, and otherwise a Gaussian whose log standard deviation is learned, starts at
-    0 and does not depend on the state.
+    It maps observations ``(N, ...)`` to a distribution over actions. That is a softmax if ``discrete``, and otherwise a
+    Gaussian whose log standard deviation is learned, starts at 0 and does not depend on the state.
 
     Args:
         inputs: The size of a flattened observation.
-        actions: The number of choices, or of continuous components.
-        discrete: Whether the action is a choice.
-        seed: For the first weights.
+        actions: The number of discrete actions, or of an action's continuous components.
+        discrete: Whether the actions are discrete.
+        seed: For the initial weights.
     """
 
     def __init__(self, inputs: int, actions: int, *, discrete: bool = False, seed: int = 0) -> None:
@@ -140,13 +140,13 @@ def unchecked() -> Iterator[None]:
 
 
 class ActorCritic(nn.Module):
-    """A policy with its critic. It is called as the actor is, and ``diagnose_policy`` makes use of the rest.
+    """A policy with its critic. Calling it calls the actor. ``diagnose_policy`` also uses the critic.
 
     Args:
         actor: A policy, as in ``train_policy``.
         critic: Maps the same N observations to their N values. A report fits their units to the rewards that it sees.
         gamma: The discount that the critic was trained for.
-        wrapper: Wraps each copy of a Gymnasium environment, if the agent sees it otherwise than it comes.
+        wrapper: Wraps each copy of a Gymnasium environment as it was wrapped in training, such as by a normaliser.
 
     Example:
         >>> agent = ActorCritic(nn.Linear(4, 2), nn.Linear(4, 1), gamma=0.99)
@@ -172,7 +172,7 @@ class ActorCritic(nn.Module):
         self.wrapper = wrapper
 
     def forward(self, observations: Tensor) -> Any:
-        """Return what the actor does.
+        """Return the actor's output.
 
         Args:
             observations: Shape ``(N, ...)``.
@@ -197,7 +197,7 @@ def unwrapped(given: Distribution) -> tuple[Distribution, list[Transform]]:
 def draw(given: Distribution) -> tuple[Tensor, Tensor]:
     """Return actions, and the draws that they were made from."""
     base, transforms = unwrapped(given)
-    _check_chances(base)
+    _check_probabilities(base)
     actions = draws = base.sample()
     for transform in transforms:
         actions = transform(actions)
@@ -217,10 +217,10 @@ def before_fixed_transforms(policy: nn.Module, observations: Array, draws: Array
     return Drawn(kept.detach().reshape(len(draws), -1).cpu().double().numpy(), fixed)
 
 
-def _check_chances(given: Distribution) -> None:
+def _check_probabilities(given: Distribution) -> None:
     """On CUDA, a choice among NaNs is an assertion on the device, after which no call to it works."""
     if isinstance(given, Categorical) and not (given.probs >= 0).all():
         raise NotFinite("policy gives a distribution that cannot be sampled: its probabilities are NaN or negative.")
     for part in vars(given).values():
         if isinstance(part, Distribution):
-            _check_chances(part)
+            _check_probabilities(part)

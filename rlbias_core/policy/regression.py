@@ -26,14 +26,15 @@ BLOCK = 2**20  # numbers that are worked on at once, which bounds the memory
 
 
 def fitted_advantages(policy: nn.Module, episodes: Episodes, gamma: float) -> Array:
-    """Return each step's return, less a baseline that is fitted to the other episodes.
+    """Return each sample's advantage: its return, less a baseline that is fitted to the other episodes.
 
     The baseline is a ridge regression on random features of the observation and the time.
 
     Args:
         policy: The module that played the episodes. If it is an ``ActorCritic`` with this discount, its critic values
             what would have followed an episode that was cut short, and is one more input of the baseline. Where the
-            episodes show its scale or level to be wrong, as after training on normalised rewards, that is corrected.
+            episodes show its scale or level to be wrong, as after training on normalised rewards, its values are
+            rescaled and shifted.
         episodes: As ``collect`` returns them.
         gamma: The discount.
     """
@@ -82,8 +83,8 @@ def _calibrated(after: Array, values: Array, episodes: Episodes, gamma: float) -
 
 def fitted_weights(states: Array, targets: Array) -> Array:
     """Return each state's fit to some targets, within their range, from the standardised state and features of it."""
-    spread = states.std(0)
-    standard = (states - states.mean(0)) / np.where(spread > 0, spread, 1)
+    deviation = states.std(0)
+    standard = (states - states.mean(0)) / np.where(deviation > 0, deviation, 1)
     hidden = _random_layer(states.shape[1], WEIGHT_FEATURES, np.random.default_rng(0))(standard)
     features = np.column_stack([standard[:, :WEIGHT_FEATURES], hidden - hidden.mean(0)])
     fitted = features @ _ridge(features.T @ features, features.T @ targets, 1e-6 * len(states))
@@ -118,12 +119,12 @@ def _random_features(observations: Array, hints: Array) -> Callable[[Array], Arr
     some = _blocks(rng.permutation(len(hints)), observations)[0]
     sample = np.column_stack([observations[some], hints[some]])
     centre = sample.mean(0)
-    spread = np.where(np.ptp(sample, axis=0) > 0, sample.std(0), np.inf)  # a constant input is left out
+    deviation = np.where(np.ptp(sample, axis=0) > 0, sample.std(0), np.inf)  # a constant input is left out
     width = min(len(hints) // STEPS_A_FEATURE, FEATURES)
     hidden = _random_layer(len(centre), width, rng)
 
     def features(steps: Array) -> Array:
-        standard = (np.column_stack([observations[steps], hints[steps]]) - centre) / spread
+        standard = (np.column_stack([observations[steps], hints[steps]]) - centre) / deviation
         standard = standard.clip(-5, 5)  # the fit must not be carried far beyond its data
         return np.column_stack([np.ones(len(steps)), standard[:, -hints.shape[1] :], hidden(standard)])
 

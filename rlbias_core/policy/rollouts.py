@@ -41,7 +41,7 @@ class Simulator(Protocol):
         """Start episodes 0 to n − 1, and return their observations."""
 
     def step(self, live: Array, actions: Array) -> tuple[Array, Array, Array]:
-        """Step the episodes ``live``; return their observations, rewards and fates (0, ENDED or TRUNCATED)."""
+        """Step the episodes ``live``; return their observations, rewards and outcomes (0, ENDED or TRUNCATED)."""
 
 
 class TableSimulator:
@@ -103,16 +103,16 @@ class GymSimulator:
             sent = np.nan_to_num(actions).reshape(-1, *space.shape).clip(space.low, space.high).astype(space.dtype)
         steps = [self.envs[i].step(action) for i, action in zip(live, sent, strict=True)]
         observations, rewards, terminated, truncated, _ = zip(*steps, strict=True)
-        paid = as_array("env's reward", rewards)
-        if paid.size != len(live):
-            raise ValueError(f"env's reward must be one number, but has shape {paid.shape[1:]}.")
-        return self._stack(observations), paid.ravel(), np.array(list(map(_fate, terminated, truncated)))
+        checked = as_array("env's reward", rewards)
+        if checked.size != len(live):
+            raise ValueError(f"env's reward must be one number, but has shape {checked.shape[1:]}.")
+        return self._stack(observations), checked.ravel(), np.array(list(map(_outcome, terminated, truncated)))
 
     def _stack(self, observations: Sequence[Any]) -> Array:
         return as_array("env's observation", [encode(self._observation_space, each) for each in observations], None)
 
 
-def _fate(terminated: bool, truncated: bool) -> int:
+def _outcome(terminated: bool, truncated: bool) -> int:
     if terminated:
         return ENDED
     return TRUNCATED if truncated else 0
@@ -152,7 +152,7 @@ def collect(env: Any, policy: nn.Module, episodes: int, *, max_steps: int | None
         env: As in ``train_policy``.
         policy: As in ``train_policy``.
         episodes: How many to play, at most 10⁷.
-        max_steps: Where to cut an episode short; by default, at the environment's own limit.
+        max_steps: Where to truncate an episode; by default, at the environment's own limit.
         seed: For the environment and the actions.
 
     Example:
@@ -178,7 +178,7 @@ class _Step(NamedTuple):
     actions: Array
     draws: Array | None
     rewards: Array
-    fates: Array
+    outcomes: Array
 
 
 class _Ending(NamedTuple):
@@ -227,7 +227,7 @@ class Player:
             actions=joined("actions"),
             rewards=joined("rewards"),
             time=time,
-            truncated=joined("fates")[is_last] != ENDED,
+            truncated=joined("outcomes")[is_last] != ENDED,
             last_observations=last_observations[ended.argsort()],
             draws=None if steps[0].draws is None else joined("draws"),
         )
@@ -245,7 +245,7 @@ class Player:
             self._held += len(live)
             self._check_room(self._held)
             actions, draws = actor(live, observations)
-            next_observations, rewards, fates = self.world.step(live, actions)
+            next_observations, rewards, outcomes = self.world.step(live, actions)
             steps.append(
                 _Step(
                     episode=episodes,
@@ -253,12 +253,12 @@ class Player:
                     actions=actions,
                     draws=draws,
                     rewards=rewards,
-                    fates=fates,
+                    outcomes=outcomes,
                 )
             )
             observations = next_observations
-            if np.count_nonzero(fates):
-                going = fates == 0
+            if np.count_nonzero(outcomes):
+                going = outcomes == 0
                 endings.append(_Ending(episodes[~going], observations[~going]))
                 observations = observations[going]
                 live = live[going]

@@ -1,4 +1,4 @@
-"""The loss around a policy, on a filter-normalised plane, through a learned score (Appendix D.2 of Pan et al.)."""
+"""The loss around a policy, on a filter-normalised plane, by a model of the return (Appendix D.2 of Pan et al.)."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,7 @@ from rlbias_core.policy.probe import check_episodes
 STATES = 256  # the sample behind each point of a surface
 DRAWS = 4  # actions in each of those states
 FIT_STEPS = 1500
-FIT_ROWS = 256
+FIT_MINIBATCH = 256
 MAX_OFFSETS = 2000
 
 
@@ -29,9 +29,11 @@ class Surfaces:
     """Two terms of the loss at each pair of offsets, shape ``(n, n)``.
 
     Attributes:
-        loss: −E T(s, a) for a drawn from the moved policy (equation 31), where T predicts the standardised return.
-        kl: The mean of KL(π_t ‖ π). The regularised loss is ``loss + α · kl``.
-        explained: The share of the variance of the returns that T explains, on episodes held out from its fit.
+        loss: −E T(s, a), with a drawn from the shifted policy (equation 31 of Pan et al.). T is the model that predicts
+            the standardised return.
+        kl: The mean of KL(π_old ‖ π), from the given policy to the shifted one. The regularised loss is
+            ``loss + α · kl``.
+        explained: The share of the variance of the returns that T explains, on samples held out from its fit.
     """
 
     loss: Array
@@ -42,16 +44,17 @@ class Surfaces:
 def loss_surfaces(
     policy: PolicyNetwork, episodes: Episodes, gamma: float, offsets: ArrayLike, seed: int = 0
 ) -> Surfaces:
-    """Fit a score model to a Gaussian policy's episodes, and evaluate the loss around its parameters, on the CPU.
+    """Return the loss surfaces around a Gaussian policy's parameters, as in Figure 3 of Pan et al., on the CPU.
 
-    Each of two random directions has, for every unit, the length of that unit's own weights, and leaves biases
-    alone (Li et al. 2018). Actions are clipped to the range of the data before they are scored.
+    The loss comes from a model of the return, which they call a score model. The plane is filter-normalised (Li et al.
+    2018): each of two random directions has, for every unit, the norm of that unit's own weights, and leaves biases
+    alone. Actions are clipped to the range of the data before the model sees them.
 
     Args:
         policy: A network with continuous actions. It is left untouched.
-        episodes: What the score model is fitted to.
+        episodes: The data to which the model of the return is fitted.
         gamma: The discount of the returns that it predicts.
-        offsets: The n places along each direction, at most 2000.
+        offsets: The n coordinates along each direction, at most 2000.
         seed: For the fit, the directions and the sample.
     """
     if not isinstance(policy, PolicyNetwork) or policy.discrete:
@@ -63,8 +66,8 @@ def loss_surfaces(
     actions = _as_rows(episodes.actions)
     returns = _as_rows(episodes.returns(number("gamma", gamma, 0, 1)))
     with seeded(count("seed", seed, 0)), torch.device("cpu"):
-        score, explained = _fit(torch.cat([states, actions], 1), (returns - returns.mean()) / returns.std())
-        scan = partial(_scan, policy, score, states, actions, along)
+        predictor, explained = _fit(torch.cat([states, actions], 1), (returns - returns.mean()) / returns.std())
+        scan = partial(_scan, policy, predictor, states, actions, along)
         loss, kl = on_copies(policy, scan, torch.float32, "cpu")
     return Surfaces(loss, kl, explained)
 
@@ -74,7 +77,9 @@ def _as_rows(array: Array) -> Tensor:
 
 
 @torch.no_grad()
-def _scan(policy: nn.Module, score: nn.Module, states: Tensor, actions: Tensor, along: Array) -> tuple[Array, Array]:
+def _scan(
+    policy: nn.Module, predictor: nn.Module, states: Tensor, actions: Tensor, along: Array
+) -> tuple[Array, Array]:
     """Move the policy's weights over the plane, and return the loss and the KL divergence at each place."""
     weights = [parameter for parameter in policy.parameters() if parameter.ndim == 2]
     centres = [weight.clone() for weight in weights]
@@ -90,7 +95,7 @@ def _scan(policy: nn.Module, score: nn.Module, states: Tensor, actions: Tensor, 
             weight.copy_(centre + along[i] * first + along[j] * second)
         moved = policy(sample)
         drawn = (moved.mean + moved.stddev * noise).clamp(lowest, highest)
-        loss[i, j] = -score(torch.cat([sample.expand(DRAWS, -1, -1), drawn], 2)).mean().item()
+        loss[i, j] = -predictor(torch.cat([sample.expand(DRAWS, -1, -1), drawn], 2)).mean().item()
         kl[i, j] = kl_divergence(start, moved).sum(1).mean().item()
     return loss, kl
 
@@ -102,7 +107,7 @@ def _two_directions(weight: Tensor) -> Tensor:
 
 @with_gradients
 def _fit(inputs: Tensor, targets: Tensor) -> tuple[nn.Module, float]:
-    """Regress on the first nine tenths of the rows; return the model and its R² on the rest."""
+    """Regress on the first nine tenths of the samples; return the model and its R² on the rest."""
     split = len(inputs) * 9 // 10
     scale = nn.Linear(inputs.shape[1], inputs.shape[1]).requires_grad_(False)
     scale.weight.copy_(torch.diag(1 / inputs.std(0).clamp(min=1e-6)))
@@ -111,7 +116,7 @@ def _fit(inputs: Tensor, targets: Tensor) -> tuple[nn.Module, float]:
         scale, nn.Linear(inputs.shape[1], 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, 1)
     )
     optimizer = torch.optim.Adam(model[1:].parameters(), 3e-3)
-    for rows in torch.randint(split, (FIT_STEPS, FIT_ROWS)):
+    for rows in torch.randint(split, (FIT_STEPS, FIT_MINIBATCH)):
         optimizer.zero_grad()
         (model(inputs[rows]) - targets[rows]).square().mean().backward()
         optimizer.step()

@@ -34,11 +34,12 @@ class PolicyRun:
         returns: The mean undiscounted return of the epoch's episodes, played before its update.
         discounted_returns: The same, discounted.
         steps: The environment steps of the epoch.
-        step_sizes: How far its update moved the policy: the mean of ``|π_{t+1} / π_t − 1|`` over its samples.
+        step_sizes: The policy change of its update: the mean of ``|π / π_old − 1|`` over its samples. It is not the
+            learning rate.
         status: ``"non-finite"`` if an update overflowed, or the environment or the policy gave NaN after the first
-            epoch; later epochs then hold NaN and 0 steps.
-            ``"collapsed"`` if the last ten epochs gave back nine tenths of what the best ten had gained over the
-            first epoch, and fell by over three standard errors of that first epoch. Otherwise ``"finished"``.
+            epoch; later epochs then hold NaN and 0 steps. ``"collapsed"`` if the mean return of the last ten epochs is
+            below that of the best ten by over nine tenths of their gain on the first epoch, and by over three standard
+            errors of that first epoch. Otherwise ``"finished"``.
         policy: The trained module, or the last finite one.
         checkpoints: Copies of the policy after the numbers of epochs that were asked for.
     """
@@ -65,16 +66,16 @@ class Log:
         self.step_sizes = np.full(config.epochs, np.nan)
         self.first_standard_error = 0.0
 
-    def add(self, episodes: Episodes, step_size: float | None) -> None:
-        """Record an epoch. A step size of None means that its update overflowed."""
+    def add(self, episodes: Episodes, policy_change: float | None) -> None:
+        """Record an epoch. A policy change of None means that its update overflowed."""
         totals = episodes.totals()
         if self.epoch == 0:
             self.first_standard_error = totals.std() / math.sqrt(max(len(totals) - 1, 1))
-        self.overflowed = step_size is None
+        self.overflowed = policy_change is None
         self.returns[self.epoch] = totals.mean()
         self.discounted_returns[self.epoch] = episodes.totals(self.gamma).mean()
         self.steps[self.epoch] = len(episodes)
-        self.step_sizes[self.epoch] = math.inf if step_size is None else step_size
+        self.step_sizes[self.epoch] = math.inf if policy_change is None else policy_change
         self.epoch += 1
 
     @contextmanager
@@ -108,12 +109,12 @@ class Log:
         smooth = np.lib.stride_tricks.sliding_window_view(self.returns, WINDOW).mean(1)
         best = max(self.returns[0], smooth.max())
         gain = best - self.returns[0]
-        fall = best - smooth[-1]
-        return "collapsed" if fall > max(0.9 * gain, 3 * self.first_standard_error) else "finished"
+        drop = best - smooth[-1]
+        return "collapsed" if drop > max(0.9 * gain, 3 * self.first_standard_error) else "finished"
 
 
 def filled(returns: Array) -> Array:
-    """Return curves in which a run that overflowed scores its own worst from then on.
+    """Return learning curves in which each NaN, from after a run overflowed, is that run's lowest return.
 
     Args:
         returns: Curves of shape ``(..., epochs)``.
@@ -151,16 +152,16 @@ def train_policy(
             Discrete or a Box; they are clipped only on their way into the environment. The five v5 tasks of
             Pan et al. run on ``mujoco.batch``.
         config: The settings.
-        seed: For the network's start, the episodes and the order of the samples.
+        seed: For the network's initial weights, the episodes and the order of the samples.
         policy: A module to train in place, in evaluation mode; by default a new ``PolicyNetwork``. It maps
             observations ``(N, ...)`` to a torch distribution or, for discrete actions, to logits. Discrete
-            observations come one-hot, and dictionaries flattened. A Box of whole numbers, such as bytes, reaches it as
-            it is if it takes that, and otherwise as floats.
+            observations come one-hot, and dictionaries flattened. A Box of whole numbers, such as bytes, is passed as
+            it is if the module takes that, and otherwise as floats.
         checkpoints: The numbers of epochs after which to keep a copy of the policy; 0 is its start.
         watch: Called with the epoch, the policy and its episodes, before each update.
         engine: ``"numba"`` is for a ``PolicyNetwork`` on the CPU, and ``"auto"`` uses it there.
-        device: Where to update; by default ``RLBIAS_DEVICE``, or else where the policy is. Afterwards it is back
-            where it was. Unless this names a device, ``watch`` also finds it there.
+        device: Where to update; by default ``RLBIAS_DEVICE``, or else where the policy is. Afterwards the policy is
+            back where it was. Unless you name a device, ``watch`` also finds it there.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Example:

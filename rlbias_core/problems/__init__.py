@@ -1,4 +1,4 @@
-"""The papers' examples, and our own."""
+"""The examples of Yin et al. and of Pan et al., and our own."""
 
 # corridor and forager need Gymnasium, so they are imported only when they are asked for.
 __all__ = [

@@ -1,7 +1,7 @@
 """The zoo's two kinds of learner. Each says how it acts, takes a step, and gives its update to the forecast.
 
 NumPy trains their networks, and torch reads them, in the same memory. The zoo takes millions of steps on networks so
-small that torch's overhead would be most of the cost. It also means that no agent's fate depends on the code that
+small that torch's overhead would be most of the cost. It also means that no agent's outcome depends on the code that
 forecasts it.
 """
 
@@ -73,9 +73,9 @@ class Network:
                 x = _times(x, weight.T) + bias
             else:
                 x = x - _row_means(x)
-                spread = np.sqrt(_row_means(x * x) + 1e-5)
-                x /= spread
-                self._kept.append((x, spread))
+                deviation = np.sqrt(_row_means(x * x) + 1e-5)
+                x /= deviation
+                self._kept.append((x, deviation))
                 x = x * weight + bias
         return x
 
@@ -86,7 +86,7 @@ class Network:
 
     def backward(self, signal: Array) -> Array:
         """Turn a loss's gradient in the last outputs into that in the parameters, and return that in the inputs."""
-        for (kind, parameters), (x, spread) in zip(self._layers[::-1], self._kept[::-1], strict=True):
+        for (kind, parameters), (x, deviation) in zip(self._layers[::-1], self._kept[::-1], strict=True):
             if kind is nn.ReLU:
                 signal = signal * (x > 0)
                 continue
@@ -98,7 +98,7 @@ class Network:
             else:
                 (signal * x).sum(0, out=weight_slope)
                 signal = signal * weight
-                signal = (signal - _row_means(signal) - x * _row_means(signal * x)) / spread
+                signal = (signal - _row_means(signal) - x * _row_means(signal * x)) / deviation
         return signal
 
     def step(self, lr: float, weight_decay: float = 0.0) -> None:
@@ -146,7 +146,7 @@ def adam_of(networks: list[Network], lr: float) -> torch.optim.Adam:
 
 
 class Learner:
-    """Some critics, and their target networks. With a period of 1, each critic is its own."""
+    """Some critics, and their target networks. With a target-update period of 1, each critic is its own."""
 
     def __init__(self, recipe: "Recipe", inputs: int, outputs: int, critics: int) -> None:
         def make() -> list[Network]:
@@ -173,18 +173,18 @@ class Learner:
         errors = values - rows["rewards"] - rows["discounts"] * next_values
         return errors.clip(-1, 1) if self.recipe.huber else 2 * errors
 
-    def correct(self, rows: Rows, values: list[Array], taken: Array, ahead: Array, pick: Callable[..., Array]) -> None:
+    def correct(self, rows: Rows, values: list[Array], taken: Array, after: Array, pick: Callable[..., Array]) -> None:
         """Add −mean(c ∇target) to the critics' gradients. The target is their own, and not the target networks'.
 
         Args:
             rows: The minibatch, at which the critics were last called.
             values: Each critic's predictions there.
             taken: Which of its outputs those are.
-            ahead: The critics' inputs at the next states.
+            after: The critics' inputs at the next states.
             pick: ``np.argmax`` among a DQN's actions, or ``np.argmin`` among critics.
         """
         features = [critic.features for critic in self.critics]
-        outputs = np.hstack([critic(ahead) for critic in self.critics])
+        outputs = np.hstack([critic(after) for critic in self.critics])
         chosen = np.arange(len(outputs)), pick(outputs, axis=1)
         signal = np.zeros_like(outputs)
         for head, own_features, own_values in zip(self.heads, features, values, strict=True):
@@ -198,32 +198,32 @@ class Learner:
 
 
 class DQN(Learner):
-    """One value for each of a few moves. On a continuous task, a move pushes one control fully, or none."""
+    """One value for each of a few actions. On a continuous task, an action sets one control to a limit, or none."""
 
     def __init__(self, recipe: "Recipe", inputs: int, space: Any) -> None:
         if hasattr(space, "n"):
-            self.moves = np.arange(space.n)
+            self.actions = np.arange(space.n)
         else:
-            self.moves = np.array([*np.diag(space.low), 0 * space.low, *np.diag(space.high)])
-        self.outputs = len(self.moves)
+            self.actions = np.array([*np.diag(space.low), 0 * space.low, *np.diag(space.high)])
+        self.outputs = len(self.actions)
         super().__init__(recipe, inputs, self.outputs, critics=1)
         self.policy = self.critics[0]
 
     def act(self, preferences: Array) -> tuple[Any, Any]:
         """Return the action for a policy's outputs: as the replay buffer keeps it, and as the task takes it."""
         action = preferences.argmax()
-        return action, self.moves[action]
+        return action, self.actions[action]
 
     def step(self, rows: Rows) -> None:
         """Take one step of Q-learning."""
         (q,), (lagged,) = self.critics, self.lagged
         every = np.arange(len(rows["actions"]))
-        ahead = lagged(rows["next_states"])
-        chooser = q(rows["next_states"]) if self.recipe.double and lagged is not q else ahead
+        after = lagged(rows["next_states"])
+        chooser = q(rows["next_states"]) if self.recipe.double and lagged is not q else after
         values = q(rows["states"])
         taken = every, rows["actions"]
         signal = np.zeros_like(values)
-        signal[taken] = self.slopes(values[taken], rows, ahead[every, chooser.argmax(1)]) / len(every)
+        signal[taken] = self.slopes(values[taken], rows, after[every, chooser.argmax(1)]) / len(every)
         q.backward(signal)
         if self.recipe.mix or self.recipe.tdc:
             self.correct(rows, [values[taken]], rows["actions"], rows["next_states"], np.argmax)
@@ -258,14 +258,14 @@ class ActorCritic(Learner):
         return action, action * self.reach
 
     def step(self, rows: Rows) -> None:
-        ahead = self._with_actions(rows["next_states"])
-        next_values = np.min([lagged(ahead)[:, 0] for lagged in self.lagged], axis=0)
+        after = self._with_actions(rows["next_states"])
+        next_values = np.min([lagged(after)[:, 0] for lagged in self.lagged], axis=0)
         inputs = np.hstack([rows["states"], rows["actions"]])
         values = [critic(inputs)[:, 0] for critic in self.critics]
         for critic, own_values in zip(self.critics, values, strict=True):
             critic.backward(self.slopes(own_values, rows, next_values)[:, None] / len(inputs))
         if self.recipe.mix or self.recipe.tdc:
-            self.correct(rows, values, np.zeros(len(inputs), int), ahead, np.argmin)
+            self.correct(rows, values, np.zeros(len(inputs), int), after, np.argmin)
         for critic in self.critics:
             critic.step(self.recipe.lr, self.recipe.weight_decay)
 

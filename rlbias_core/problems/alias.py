@@ -1,4 +1,4 @@
-"""Small MDPs in which a policy cannot tell two states apart. Action 0 is a₁, and action 1 is a₂."""
+"""Small MDPs with state aliasing: a policy cannot tell two states apart. Action 0 is a₁, and action 1 is a₂."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ class Aliased:
     """An example with one parameter.
 
     Attributes:
-        mdp: The process.
+        mdp: The MDP.
         policy: A function of p, the probability of a₁ in the first state.
     """
 
@@ -34,15 +34,15 @@ def choices(first: Tensor) -> Tensor:
 
 
 def corridor(gamma: float, length: int = 1, epsilon: float = 0.0) -> Aliased:
-    """Return Figure 1 of Pan et al..
+    """Return the MDP of Pan et al.'s Figure 1, in which s₁ and s₂ are aliased.
 
-    In s₁, a₁ goes on and a₂ ends the episode. In s₂ both end it, and a₂ pays 1. There a₁ has probability
-    q = max(p − ε, 0). No action matters in between.
+    In s₁, a₁ goes on and a₂ ends the episode. In s₂ both end it, and a₂ has reward 1. The probability of a₁ is p in
+    s₁, and max(p − ε, 0) in s₂. No action matters in between.
 
     Args:
         gamma: The discount.
         length: How many steps s₂ lies after s₁.
-        epsilon: ε, by which the policy can tell s₂ from s₁.
+        epsilon: ε, the most that the probability of a₁ differs between s₁ and s₂.
     """
     n = count("length", length) + 1
     epsilon = number("epsilon", epsilon, 0, 1)
@@ -60,7 +60,8 @@ def corridor(gamma: float, length: int = 1, epsilon: float = 0.0) -> Aliased:
 def worst_case(gamma: float = 0.5) -> Aliased:
     """Return an example in the manner of Nota and Thomas (2019), with one probability p of a₁ in every state.
 
-    In s₁, a₁ pays 1 and a₂ pays 0, and both lead to s₂. There a₂ pays 2 and ends; a₁ pays 100, seven steps later.
+    In s₁, a₁ has reward 1 and a₂ has 0, and both lead to s₂. There a₂ has reward 2 and ends the episode, while a₁ leads
+    to a reward of 100, seven steps later.
 
     Args:
         gamma: The discount.

@@ -18,7 +18,7 @@ TASKS = {
     "Hopper-v5": PolicyConfig(lr=1e-4, episodes=5, lr_decay=0.95, decay_every=30, max_steps=200),
     "InvertedDoublePendulum-v5": PolicyConfig(lr=5e-5, episodes=20, lr_decay=0.95, decay_every=30, max_steps=200),
 }
-# For the tasks with a ceiling or a floor: the least and the most that an episode pays a step, and its time limit.
+# For the tasks with a ceiling or a floor: an episode's least and greatest reward a step, and its time limit.
 _LIMITS = {
     PENDULUM: (0, 1, 1000),
     "InvertedDoublePendulum-v5": (0, 10, 1000),

@@ -8,7 +8,7 @@ from rlbias_core._checks import count
 
 
 class Corridor(gymnasium.Env):
-    """``alias.corridor``, in which every state looks the same.
+    """``alias.corridor``, with all its states aliased: they give the same observation.
 
     Args:
         length: How many steps s₂ lies after s₁.

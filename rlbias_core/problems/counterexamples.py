@@ -1,6 +1,6 @@
 """The counterexamples of Sutton and Barto (2018, chapter 11), as linear problems with one action.
 
-The loss here is δ², not ½ δ², so their step size α is our ``lr=α / 2``, and our eigenvalues are twice theirs.
+The loss here is δ², not ½ δ², so their α is our learning rate ``lr=α / 2``, and our eigenvalues are twice theirs.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Counterexample:
     """A linear problem with one action.
 
     Attributes:
-        q: The model, at the usual start.
+        q: The model, at the usual initial weights.
         batch: Transitions whose states are feature vectors.
         gamma: The discount.
     """
@@ -78,14 +78,14 @@ def tsitsiklis_van_roy(gamma: float = 0.9, epsilon: float = 0.05) -> Counterexam
 
     Args:
         gamma: The discount.
-        epsilon: ε, the chance that the second state ends the episode.
+        epsilon: ε, the probability that the second state ends the episode.
     """
     epsilon = number("epsilon", epsilon, 0, 1)
     return _example([[1.0], [2.0], [2.0]], [[2.0], [2.0], [0.0]], gamma, start=[1], weights=[1, 1 - epsilon, epsilon])
 
 
 def a_split() -> Counterexample:
-    """Return three tabular states, with γ = 1. A goes to B or C equally; they end, paying 1 and 0.
+    """Return three tabular states, with γ = 1. A leads to B or C equally, which end with rewards 1 and 0.
 
     The true values are (½, 1, 0). The residual gradient finds (½, ¾, ¼).
     """

@@ -1,4 +1,4 @@
-"""A task in which a noisy sense makes early and late steps look alike, with one dial for how alike."""
+"""A task in which a noisy observation aliases early and late steps, with one setting for how strongly."""
 
 from typing import Any
 
@@ -20,13 +20,13 @@ QUANTILES = 2000  # of the noise, over which a policy's return is summed
 
 
 class Forager(gymnasium.Env):
-    """A day has 20 steps. In the first 5, action 0 (the meadow) pays 1; in the rest, action 1 (the wood) does.
+    """A day has 20 steps. Action 0 (the meadow) has reward 1 in the first 5, and action 1 (the wood) in the rest.
 
-    The forager has no clock. It reads the light, x = ±√(1 − blur) + √blur z, where z is standard normal noise and the
-    sign is + in the morning.
+    The forager has no clock. Its observation is a reading of the light, x = ±√(1 − blur) + √blur z, where z is standard
+    normal noise and the sign is + in the first 5 steps.
 
     Args:
-        blur: The share of the reading's variance that is noise. At 0 the light tells the time, and at 1 nothing.
+        blur: The share of the reading's variance that is noise. At 0 no states are aliased, and at 1 all are.
 
     Example:
         >>> blind = Forager(blur=1)
@@ -64,10 +64,10 @@ class Forager(gymnasium.Env):
         return self._reading(), reward, self._time == DAY, False, {}
 
     def threshold(self, gamma: float = GAMMA) -> float:
-        """Return the reading above which the meadow is the better choice, if step t counts γᵗ.
+        """Return the reading above which the meadow is the better choice, if step t has weight γᵗ.
 
         Args:
-            gamma: The discount. At 1 every step counts the same, as in the biased update.
+            gamma: The discount. At 1 every step has the same weight, as in the biased update.
         """
         morning, afternoon = _weights(gamma)
         if self.blur == 1:
@@ -102,7 +102,7 @@ class Forager(gymnasium.Env):
 
 
 def meadow_chances(policy: nn.Module, readings: ArrayLike) -> Array:
-    """Return the chance that a policy chooses the meadow at each reading.
+    """Return the probability that a policy chooses the meadow at each reading.
 
     Args:
         policy: As in ``train_policy``.
@@ -110,17 +110,17 @@ def meadow_chances(policy: nn.Module, readings: ArrayLike) -> Array:
     """
     with evaluating(policy), torch.no_grad():
         given = policy(as_floats(policy, np.reshape(readings, (-1, 1))))
-    chances = given.softmax(1) if isinstance(given, torch.Tensor) else given.probs
-    return chances[:, 0].cpu().double().numpy()
+    probabilities = given.softmax(1) if isinstance(given, torch.Tensor) else given.probs
+    return probabilities[:, 0].cpu().double().numpy()
 
 
 def _weights(gamma: float) -> tuple[float, float]:
-    """Return how much the morning counts, and the afternoon."""
+    """Return the morning's total weight, and the afternoon's."""
     discounts = number("gamma", gamma, 0, 1) ** np.arange(DAY)
     return discounts[:MORNING].sum(), discounts[MORNING:].sum()
 
 
 def _return(meadow: Array, gamma: float) -> float:
-    """Return the return from the chances of the meadow in the morning and in the afternoon."""
+    """Return the return from the probabilities of the meadow in the morning and in the afternoon."""
     morning, afternoon = _weights(gamma)
     return float(morning * meadow[0] + afternoon * (1 - meadow[1]))

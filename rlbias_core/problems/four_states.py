@@ -50,7 +50,7 @@ def batch(first: int = 1, second: int = 1, features: Sequence[float] = FEATURES)
 
 
 def box(data: Transitions, gamma: float = GAMMA, width: float = 9.5, cells: int = 100) -> Grid:
-    """Return the grid of Yin et al.: a square centred on the solution, midway between two, or on 0 if none.
+    """Return the grid of Yin et al.: a square centred on the mean of the fixed points, or on 0 if there are none.
 
     Args:
         data: A batch with one feature and two actions.

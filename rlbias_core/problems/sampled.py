@@ -1,4 +1,4 @@
-"""Q-learning as it is really run, one noisy transition a step, on a problem with two parameters."""
+"""Q-learning by SGD, on one transition with a noisy reward each step, on a problem with two parameters."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ NOWHERE = -1
 
 @dataclass(frozen=True)
 class Arrivals:
-    """How some runs ended.
+    """How the runs of ``SampledQ.run`` ended.
 
     Attributes:
         steps: How many steps each took, shape ``(...)``.
@@ -36,13 +36,13 @@ class Arrivals:
 class SampledQ:
     """Each step draws one of a batch's transitions, adds Gaussian noise to its reward, and takes θ ← θ − 2η δ ∇Q(s, a).
 
-    Over many small steps this is a diffusion, in the time η × steps. Pass ``force`` and ``diffusion`` to
+    At a small learning rate this is a diffusion, in the time η × steps. Pass ``force`` and ``diffusion`` to
     ``solve_landscape`` or ``first_passage``, with η as σ.
 
     Attributes:
         batch: Transitions with one feature and two actions. They are drawn by their weights.
         gamma: The discount.
-        lr: The step size η.
+        lr: The learning rate η.
         reward_noise: The standard deviation κ of the noise in a reward.
     """
 
@@ -65,7 +65,7 @@ class SampledQ:
         return LinearProblem.of(self.batch, self.gamma)
 
     def force(self, theta: ArrayLike) -> Array:
-        """Return the mean step over η, which is the semi-gradient's force.
+        """Return the mean change in θ, divided by η, which is the semi-gradient's force.
 
         Args:
             theta: Parameters, shape ``(..., 2)``.
@@ -73,7 +73,7 @@ class SampledQ:
         return self._problem.force(self._problem.table(theta), "semi")
 
     def diffusion(self, theta: ArrayLike) -> Array:
-        """Return the mean square step over 2η². For each action that is 2 Σ w φ² (δ² + κ²), over its transitions.
+        """Return each parameter's mean square change, divided by 2η²: 2 Σ w φ² (δ² + κ²), summed for its action.
 
         Args:
             theta: Parameters, shape ``(..., 2)``.
@@ -94,7 +94,7 @@ class SampledQ:
             seed: For the transitions and the rewards.
 
         Example:
-            With no noise in the rewards, runs on either side of the saddle part ways for certain:
+            With no noise in the rewards, runs from either side of the saddle reach different targets:
 
             >>> from rlbias_core.problems import four_states
             >>> grid = Grid([(-8, 8), (-8, 8)], 80)

@@ -1,4 +1,4 @@
-"""Small problems whose optimal values are known, for asking whether the semi-gradient keeps the right solution."""
+"""Small problems with known optimal values, to ask if the semi-gradient's implicit bias favours the right solution."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,12 +27,12 @@ COMPARED = ("level", "error", "earned", "possible")
 
 @dataclass(frozen=True)
 class Problem:
-    """A deterministic MDP, the features of its states, and the pairs of a state and an action that a batch holds.
+    """A deterministic MDP, the features of its states, and the state–action pairs that are in a batch.
 
     Attributes:
-        mdp: The whole truth, which the learner does not see.
+        mdp: The MDP, of which the learner sees only the batch.
         features: φ(s), shape ``(S, F)``.
-        held: Whether the batch holds each pair, shape ``(S, A)``.
+        held: Whether each pair is in the batch, shape ``(S, A)``.
     """
 
     mdp: FiniteMDP
@@ -55,7 +55,7 @@ class Problem:
 
     @cached_property
     def batch(self) -> Transitions:
-        """One transition for each pair that is held."""
+        """One transition for each pair that is marked in ``held``."""
         states, actions = np.nonzero(self.held)
         reached = self.mdp.transitions[states, actions]
         return Transitions(
@@ -81,7 +81,7 @@ class Problem:
         return self.features @ LinearProblem.of(self.batch, self.mdp.gamma).table(theta).swapaxes(-1, -2)
 
     def earned(self, theta: ArrayLike) -> float:
-        """Return what the linear model's greedy policy really earns, from the MDP's start.
+        """Return the true discounted return of the linear model's greedy policy, from the MDP's start.
 
         Args:
             theta: As in ``values``.
@@ -103,11 +103,11 @@ def random_problem(
     """Draw a problem with two actions and γ = 0.9. Each action leads to a random state, and any state may start.
 
     Args:
-        seed: For all of it.
-        states: How many there are, up to 1,000.
-        features: How many each state has, up to 1,000.
-        both: The batch holds both actions of this many states,
-        single: and one action of this many more, the two actions in turn.
+        seed: For the transitions, the features and the rewards.
+        states: The number of states, up to 1,000.
+        features: The number of features of each state, up to 1,000.
+        both: The number of states that have both actions in the batch.
+        single: The number of further states that have one action in it. They take the two actions in turn.
         rewards: Uniform on (−1, 0) if ``"negative"``, on (−1, 1) if ``"mixed"`` and on (0, 1) if ``"positive"``.
             If ``"fitted"``, they are those that make a random linear model exactly optimal.
         signed: Whether features are uniform on (−1, 1), and not on (0, 1).
@@ -130,20 +130,20 @@ def random_problem(
     phi = rng.uniform(-1 if signed else 0, 1, size=(states, features))
     if rewards == "fitted":
         optimal = phi @ rng.normal(size=(features, ACTIONS))
-        pay = optimal - GAMMA * transitions @ optimal.max(1)
+        table = optimal - GAMMA * transitions @ optimal.max(1)
     else:
-        pay = rng.uniform(*REWARD_RANGES[rewards], size=(states, ACTIONS))
+        table = rng.uniform(*REWARD_RANGES[rewards], size=(states, ACTIONS))
     held = np.zeros((states, ACTIONS), dtype=bool)
     held[:both] = True
     held[both + np.arange(single), np.arange(single) % ACTIONS] = True
-    return Problem(FiniteMDP(transitions, pay, np.full(states, 1 / states), GAMMA), phi, held)
+    return Problem(FiniteMDP(transitions, table, np.full(states, 1 / states), GAMMA), phi, held)
 
 
 def toll_gate() -> Problem:
-    """Return the smallest problem in which the semi-gradient rejects Q* for a solution with a worse policy.
+    """Return the smallest problem in which Q* is unstable, and a solution with a worse policy is stable.
 
-    In s₁, whose feature is 1, a₁ ends the episode with nothing, and a₂ pays a toll of 0.8 to reach s₂. There the
-    feature is 2, and the two actions end the episode with 0 and 2. The batch holds the two actions of s₁.
+    In s₁, whose feature is 1, a₁ ends the episode with reward 0, and a₂ reaches s₂ with reward −0.8, the toll. There
+    the feature is 2, and the two actions end the episode with rewards 0 and 2. The batch holds the two actions of s₁.
     """
     transitions = np.zeros((2, ACTIONS, 2))
     transitions[0, 1, 1] = 1
@@ -152,19 +152,20 @@ def toll_gate() -> Problem:
 
 
 def census(problems: Problem | Iterable[Problem]) -> dict[str, Array]:
-    """Find every solution of each problem's linear model, and return measures with a row for each problem.
+    """Find every fixed point of each problem's linear model, and return measures with a row for each problem.
 
-    * ``solutions`` and ``unstable`` count the fixed points, and those with a growing mode. A flat set counts as one.
-    * ``neighbours`` counts the pairs of isolated solutions that one policy boundary separates, and
-      ``calm_neighbours`` those of them in which neither is unstable.
-    * ``best`` and ``aimless`` are the returns of the optimal policy, and of one that acts at random.
+    * ``solutions`` counts the fixed points, and ``unstable`` those with a growing eigenmode. An affine set of them
+      counts as one.
+    * ``neighbours`` counts the pairs of isolated fixed points that one policy boundary separates, and
+      ``calm_neighbours`` those pairs in which neither is unstable.
+    * ``best`` and ``aimless`` are the returns of the optimal policy, and of the uniformly random one.
 
-    The rest have two columns: a stable solution and an unstable one, each drawn at random if there are several. They
-    are NaN unless the problem has both.
+    The rest have two columns: a stable fixed point and an unstable one, each drawn at random if there are several.
+    They are NaN unless the problem has both.
 
     * ``level`` is the mean action value over the batch, and ``error`` the root-mean-square distance from Q*.
     * ``earned`` is the greedy policy's true return.
-    * ``possible`` is 1 if the rewards' range allows every value in the batch, and otherwise 0.
+    * ``possible`` is 1 if every value in the batch is between r_min / (1 − γ) and r_max / (1 − γ), and otherwise 0.
 
     Args:
         problems: One or more, as ``random_problem`` makes them.
@@ -196,8 +197,8 @@ def _measure(problem: Problem, rng: np.random.Generator) -> dict[str, Any]:
     }
     if not (stable and unstable):
         return counts | {name: [np.nan, np.nan] for name in COMPARED}
-    kept, rejected = (_judge(problem, kind[rng.integers(len(kind))].theta) for kind in (stable, unstable))
-    return counts | {name: [kept[name], rejected[name]] for name in COMPARED}
+    of_stable, of_unstable = (_judge(problem, kind[rng.integers(len(kind))].theta) for kind in (stable, unstable))
+    return counts | {name: [of_stable[name], of_unstable[name]] for name in COMPARED}
 
 
 def _share_a_boundary(one: FixedPoint, other: FixedPoint, batch: Transitions) -> bool:
@@ -211,7 +212,7 @@ def _judge(problem: Problem, theta: Array) -> dict[str, float]:
     mdp = problem.mdp
     values = problem.values(theta)
     learned = values[problem.held]
-    rewards = mdp.rewards if mdp.transitions.any(2).all() else np.append(mdp.rewards, 0)  # an ending pays 0 for ever
+    rewards = mdp.rewards if mdp.transitions.any(2).all() else np.append(mdp.rewards, 0)  # terminal states give 0
     per_step = (1 - mdp.gamma) * learned
     return {
         "level": learned.mean(),

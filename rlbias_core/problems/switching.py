@@ -30,7 +30,7 @@ class Switch:
         q: The untrained network.
         batch: The transitions.
         gamma: The discount.
-        phases: The residual phase, and then the semi-gradient one.
+        phases: The residual-gradient phase, and then the semi-gradient one.
     """
 
     q: nn.Module
@@ -40,10 +40,10 @@ class Switch:
 
 
 def linear(start: tuple[float, float] = (-2, 1)) -> Switch:
-    """Return Figure 6's experiment: two parameters.
+    """Return the experiment of their Figure 6: a linear model with two parameters.
 
     Args:
-        start: The first θ.
+        start: The initial θ.
     """
     batch = four_states.batch(1, 1)
     phases = (Phase("residual", 25_000, 0.1), Phase("semi", 25_000, 0.1))
@@ -51,7 +51,7 @@ def linear(start: tuple[float, float] = (-2, 1)) -> Switch:
 
 
 def small_network(dtype: torch.dtype = torch.float32) -> Switch:
-    """Return Figure 7's experiment: a 1–100–2 ReLU network whose hidden units all start alike.
+    """Return the experiment of their Figure 7: a 1–100–2 ReLU network whose hidden units all start alike.
 
     Args:
         dtype: The network's precision.
@@ -64,12 +64,13 @@ def small_network(dtype: torch.dtype = torch.float32) -> Switch:
 
 
 def grid_world(embedding_seed: int = 4, network_seed: int = 75, stretch: float = 1.0) -> Switch:
-    """Return Figure 9's experiment: 44 transitions and 1.6 million parameters. The defaults are from Yin et al.
+    """Return the experiment of their Figure 9: 44 transitions and 1.6 million parameters. The defaults are theirs.
 
     Args:
         embedding_seed: For the states' random features.
-        network_seed: For the network's first weights.
-        stretch: The length of the embeddings of the states that the batch never leaves. All others have length 1.
+        network_seed: For the network's initial weights.
+        stretch: The norm of the embeddings of the states from which the batch has no transition. All others have norm
+            1.
     """
     embeddings = np.random.RandomState(embedding_seed).rand(len(CELLS), 15)
     embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)

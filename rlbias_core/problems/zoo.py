@@ -1,4 +1,4 @@
-"""A zoo of small Q-learning agents, of which some diverge: DQNs, and critics of continuous actions."""
+"""The zoo, our benchmark of small Q-learning agents, of which some diverge: DQNs, and critics of continuous actions."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -15,8 +15,8 @@ __all__ = ["CHOICES", "Agent", "Fates", "Recipe", "SLOW_TARGETS"]
 
 EPISODE = 200  # steps, at most
 TEST_SEED = 10**6  # far from any agent's own
-HEALTHY = 2  # the largest size that a healthy agent ever reaches
-FALSE_ALARMS = 0.08  # the share of healthy agents above a fitted threshold: a little under the aim of a tenth
+HEALTHY = 2  # the largest normalised |Q| that a healthy agent ever reaches
+FALSE_ALARMS = 0.08  # the false-positive rate of a fitted threshold: a little under the aim of a tenth
 EXPLORATION = {"random": 1.0, "narrow": 0.1, "fixed": 0.0, "online": 0.1}  # the share of random actions
 CHOICES: dict[str, tuple[Any, ...]] = {
     "data": ("random", "narrow", "fixed", "online"),
@@ -30,7 +30,7 @@ CHOICES: dict[str, tuple[Any, ...]] = {
     "lr": (3e-4, 1e-3),
     "huber": (False, True),
 }
-SLOW_TARGETS = ((100, 1.0), (250, 1.0), (1000, 1.0), (2000, 1.0), (1, 0.005), (1, 0.02))  # a period, and τ
+SLOW_TARGETS = ((100, 1.0), (250, 1.0), (1000, 1.0), (2000, 1.0), (1, 0.005), (1, 0.02))  # target-update period, and τ
 
 
 @dataclass(frozen=True)
@@ -39,25 +39,26 @@ class Recipe:
 
     Attributes:
         task: A Gymnasium task with flat observations.
-        critic: Whether to learn Q(s, a) beside an actor, as DDPG and TD3 do. Otherwise it is a DQN, which on a
-            continuous task may push one control fully either way, or rest.
-        data: ``"online"``, or who made an offline batch: ``"random"`` actions, a ``"fixed"`` linear policy, or that
-            policy with a tenth of its actions random, which is ``"narrow"``.
-        width: Of each hidden layer.
-        layer_norm: Whether each has LayerNorm.
-        double: Double Q-learning for a DQN; for a critic, the lesser of two.
-        period: Steps between refreshes of the target network; 1 for none.
+        critic: Whether to learn Q(s, a) beside an actor, as DDPG and TD3 do. Otherwise the agent is a DQN. On a
+            continuous task, a DQN's actions set one control to either of its limits, or all to zero.
+        data: ``"online"``, or the behaviour policy of an offline batch: ``"random"`` actions, a ``"fixed"`` linear
+            policy, or ``"narrow"``, which is that policy with a tenth of its actions random.
+        width: The number of units in each hidden layer.
+        layer_norm: Whether each hidden layer has LayerNorm.
+        double: For a DQN, double Q-learning. For a critic, the lesser of two critics, as in TD3.
+        period: The target-update period. With 1, and ``tau`` at 1, there is no target network.
         gamma: The discount.
         reward_scale: Multiplies every reward.
-        lr: Adam's rate.
+        lr: Adam's learning rate.
         huber: Whether the loss is Huber's, and not δ².
-        rows: The size of an offline batch. An online agent starts with as many random steps.
-        tau: The share of the way that a refresh moves the target network. Below 1 it is Polyak averaging.
-        n_steps: How many rewards a target adds up before it bootstraps.
+        rows: The number of transitions in an offline batch. An online agent starts with as many random ones.
+        tau: The share of the way to the model that each target update moves. Below 1 it is Polyak averaging.
+        n_steps: The n of n-step returns: how many rewards a target adds up before it bootstraps.
         weight_decay: AdamW's, for the critics.
-        mix: The residual gradient's share in Baird's mix.
-        tdc: Whether to add TDC's correction instead, from a linear head on each critic's last hidden layer.
-        tdc_ridge: The ridge on that head's weights: 0 is TDC, and 1 is TDRC.
+        mix: The residual gradient's share in Baird's mix of it with the semi-gradient.
+        tdc: Whether to add the gradient-correction term of TDC instead, from a linear head on each critic's last
+            hidden layer.
+        tdc_ridge: The ridge penalty on that head's weights: 0 is TDC, and 1 is TDRC.
     """
 
     task: str
@@ -84,10 +85,11 @@ class Recipe:
         """Draw each other setting from ``CHOICES``, independently.
 
         Args:
-            task: As above.
-            critic: As above.
+            task: As in ``Recipe``.
+            critic: As in ``Recipe``.
             seed: For the draw, which also depends on the task.
-            slow: Whether to draw the target network from ``SLOW_TARGETS``. A third then get three-step returns.
+            slow: Whether to draw a long target-update period or Polyak averaging, from ``SLOW_TARGETS``. A third of
+                such agents get three-step returns.
         """
         rng = np.random.default_rng([count("seed", seed, 0), critic, *task.encode()])
         drawn = {name: each[rng.integers(len(each))] for name, each in CHOICES.items()}
@@ -102,7 +104,7 @@ class Agent:
 
     Args:
         recipe: Its settings.
-        seed: For its networks, its data and its batches.
+        seed: For its networks, its data and its minibatches.
 
     Attributes:
         steps: How many steps it has trained for.
@@ -133,7 +135,7 @@ class Agent:
                 self._play(EXPLORATION[recipe.data])
 
     def train(self, steps: int) -> None:
-        """Take more steps.
+        """Take more gradient steps.
 
         Args:
             steps: How many.
@@ -153,7 +155,7 @@ class Agent:
         """Draw other minibatches, and other random actions, from here on.
 
         Args:
-            seed: For those.
+            seed: For the minibatches and the actions.
         """
         self._rng = np.random.default_rng([count("seed", seed, 0), self.steps])
 
@@ -161,7 +163,7 @@ class Agent:
         """Remove some transitions from its buffer.
 
         Args:
-            transitions: Their numbers.
+            transitions: Their indices.
         """
         self._buffer = self._rows(np.setdiff1d(np.arange(self._size), transitions))
         self._size = self._episode_start = len(self._buffer["rewards"])
@@ -178,7 +180,7 @@ class Agent:
         return update
 
     def size(self) -> float:
-        """Return the largest absolute value at 500 transitions, as a share of the largest that the rewards allow."""
+        """Return its normalised ``|Q|``: the largest ``|Q|`` at 500 transitions, divided by the value bound."""
         rows = self._rows(slice(self._size))
         bound = np.abs(rows["rewards"] / (1 - rows["discounts"])).max()
         values = self._learner.values(self._rows(slice(0, self._size, max(self._size // 500, 1))))
@@ -191,7 +193,8 @@ class Agent:
             episodes: How many.
 
         Returns:
-            The mean return, in the task's units; and in its own, the mean discounted return and its prediction of that.
+            The mean return, in the task's units. Then the mean discounted return, and the agent's prediction of that,
+            both multiplied by ``reward_scale``.
         """
         returns, earned, predicted = [], [], []
         for episode in range(count("episodes", episodes)):
@@ -226,13 +229,13 @@ class Agent:
             preferences = self._linear_policy @ (state - self._centre)
         action, move = self._learner.act(preferences)
         next_state, reward, terminated, truncated, _ = self._env.step(move)
-        paid = np.float32(self.recipe.reward_scale * float(reward))
+        scaled = np.float32(self.recipe.reward_scale * float(reward))
         discount = np.float32(0 if terminated else self.recipe.gamma)
         for earlier in range(max(self._episode_start, self._size + 1 - self.recipe.n_steps), self._size):
-            self._buffer["rewards"][earlier] += self._buffer["discounts"][earlier] * paid
+            self._buffer["rewards"][earlier] += self._buffer["discounts"][earlier] * scaled
             self._buffer["discounts"][earlier] *= discount
             self._buffer["next_states"][earlier] = next_state
-        self._keep(states=state, actions=action, rewards=paid, next_states=np.float32(next_state), discounts=discount)
+        self._keep(states=state, actions=action, rewards=scaled, next_states=np.float32(next_state), discounts=discount)
         self._state = next_state
         if terminated or truncated:
             self._state = self._env.reset()[0]
@@ -249,7 +252,10 @@ class Agent:
 
 @dataclass(frozen=True)
 class Fates:
-    """The study ``zoo`` or ``zoo-sb3``, with one entry an agent. ``fates["width"]`` gives any measure or setting.
+    """The outcomes of the study ``zoo`` or ``zoo-sb3``. ``fates["width"]`` gives any measure or setting, by agent.
+
+    The forecast is checked at the steps in ``schedule["looks"]``. The main results are for the first check, at step
+    ``schedule["headline"]``.
 
     Args:
         study: The stored study.
@@ -268,54 +274,54 @@ class Fates:
 
     @property
     def schedule(self) -> dict[str, Any]:
-        """The first arm's settings. All the arms share some, such as the ``looks`` and the ``headline`` one."""
+        """The first arm's settings. All the arms share some, such as ``looks`` and ``headline``."""
         return next(iter(self.study.config.values()))
 
     @property
     def steps(self) -> Array:
-        """The steps at which the ``sizes`` were taken. A size is as in ``Agent.size``, and NaN after the run's end."""
+        """The steps at which normalised ``|Q|`` was recorded, in ``fates["sizes"]``. That is NaN after a run's end."""
         return self.schedule["every"] * (1 + np.arange(self["sizes"].shape[1]))
 
     @property
     def held_out(self) -> Array:
-        """Whether each agent was kept out of the forecast's design."""
+        """Whether each agent was held out from the forecast's development."""
         return self["held_out"]
 
     @property
     def diverged(self) -> Array:
-        """Whether its size reached 10."""
+        """Whether each agent's normalised ``|Q|`` reached 10."""
         return np.nanmax(self["sizes"], axis=1) >= self.schedule["diverged"]
 
     @property
     def healthy(self) -> Array:
-        """Whether its size never passed 2. The fate of the others is unclear."""
+        """Whether its normalised ``|Q|`` never passed 2. An agent that is neither has an unclear outcome."""
         return np.nanmax(self["sizes"], axis=1) <= HEALTHY
 
     @property
     def in_range(self) -> Array:
-        """Whether its size was at most 1 at the headline look, so that there was something left to forecast."""
+        """Whether its values were within the bound at the first check, so that there was something to forecast."""
         return self._sizes_at([self.schedule["headline"]])[:, 0] <= 1
 
     @property
     def measures(self) -> dict[str, Array]:
-        """The forecast's score and those of its rivals that the study has, at the headline look."""
+        """The forecast's predicted peak, and the rival predictors that the study has, at the first check."""
         headline = self.schedule["headline"]
         before, now = self._sizes_at([headline - self.schedule["every"], headline]).T
         stored = next(iter(self.study.arms.values()))
         measures = {"forecast": self["scores"][:, self.schedule["looks"].index(headline)]}
         if "eigenvalue" in stored:
             measures["top eigenvalue"] = self["eigenvalue"]
-            measures["SEEM"] = self["eigenvalue"] / self["length"] ** 4  # the kernel of three layers grows as |θ|⁴
+            measures["SEEM"] = self["eigenvalue"] / self["length"] ** 4  # the NTK of three layers grows as |θ|⁴
         return measures | {"|Q|": now, "growth of |Q|": now / before}
 
     @property
     def watched(self) -> Array:
-        """The highest score of all its looks. For an agent that diverged, only those while its size was at most 1."""
+        """Its highest predicted peak over all checks. If it diverged, only checks made within the bound count."""
         in_time = self._sizes_at(self.schedule["looks"]) <= 1
         return np.fmax.reduce(np.where(in_time | ~self.diverged[:, None], self["scores"], np.nan), axis=1)
 
     def threshold(self, measure: str = "forecast") -> float:
-        """Return the value that 8% of the healthy agents pass, on the tasks for design.
+        """Return a measure's threshold for a false-positive rate of 8%, among healthy agents on the development tasks.
 
         Args:
             measure: One of ``measures``.
@@ -324,10 +330,10 @@ class Fates:
         return float(np.quantile(self.measures[measure][fitted], 1 - FALSE_ALARMS))
 
     def first_step_above(self, size: float) -> Array:
-        """Return the first step after the headline look at which each agent's size passed a value; NaN if none did.
+        """Return the first step after the first check at which each agent passed a value; NaN if it never did.
 
         Args:
-            size: The value.
+            size: The value of normalised ``|Q|``.
         """
         above = (self["sizes"] > size) & (self.steps > self.schedule["headline"])
         return np.where(above.any(1), self.steps[above.argmax(1)], np.nan)

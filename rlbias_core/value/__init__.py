@@ -1,4 +1,4 @@
-"""The temporal-difference update, its two forces, and where they come to rest."""
+"""Temporal-difference updates: their forces, their training runs, and the stability of their fixed points."""
 
 from rlbias_core.value.ensemble import train_q_ensemble
 from rlbias_core.value.equilibria import FixedPoint, fixed_points, segment_cosine

@@ -42,7 +42,7 @@ def factorised_ntks(update: TDUpdate) -> tuple[Tensor, Tensor] | None:
 
 
 def _factorise(side: Callable[[], Tensor]) -> tuple[Tensor, list[_Factors]]:
-    """Return one side of δ, and the factors of the dense layers whose inputs have a row for each transition."""
+    """Return the predictions or the targets, and the factors of each dense layer that has a row a transition."""
     with Trace() as trace:
         outputs = side()
     every = trace.dense + trace.norms

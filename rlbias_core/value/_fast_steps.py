@@ -144,8 +144,7 @@ class DenseStepper(Stepper):
 class LiveUnitStepper(DenseStepper):
     """Steps a sorted copy of the layers, and writes it back at the end of each run.
 
-    Attributes:
-        live: How many leading units of each hidden layer matter. It grows as units wake.
+    ``live`` counts the leading units of each hidden layer that matter. It grows as units become active.
     """
 
     def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:

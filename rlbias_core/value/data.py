@@ -1,4 +1,4 @@
-"""An update's rows. They are kept as they were given, so that a float64 analysis loses no digit of them."""
+"""An update's transitions. They are kept as they were given, so that a float64 analysis loses no digit of them."""
 
 import warnings
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ Rows = dict[str, Tensor]
 
 @dataclass(frozen=True, eq=False)
 class Data:
-    """Named ``columns`` of N rows, as arrays or tensors, and each one's share of the weight."""
+    """Named ``columns`` of N transitions, as arrays or tensors, and each transition's share of the weight."""
 
     columns: dict[str, Any]
     shares: Array
@@ -41,29 +41,29 @@ class Data:
 
     @property
     def nbytes(self) -> int:
-        """The size of the rows, as they were given."""
+        """The size of the data, as they were given."""
         return sum(values.nbytes for values in self.columns.values())
 
     def weighted(self, weights: ArrayLike | None) -> Self:
-        """Return the same rows with other weights, if any are given."""
+        """Return the same transitions with other weights, if any are given."""
         if weights is None:
             return self
-        shares = column("weights", weights, len(self.shares), "rows")
+        shares = column("weights", weights, len(self.shares), "transitions")
         if shares.min() < 0 or not shares.any():
             raise ValueError("weights must be at least 0, and not all 0.")
         return replace(self, shares=shares / shares.sum())
 
     def take(self, rows: Array | slice) -> Self:
-        """Return some of the rows."""
+        """Return some of the transitions."""
         shares = self.shares[rows]
         if not np.ndim(shares) or not len(shares):
-            raise ValueError(f"rows must be a list or slice of at least one row, but is {rows!r}.")
+            raise ValueError(f"rows must be a list or slice that picks at least one transition, but is {rows!r}.")
         if shares.any():
             shares = shares / shares.sum()
         return replace(self, columns={name: values[rows] for name, values in self.columns.items()}, shares=shares)
 
     def sample(self, limit: int, rng: np.random.Generator) -> Array:
-        """Return the numbers of the rows that have weight, or of a random sample of them."""
+        """Return the indices of the transitions that have weight, or of a random sample of them."""
         rows = np.flatnonzero(self.shares)
         return np.sort(rng.choice(rows, limit, replace=False)) if len(rows) > limit else rows
 

@@ -1,8 +1,8 @@
 """Eigenvalues of a force's Jacobian J: what they say about a fixed point, and two ways to find hard ones.
 
-``resolve`` finds every eigenvalue of J = −AᵀB, each to its own relative accuracy. A feature of size 10⁻⁸ has a mode
-10¹⁶ times slower than the rest, which rounding erases from a product such as GGᵀ. So we keep the factors. We count
-independent rows with every row and column scaled to one size, and take a basis of their span that runs from the
+``resolve`` finds every eigenvalue of J = −AᵀB, each to its own relative accuracy. A feature of size 10⁻⁸ has an
+eigenmode 10¹⁶ times slower than the rest, which rounding erases from a product such as GGᵀ. So we keep the factors. We
+count independent rows with every row and column scaled to one size, and take a basis of their span that runs from the
 strongest direction to the weakest. In that basis the entries of J fall steadily, and the QR algorithm finds its small
 eigenvalues as well as its large ones.
 
@@ -22,13 +22,13 @@ from rlbias_core._checks import Array
 from rlbias_core._waiting import interruptibly
 
 Verdict = Literal["stable", "saddle", "unstable", "marginal", "undecided", "not a fixed point"]
-GROWS = ("saddle", "unstable")  # the verdicts with a growing mode
+GROWS = ("saddle", "unstable")  # the verdicts with a growing eigenmode
 ROUNDING = 1e-14
 DEPENDENT = 10  # a row is in the others' span if it misses that by so many times its rounding
 INDEPENDENT = 10_000  # and is not if it misses by this many. Between the two, we cannot tell
-RESOLVED = 1e-3  # the share of a mode's own rate that its error may reach
+RESOLVED = 1e-3  # the share of an eigenmode's own rate that its error may reach
 KRYLOV = 40  # the fewest vectors held
-STRIDE = 10  # products between two looks at the eigenvalues
+STRIDE = 10  # products between two checks of the eigenvalues
 CONVERGED = 1e-9  # as a share of the largest eigenvalue's size
 
 
@@ -48,7 +48,7 @@ def leading_first(eigenvalues: Array) -> Array:
 
 @dataclass(frozen=True)
 class Resolved:
-    """The modes of J along which the update can move, the largest real part first.
+    """The eigenmodes of J along which the update can move, the largest real part first.
 
     Attributes:
         eigenvalues: One for each such direction.
@@ -70,7 +70,7 @@ class Resolved:
 def resolve(
     gradients: Array, stiffness: Array, right: Array, left: Array | None = None, accuracy: float = ROUNDING
 ) -> Resolved | None:
-    """Return the modes of J = −leftᵀ · right, or None if rounding leaves any of them in doubt.
+    """Return the eigenmodes of J = −leftᵀ · right, or None if rounding leaves any of them in doubt.
 
     Args:
         gradients: G, whose rows are the gradients of the predictions.
@@ -175,7 +175,7 @@ def rightmost(
 def _restart(basis: Array, projected: Array, values: Array) -> int:
     """Shrink a full basis to about its rightmost half, and return its new size. ``values`` go rightmost first."""
     width = len(values)
-    # Divide the eigenvalues at the widest gap near the middle, so that no pair is split.
+    # Divide the eigenvalues at the widest interval near the middle, so that no pair is split.
     middle = values.real[width // 2 - 4 : width // 2 + 4]
     threshold = middle[np.diff(middle).argmin() :][:2].mean()
     form, rotation, kept = schur(projected[:width], sort=lambda real, _: real > threshold)

@@ -120,7 +120,9 @@ def _members(qs: list[nn.Module], batches: Any, gamma: float, phases: Any) -> tu
     updates = [TDUpdate.q_learning(q, batch, gamma) for q, batch in zip(qs, batches, strict=True)]
     plans = [check_phases(plan, update) for plan, update in zip(plans, updates, strict=True)]
     if len({(len(update), distinct_inputs(update).shape) for update in updates}) > 1:
-        raise ValueError("batches must have as many rows and distinct states for every member. Train the others apart.")
+        raise ValueError(
+            "batches must have the same numbers of transitions and of distinct states. Train the others apart."
+        )
     if len({tuple(phase.steps for phase in plan) for plan in plans}) > 1:
         raise ValueError("phases must have the same steps for every member. Train the others apart.")
     check_stackable(qs)

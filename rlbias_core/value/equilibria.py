@@ -1,7 +1,7 @@
 """Every fixed point of the linear semi-gradient, and its kind.
 
 Under one greedy policy the force is affine, F(θ) = Jθ + b. So we try each policy, solve, and keep
-the solutions at which that policy really is greedy.
+the roots at which that policy really is greedy.
 """
 
 import itertools
@@ -25,19 +25,20 @@ TIED = 1e-9  # action values that differ by less than this share of their size c
 
 @dataclass(frozen=True)
 class FixedPoint:
-    """A point, or a flat set of points, where the semi-gradient's force vanishes.
+    """A point, or an affine set of points, at which the semi-gradient's force is zero.
 
     Attributes:
         theta: The parameters; for a set, one of its points.
-        eigenvalues: Those of the force's Jacobian, largest real part first. On the boundary, those
-            of the least stable policy that meets there.
-        kind: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no
-            positive one) or ``"undecided"`` (on the boundary, or where rounding hides a mode).
+        eigenvalues: Those of the force's Jacobian, largest real part first. On a policy boundary, they are those of
+            the least stable policy that meets there.
+        kind: ``"stable"``, ``"saddle"``, ``"unstable"``, ``"marginal"`` (a zero eigenvalue and no positive one) or
+            ``"undecided"`` (on a policy boundary, or where rounding hides an eigenvalue's sign).
         policy: The greedy action at each transition's next state; −1 where it plays no part.
-        loss: The Bellman loss there. It can be above zero when transitions outnumber parameters.
-        on_boundary: Whether greedy actions tie there.
-        directions: Orthonormal rows along which the force stays zero, while the policy holds.
-            There are none unless the batch is singular.
+        loss: The Bellman loss there. At 0 the point is a *solution*: every TD error is zero. It can be above 0 when
+            transitions outnumber parameters.
+        on_boundary: Whether the point is on a policy boundary, where greedy actions tie.
+        directions: Orthonormal rows along which the force stays zero, while the greedy policy stays the same. There
+            are none unless the Jacobian is singular.
     """
 
     theta: Array
@@ -76,17 +77,17 @@ def fixed_points(batch: Transitions, gamma: float) -> list[FixedPoint]:
             f"batch has {n_actions}^{len(rays)} greedy policies and {n_actions * n_features} parameters, past "
             f"the limits of {MAX_POLICIES} and {MAX_PARAMETERS}. Use fewer distinct next states or features."
         )
-    groups: list[list[_Solution]] = []
+    groups: list[list[_Root]] = []
     for choice in itertools.product(range(n_actions), repeat=len(rays)):
-        solution = _solve_policy(problem, unit, rays, ray_of, np.array(choice, dtype=int))
-        if solution is not None:
-            _add_to_group(groups, solution)
-    # The end of a set of solutions, seen from the next policy, is not a further solution.
-    sets = [solution for group in groups for solution in group if len(solution.directions) and not len(solution.ties)]
+        root = _solve_policy(problem, unit, rays, ray_of, np.array(choice, dtype=int))
+        if root is not None:
+            _add_to_group(groups, root)
+    # The end of a set of roots, seen from the next policy, is not a further root.
+    sets = [root for group in groups for root in group if len(root.directions) and not len(root.ties)]
     return [
         _describe(group, problem, np.tile(unit, n_actions))
         for group in groups
-        if not (len(group[0].ties) and any(solution.contains(group[0].theta) for solution in sets))
+        if not (len(group[0].ties) and any(root.contains(group[0].theta) for root in sets))
     ]
 
 
@@ -114,8 +115,8 @@ def _truncated(rows: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Solution:
-    """A solution under one policy, which is greedy wherever ``lead @ theta >= 0``. All is in balanced units."""
+class _Root:
+    """A root of the force under one policy, which is greedy wherever ``lead @ theta >= 0``. Units are balanced."""
 
     theta: Array
     directions: Array
@@ -146,8 +147,8 @@ def _rays(problem: LinearProblem, unit: Array) -> tuple[Array, Array]:
     return directions[first], ray_of
 
 
-def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of: Array, greedy: Array) -> _Solution | None:
-    """Return the solution at which each ray has the greedy action given, if there is one."""
+def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of: Array, greedy: Array) -> _Root | None:
+    """Return the root at which each ray has the greedy action given, if there is one."""
     batch = problem.batch
     policy = np.append(greedy, -1)[ray_of]
     units = np.tile(unit, batch.n_actions)
@@ -159,7 +160,7 @@ def _solve_policy(problem: LinearProblem, unit: Array, rays: Array, ray_of: Arra
     if found is None:
         return None
     theta, free = found
-    return _Solution(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
+    return _Root(theta=theta, directions=free, jacobian=jacobian, lead=lead, policy=policy)
 
 
 def _error_gradients(problem: LinearProblem, policy: Array) -> Array:
@@ -175,7 +176,7 @@ def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] |
     theta = -(offset @ left[:, full] / values[full]) @ right[full]
     free = right[~full]
     lead = lead / np.linalg.norm(lead, axis=1, keepdims=True)
-    if len(free) and len(lead):  # slide along the solutions, to where the policy leads by most
+    if len(free) and len(lead):  # slide along the roots, to where the policy leads by most
         scale = np.linalg.norm(theta) if theta.any() else 1.0
         constraints = np.column_stack([-lead @ free.T, np.ones(len(lead))])
         bounds = [(None, None)] * len(free) + [(None, 0.1)]
@@ -184,32 +185,32 @@ def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] |
     return (theta, free) if (lead @ theta >= -TIED * np.linalg.norm(theta)).all() else None
 
 
-def _add_to_group(groups: list[list[_Solution]], solution: _Solution) -> None:
-    """Put a solution with those of other policies at the same point, if there are any."""
+def _add_to_group(groups: list[list[_Root]], root: _Root) -> None:
+    """Put a root with those of other policies at the same point, if there are any."""
     for group in groups:
-        if np.linalg.norm(group[0].theta - solution.theta) <= TIED * np.linalg.norm(solution.theta):
-            group.append(solution)
+        if np.linalg.norm(group[0].theta - root.theta) <= TIED * np.linalg.norm(root.theta):
+            group.append(root)
             return
-    groups.append([solution])
+    groups.append([root])
 
 
 @dataclass(frozen=True)
 class _Modes:
-    """The eigenvalues at a solution, the eigenvectors as rows, and the real part of each that counts as zero."""
+    """The eigenvalues at a root, the eigenvectors as rows, and the real part of each that counts as zero."""
 
     eigenvalues: Array
     vectors: Array
     zeros: Array
 
 
-def _modes(solution: _Solution, problem: LinearProblem, units: Array) -> _Modes:
-    """Where rounding leaves the slow modes in doubt, their zeros are infinite."""
+def _modes(root: _Root, problem: LinearProblem, units: Array) -> _Modes:
+    """Where rounding leaves the slow eigenmodes in doubt, their zeros are infinite."""
     stiffness = 2 * problem.batch.weights
     used = stiffness > 0
-    right = stiffness[:, None] * _error_gradients(problem, solution.policy)
+    right = stiffness[:, None] * _error_gradients(problem, root.policy)
     resolved = resolve(problem.taken[used], stiffness[used], right[used])
     if resolved is None:
-        eigenvalues, vectors = np.linalg.eig(solution.jacobian / units / units[:, None])
+        eigenvalues, vectors = np.linalg.eig(root.jacobian / units / units[:, None])
         clear = np.abs(eigenvalues.real) > TIED * np.abs(eigenvalues).max()
         return _Modes(eigenvalues, vectors.T, np.where(clear, 0, np.inf))
     zeros = resolved.zeros(SINGULAR)
@@ -224,40 +225,40 @@ def _modes(solution: _Solution, problem: LinearProblem, units: Array) -> _Modes:
     )
 
 
-def _describe(group: list[_Solution], problem: LinearProblem, units: Array) -> FixedPoint:
-    spectra = [_modes(solution, problem, units) for solution in group]
+def _describe(group: list[_Root], problem: LinearProblem, units: Array) -> FixedPoint:
+    spectra = [_modes(root, problem, units) for root in group]
     worst = int(np.argmax([modes.eigenvalues.real.max() for modes in spectra]))
-    solution = group[worst]
+    root = group[worst]
     modes = spectra[worst]
-    on_boundary = len(group) > 1 or len(solution.ties) > 0
+    on_boundary = len(group) > 1 or len(root.ties) > 0
     kind = _kind_on_boundary(group, spectra, units) if on_boundary else classify(modes.eigenvalues, modes.zeros)
     if kind == "marginal" and np.isinf(modes.zeros).any():
         kind = "undecided"
-    theta = solution.theta * units
+    theta = root.theta * units
     return FixedPoint(
         theta=theta,
         eigenvalues=modes.eigenvalues[leading_first(modes.eigenvalues)],
         kind=kind,
-        policy=solution.policy,
+        policy=root.policy,
         loss=float(problem.loss(problem.table(theta))),
         on_boundary=on_boundary,
-        directions=np.linalg.qr((solution.directions * units).T)[0].T,
+        directions=np.linalg.qr((root.directions * units).T)[0].T,
     )
 
 
-def _kind_on_boundary(group: list[_Solution], spectra: list[_Modes], units: Array) -> Verdict:
-    """Where policies meet, no one Jacobian decides. Look for a way out, or a norm that all shrink."""
+def _kind_on_boundary(group: list[_Root], spectra: list[_Modes], units: Array) -> Verdict:
+    """Where policies meet, no one Jacobian decides. Look for an unstable direction, or a norm that all shrink."""
     signs = set()
-    for solution, modes in zip(group, spectra, strict=True):
+    for root, modes in zip(group, spectra, strict=True):
         for value, vector, zero in zip(modes.eigenvalues, modes.vectors.real / units, modes.zeros, strict=True):
-            leads = solution.ties @ vector
+            leads = root.ties @ vector
             slack = TIED * np.linalg.norm(vector)
             stays = (leads >= -slack).all() or (leads <= slack).all()  # the ray keeps this policy greedy
             if stays and not value.imag and abs(value) > zero:
                 signs.add(np.sign(value.real))
     if 1 in signs:
         return "saddle" if -1 in signs else "unstable"
-    balanced = np.array([solution.jacobian for solution in group])
+    balanced = np.array([root.jacobian for root in group])
     euclidean = np.linalg.eigvalsh(balanced + balanced.swapaxes(1, 2)).max() / 2  # its sign is the same in any units
     growth = min(euclidean, _growth_of_largest(balanced), _growth_of_largest(balanced / units))
     if growth < -SINGULAR:
@@ -273,10 +274,10 @@ def _growth_of_largest(jacobians: Array) -> float:
 
 
 def segment_cosine(batch: Transitions, gamma: float, fractions: ArrayLike = 0.5) -> Array:
-    """Check Theorem 5.6 of Yin et al.: does the force point along the line between two solutions?
+    """Test Theorem 5.6 of Yin et al.: does the force point along the segment between two solutions?
 
-    Returns the cosine between θ_π1 − θ_π2 and the semi-gradient's force at λθ_π1 + (1 − λ)θ_π2. The theorem says +1
-    or −1 when both transitions share their state.
+    Returns the cosine between θ_π1 − θ_π2 and the semi-gradient's force at λθ_π1 + (1 − λ)θ_π2, where θ_π1 and θ_π2
+    are the two ``fixed_points``. The theorem says +1 or −1 when both transitions share their state.
 
     Args:
         batch: Transitions with exactly two isolated solutions.

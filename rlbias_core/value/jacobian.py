@@ -23,7 +23,7 @@ from rlbias_core._torch.probe import check_copies, in_float64, two_orders
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.update import Method, TDUpdate, altered, decay_as_penalty, force_of, penalty_of, target_pairs
 
-STEP = 1e-8  # of a difference, as a share of the parameters' sizes
+STEP = 1e-8  # of a finite difference, as a share of the parameters' sizes
 LONG_STEP = 3e-7  # one that float32 would notice too
 ASIDE = 1e-5  # how far to move from a non-differentiable point that lies within that step
 TRIES = 10
@@ -62,8 +62,8 @@ def precisely(update: TDUpdate, work: Callable[[TDUpdate], Result], device: Devi
                 is_random = not torch.allclose(penalty_of(few), penalty_of(few), rtol=1e-9, atol=0, equal_nan=True)
         except (RuntimeError, IndexError, AttributeError, TypeError) as error:
             raise ValueError(
-                "predict, target and any penalty must work on any few of the rows, in float64 and with the model as "
-                f"its own target network, but: {error}"
+                "predict, target and any penalty must work on any few of the transitions, in float64 and with the "
+                f"model as its own target network, but: {error}"
             ) from error
         if is_random:
             raise ValueError("penalty changes from call to call. Draw its noise once, and keep it with the rows.")
@@ -131,8 +131,8 @@ class Scales:
         sizes = flatten([each.abs().clamp(min=size_or_one(each)) for each in parameters])
         return Scales(value=value, terms=terms, gradient=gradient, parameter=sizes.minimum(value / influence))
 
-    def nudge(self, share: float, rng: np.random.Generator) -> Tensor:
-        """Return a random move of the parameters, by about this share of their sizes."""
+    def perturbation(self, share: float, rng: np.random.Generator) -> Tensor:
+        """Return a random perturbation of the parameters, by about this share of their sizes."""
         return share * self.parameter * self.parameter.new_tensor(rng.standard_normal(len(self.parameter)))
 
 
@@ -184,7 +184,7 @@ class Autograd:
     """The Jacobian at the present parameters.
 
     The force never differentiates the targets. But they move with the parameters, and its Jacobian must see that.
-    With ``targets_as_in="semi"`` it does not, as behind a target network that is never refreshed.
+    With ``targets_as_in="semi"`` it does not, as behind a target network that is never updated.
     """
 
     accuracy = 1e-14
@@ -248,11 +248,11 @@ class Differences:
 
         centre = torch.zeros_like(vector)
         for attempt in range(TRIES):
-            behind, here, ahead = (force_at(centre + sign * step * vector) for sign in (-1, 0, 1))
+            backward, here, forward = (force_at(centre + sign * step * vector) for sign in (-1, 0, 1))
             rounding = 1e-13 * (self.scales.terms * self.scales.value + here.abs().max())
-            if (ahead - 2 * here + behind).abs().max() <= 1e-3 * (ahead - behind).abs().max() + rounding:
-                return (ahead - behind) / (2 * step * sizes)
-            centre = self.scales.nudge(ASIDE, np.random.default_rng(attempt))  # the step crossed such a point
+            if (forward - 2 * here + backward).abs().max() <= 1e-3 * (forward - backward).abs().max() + rounding:
+                return (forward - backward) / (2 * step * sizes)
+            centre = self.scales.perturbation(ASIDE, np.random.default_rng(attempt))  # the step crossed such a point
         raise ValueError(TOO_ROUGH)
 
 
@@ -261,12 +261,12 @@ Jacobian = Autograd | Differences
 
 def jacobian_of(update: TDUpdate, scales: Scales, targets_as_in: Method = "residual") -> Jacobian:
     """Return the Jacobian, by autograd if that agrees with differences on a few transitions."""
-    few = _few_rows(update) if update.penalty is None else update  # a penalty may be idle on most of them
+    few = _few_transitions(update) if update.penalty is None else update  # a penalty may be idle on most of them
     rng = np.random.default_rng(0)
-    direction = scales.nudge(1.0, rng)
+    direction = scales.perturbation(1.0, rng)
     if update.penalty is None:
         direction *= scales.gradient > 0
-    with moved(update, scales.nudge(OFF_BOUNDARY, rng)):
+    with moved(update, scales.perturbation(OFF_BOUNDARY, rng)):
         expected = scales.parameter * Differences(few, "residual", scales).times(direction)
         slack = AGREED * (expected.abs().max() + 0.1 * scales.terms * scales.value)
 
@@ -291,7 +291,7 @@ def dense(jacobian: Jacobian, like: Tensor) -> Array:
 
 def gradient_is_derivative(update: TDUpdate) -> bool:
     """Whether a backward pass tells how a few predictions change, as each parameter moves by a share of its size."""
-    few = _few_rows(update)
+    few = _few_transitions(update)
     parameters = trainable(update.model)
     mixture = few.weights.cpu().cumsum(0).to(few.weights)  # CUDA has no repeatable cumsum
 
@@ -310,6 +310,6 @@ def gradient_is_derivative(update: TDUpdate) -> bool:
     return min(differences) - slack <= slope <= max(differences) + slack  # which also holds where the slope jumps
 
 
-def _few_rows(update: TDUpdate) -> TDUpdate:
+def _few_transitions(update: TDUpdate) -> TDUpdate:
     weighted = np.flatnonzero(update.data.shares)
     return update.take(weighted[two_orders(len(weighted))[0]])

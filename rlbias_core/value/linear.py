@@ -51,7 +51,7 @@ class LinearProblem:
     def taken(self) -> Array:
         """∇Q(s, a) for each transition's own action, shape (N, A × F)."""
         size = len(self.batch) * math.prod(self.shape)
-        check_fits("The batch's rows × parameters", 8 * size, "Use fewer rows or features.")
+        check_fits("The batch's transitions × parameters", 8 * size, "Use fewer transitions or features.")
         return self.rows(self.features, self.batch.actions)
 
     def rows(self, features: Array, actions: Array) -> Array:
@@ -106,7 +106,9 @@ class LinearProblem:
 
 
 def linear_loss(batch: Transitions, gamma: float) -> Callable[[ArrayLike], Array]:
-    """Return the function θ ↦ Σ w δ², from parameters ``(..., A × F)`` to losses ``(...)``.
+    """Return the Bellman loss of Q(s, a) = φ(s) · θ(a), as a function from θ ``(..., A × F)`` to Σ w δ² ``(...)``.
+
+    θ is flat: all of θ(a₁), then all of θ(a₂), and so on. The weights w are the batch's.
 
     Args:
         batch: Transitions whose states are vectors of F features.
@@ -117,7 +119,7 @@ def linear_loss(batch: Transitions, gamma: float) -> Callable[[ArrayLike], Array
 
 
 def linear_force(batch: Transitions, gamma: float, method: Method = "semi") -> Callable[[ArrayLike], Array]:
-    """Return the function θ ↦ F(θ), for parameters of shape ``(..., A × F)``.
+    """Return the force of the same linear model as ``linear_loss``, as a function of θ ``(..., A × F)``.
 
     Args:
         batch: Transitions whose states are vectors of F features.
@@ -136,7 +138,7 @@ def linear_force(batch: Transitions, gamma: float, method: Method = "semi") -> C
 
 
 def linear_q(batch: Transitions, theta: ArrayLike) -> nn.Linear:
-    """Return the linear model as a float64 torch module.
+    """Return the linear model Q(s, a) = φ(s) · θ(a) as a float64 torch module.
 
     Args:
         batch: Gives the numbers of actions and features.

@@ -1,11 +1,11 @@
 """The exact linear map of SGD's steps near a fixed point, with momentum and a target network.
 
-Let x and y be the errors in the parameters of the model and of the target network. To first order the force is
+Let x and y be the deviations of the model's and the target network's parameters from it. To first order the force is
 J₀x + (J − J₀)y, where J is its Jacobian if the target follows the model, and J₀ if it is frozen. SGD's velocity v is
 linear in that force, so one step multiplies (x, v, y) by a matrix. After K steps, y moves a share τ of the way to x.
 The eigenvalues of that whole period's matrix are its *multipliers*, and the point is stable if all are below 1 in size.
 
-With no momentum and τ = 1, the period multiplies x by I + SJ, where S = α Σₖ (I + αJ₀)ᵏ over k < K. So a target
+With no momentum and τ = 1, the period multiplies x by I + SJ, where S = η Σₖ (I + ηJ₀)ᵏ over k < K. So a target
 network is a preconditioner, and a long period gives fitted Q-iteration.
 """
 
@@ -50,12 +50,7 @@ def multipliers(
 ) -> Array:
     """Return the multipliers of one period. They are infinite if its matrix overflows.
 
-    Args:
-        jacobian: J, shape ``(..., n, n)``.
-        rule: The optimiser's.
-        frozen: J₀, if there is a target network.
-        period: K.
-        tau: τ.
+    J has shape ``(..., n, n)``. If there is a target network, ``frozen`` is J₀ and ``period`` is K.
     """
     n = jacobian.shape[-1]
     has_velocity = np.any(rule.momentum)
@@ -81,7 +76,7 @@ def multipliers(
 
 
 def multipliers_of_modes(eigenvalues: Array, rule: Momentum) -> Array:
-    """Return the multipliers of one step, with no target network and one rule for all. Each mode then goes alone."""
+    """Return the multipliers of one step, with no target network and one rule for all. Eigenmodes then decouple."""
     return multipliers(eigenvalues[:, None, None], rule).ravel()
 
 

@@ -18,7 +18,7 @@ MAX_STEPS = 10**13  # over all starts; the smallest problem would take days
 
 @dataclass(frozen=True)
 class Trajectories:
-    """Paths of the linear model. After a path diverges, its records are NaN.
+    """The paths that ``trajectories`` returns. After a path diverges, its records are NaN.
 
     Attributes:
         steps: The steps that were recorded, from 0 to the last, shape ``(T,)``.
@@ -43,7 +43,7 @@ def trajectories(
     method: Method = "semi",
     every: int = 1,
 ) -> Trajectories:
-    """Repeat θ ← θ + lr · F(θ) from each of many starts.
+    """Repeat θ ← θ + lr · F(θ) from each of many starts, for the linear model of ``linear_force``.
 
     Args:
         batch: Transitions whose states are vectors of F features.
@@ -52,7 +52,7 @@ def trajectories(
         steps: How many steps to take, up to 10¹³ over all the starts.
         lr: The learning rate.
         method: ``"semi"`` or ``"residual"``.
-        every: Every so many steps are recorded, and the last, up to 2²⁸ numbers in all.
+        every: The number of steps between records. The last step is always recorded. The limit is 2²⁸ numbers in all.
 
     Example:
         >>> from rlbias_core.problems import four_states

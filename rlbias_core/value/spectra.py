@@ -4,10 +4,10 @@ Let G's rows be the gradients of the predictions, G′'s those of the targets, a
 
     J = −GᵀW(G − G′) − Σ w loss′(δ) ∇²prediction − ∇²penalty.
 
-With no TD error and no penalty only the first term is left. J then has the non-zero eigenvalues of the N × N matrix
-−W^½ (GGᵀ − G′Gᵀ) W^½, in which GGᵀ is the empirical neural tangent kernel (NTK). That matrix is due to Achiam et al.
-(arXiv 1903.08894) and Yue et al. (arXiv 2310.04411). Elsewhere we find J's leading eigenvalues from products Jv. Where
-rounding may hide a slow mode from either method, we take each transition's own gradient.
+With no TD error and no penalty only the first term is left. J then has the non-zero eigenvalues of the function-space
+Jacobian M = −W^½ (GGᵀ − G′Gᵀ) W^½, in which GGᵀ is the empirical neural tangent kernel (NTK). That matrix is due to
+Achiam et al. (arXiv 1903.08894) and Yue et al. (arXiv 2310.04411). Elsewhere we find J's leading eigenvalues from
+products Jv. Where rounding may hide a slow eigenmode from either method, we take each transition's own gradient.
 """
 
 from collections.abc import Callable
@@ -55,8 +55,8 @@ class Spectrum:
     Attributes:
         eigenvalues: Largest real part first.
         modes: The unit eigenvectors of the first few, as rows.
-        scale: The fastest rate.
-        error: The length of Jv − λv for the first mode.
+        scale: The fastest rate of growth or decay.
+        error: The norm of Jv − λv for the top eigenvalue.
         complete: Whether every direction in which the update can move has its eigenvalue here.
     """
 
@@ -71,8 +71,8 @@ class Spectrum:
         """The largest real part; −∞ if there is no eigenvalue."""
         return float(self.eigenvalues.real.max(initial=-np.inf))
 
-    def safe_rate(self, zero: float | Array) -> float:
-        """Return a learning rate at which no step overshoots a decaying mode, however fast that turns."""
+    def safe_lr(self, zero: float | Array) -> float:
+        """Return a learning rate at which no step overshoots a decaying eigenmode, however fast that rotates."""
         decaying = self.eigenvalues[self.eigenvalues.real < -zero]
         return float(np.min(-decaying.real / np.abs(decaying) ** 2, initial=1 / self.scale if self.scale else 1.0))
 
@@ -80,16 +80,18 @@ class Spectrum:
 def spectrum(
     q: nn.Module | TDUpdate, batch: Transitions | None = None, gamma: float | None = None, *, device: Device = None
 ) -> Array:
-    """Return the eigenvalues of −W^½ (G − G′) Gᵀ W^½, largest real part first, with no verdict.
+    """Return the eigenvalues of the function-space Jacobian, largest real part first, with no verdict.
 
-    G's rows are the gradients of the predictions, so GGᵀ is the empirical neural tangent kernel (NTK). G′'s are those
-    of the targets, and W holds w · loss″(δ), which is 2w for δ². These are the semi-gradient's rates of growth where
-    every TD error is zero; elsewhere they leave out a term in δ. A penalty, an optimiser and a target network's lag
-    play no part: for those, use ``stability``.
+    That Jacobian is the N × N matrix −W^½ (G − G′) Gᵀ W^½. The rows of G are the gradients of the predictions, so GGᵀ
+    is the empirical neural tangent kernel (NTK). The rows of G′ are the gradients of the targets, γ included. The
+    diagonal matrix W holds w · loss″(δ), which is 2w for the loss δ².
 
-    Zeros that come only from dependent rows of G are dropped. Modes 10¹³ times slower than the fastest are resolved as
-    in ``stability``; but they are dropped too if they cannot be, or if a faster mode grows and the parameters
-    outnumber the transitions. The limit is 5000 transitions.
+    Where every TD error is zero, the eigenvalues are the semi-gradient's rates of growth; elsewhere they leave out a
+    term in δ. A penalty, an optimiser and a target network's lag play no part: for those, use ``stability``.
+
+    Zeros that come only from dependent rows of G are dropped. Eigenvalues 10¹³ times smaller than the largest are
+    resolved as in ``stability``. They are dropped too if they cannot be, or if a larger one is positive and the
+    parameters outnumber the transitions. The limit is 5000 transitions.
 
     Args:
         q: A ``TDUpdate``, or a network, as in ``stability``.
@@ -105,14 +107,14 @@ def spectrum(
     """
     update = as_update(q, batch, gamma)
     check_size(update)
-    return precisely(update, _rates, device)
+    return precisely(update, _eigenvalues, device)
 
 
-def _rates(update: TDUpdate) -> Array:
+def _eigenvalues(update: TDUpdate) -> Array:
     update = altered(update, penalty=None)
     if not gradient_is_derivative(update):
         raise ValueError(
-            "The network's gradient is not the derivative of its values, so its NTK does not give its rates. "
+            "The network's gradient is not the derivative of its values, so its NTK does not give its eigenvalues. "
             "Look for a detach() or a backward hook inside it, or use stability."
         )
     quick = ntk_spectrum(update, modes=0)
@@ -124,13 +126,13 @@ def _rates(update: TDUpdate) -> Array:
 
 
 def check_size(update: TDUpdate) -> None:
-    """Refuse an update whose N × N matrix would be too large."""
+    """Refuse an update whose function-space Jacobian would be too large."""
     if len(update) > MAX_ROWS:
-        raise ValueError(f"batch has {len(update):,} rows, past the limit of {MAX_ROWS:,}. Pass a sample.")
+        raise ValueError(f"batch has {len(update):,} transitions, past the limit of {MAX_ROWS:,}. Pass a sample.")
 
 
 def ntk_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
-    """Solve the N × N problem, on the span of G's rows: the update never leaves it."""
+    """Return the function-space Jacobian's spectrum, on the span of G's rows: the update never leaves it."""
     ntk, matrix = weighted_ntks(update)
     rates, basis = interruptibly(torch.linalg.eigh, ntk)
     basis = basis[:, rates > rates[-1] * 1e-15 * max(len(rates), 100)]
@@ -149,7 +151,7 @@ def ntk_spectrum(update: TDUpdate, modes: int = MODES) -> Spectrum:
 
 
 def weighted_ntks(update: TDUpdate) -> tuple[Tensor, Tensor]:
-    """Return W^½ GGᵀ W^½, and the Jacobian's N × N matrix −W^½ (GGᵀ − G′Gᵀ) W^½."""
+    """Return W^½ GGᵀ W^½, and the function-space Jacobian −W^½ (GGᵀ − G′Gᵀ) W^½."""
     root_weights = _root_weights(update)
     ntk, target_ntk = factorised_ntks(update) or empirical_ntks(update)
     for kernel in (ntk, target_ntk):  # in place, since at 5000 transitions each takes 200 MB
@@ -161,7 +163,7 @@ def weighted_ntks(update: TDUpdate) -> tuple[Tensor, Tensor]:
 def _root_weights(update: TDUpdate) -> Tensor:
     weights = update.weights * loss_curvatures(update)
     if (weights < 0).any():
-        raise ValueError("loss must not curve downwards at any TD error, for the NTK to give the rates.")
+        raise ValueError("loss must not curve downwards at any TD error, for the NTK to give the eigenvalues.")
     return weights.sqrt()
 
 
@@ -232,7 +234,7 @@ def leading_spectrum(update: TDUpdate, scales: Scales, rng: np.random.Generator)
 
 
 def every_mode(update: TDUpdate, scales: Scales, solved: bool) -> Resolved | None:
-    """Return them all, or None if we cannot. If ``solved``, the Jacobian's term in δ is left out."""
+    """Return every eigenmode, or None if we cannot. If ``solved``, the Jacobian's term in δ is left out."""
     factorises = update.penalty is None and (solved or _is_linear(update, scales))
     rows = _distinct_rows(update, scales) if factorises or len(scales.parameter) <= MAX_PARAMETERS else None
     if rows is None:
@@ -249,7 +251,7 @@ def _is_linear(update: TDUpdate, scales: Scales) -> bool:
     """Whether the Jacobian's term in δ, Σ w loss′(δ) ∇²prediction, is exactly zero."""
     slopes = loss_slopes(update, update.errors().detach()).detach()
     constant_slopes = altered(update, weights=update.weights * slopes, loss=Tensor.clone)
-    curvature = jacobian_of(constant_slopes, scales).times(scales.nudge(1.0, np.random.default_rng(0)))
+    curvature = jacobian_of(constant_slopes, scales).times(scales.perturbation(1.0, np.random.default_rng(0)))
     return not curvature.any() and gradient_is_derivative(update)
 
 

@@ -55,7 +55,7 @@ def loss_ceiling(first_loss: Array) -> Array:
 
 @dataclass(frozen=True)
 class Phase:
-    """Steps by the rule of ``torch.optim.SGD``. Each phase starts with no momentum.
+    """One part of a training run, which steps as ``torch.optim.SGD`` does. It starts with zero velocity.
 
     Attributes:
         method: ``"semi"`` or ``"residual"``.
@@ -138,7 +138,7 @@ class Stepper:
 
     Attributes:
         taken: How many steps the update has taken, by which its target network and its minibatches are scheduled.
-        streams: Whether each minibatch is converted for the model as it is drawn, and not all the rows at once.
+        streams: Whether each minibatch is converted for the model as it is drawn, and not all the transitions at once.
     """
 
     def __init__(self, update: TDUpdate, seed: int = 0, streams: bool = False) -> None:

@@ -20,15 +20,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value._fast_steps import fastest_stepper
 from rlbias_core.value.data import QData
 from rlbias_core.value.eigenvalues import GROWS
-from rlbias_core.value.steps import (
-    CHUNK,
-    Phase,
-    check_phases,
-    chunks,
-    longest_chunk,
-    loss_ceiling,
-    total_steps,
-)
+from rlbias_core.value.steps import CHUNK, Phase, check_phases, chunks, longest_chunk, loss_ceiling, total_steps
 from rlbias_core.value.update import Method, TDUpdate, altered, check_schedule, check_update, networks, uses_minibatches
 from rlbias_core.value.verdict import stability
 
@@ -43,20 +35,21 @@ class History:
 
     Attributes:
         loss: The loss before each step, with any penalty, on that step's transitions.
-        steps: The steps at which values and actions were recorded, shape ``(T,)``: all of them, unless
-            that would take more than 2²³ numbers or, with minibatches, more than a minibatch or 256 of them a step.
+        steps: The steps at which values and actions were recorded, shape ``(T,)``. That is every step, unless the
+            records would pass 2²³ numbers. With minibatches they are also thinned to 256 values a step, or to one
+            minibatch's if that is more.
         states: The batch's distinct states, then its other non-terminal next states, shape ``(M, ...)``. For an
-            update with a ``predict`` of your own, the numbers of its rows.
-        values: V(s) = max Q(s, ·), shape ``(T, M)``; or else each transition's prediction.
-        actions: The greedy actions, shape ``(T, M)``; or else zeros.
-        methods: Each phase's update.
+            update with a ``predict`` of your own, the indices of its transitions.
+        values: V(s) = max Q(s, ·), shape ``(T, M)``. With a ``predict`` of your own, each transition's prediction.
+        actions: The greedy actions, shape ``(T, M)``. With a ``predict`` of your own, zeros.
+        methods: Each phase's ``method``.
         switches: The first step of each phase after the first.
         diverged: Whether the run stopped because the loss passed 10¹² times the larger of its first value
             and 1. The records, and the network, then end at the last step before that.
         watched_steps: The steps at which ``watch`` was called.
         watched: What it returned there.
-        note: Empty, unless the last phase began within rounding of a saddle, and so hardly moved. This then says so,
-            as does a warning. It is checked for up to 500 transitions.
+        note: Empty, unless the last phase began within rounding of a saddle, and so hardly moved. The note then says
+            so, as does a warning. It is checked for up to 500 transitions.
     """
 
     loss: Array
@@ -158,14 +151,14 @@ class Log:
             return ""
         loss = loss[-last.steps :]
         size = np.abs(values[-1]).max()
-        began_at_rest = loss[0] <= (1e-12 * size) ** 2 or np.ptp(loss) <= 1e-12 * abs(loss[0])
-        if began_at_rest and np.ptp(loss) <= (1e-3 * size) ** 2:
+        began_at_fixed_point = loss[0] <= (1e-12 * size) ** 2 or np.ptp(loss) <= 1e-12 * abs(loss[0])
+        if began_at_fixed_point and np.ptp(loss) <= (1e-3 * size) ** 2:
             with suppress(ValueError):  # not every network that can be trained can be judged
                 found = stability(self._update)
                 if found.verdict in GROWS:
                     return (
                         "The run hardly moved, but this fixed point is not stable. The run began within rounding of "
-                        "it, too close to be seen leaving. Nudge the parameters, by one part in 10⁶, to see it go."
+                        "it, too close to be seen leaving. Perturb the parameters by one part in 10⁶ to see it leave."
                     )
         return ""
 
@@ -199,22 +192,22 @@ def train_update(
 ) -> History:
     """Train an update's model in place, in the mode that it is in.
 
-    It takes the whole update: its minibatches, its penalty, its optimiser and the moves of its target network. A later
-    call on the same update goes on with that schedule. A target network that has no schedule never moves.
+    Training uses the whole update: its minibatches, its penalty, its optimiser and its target network's schedule. A
+    later call on the same update goes on with that schedule. A target network that has no schedule is never updated.
 
     Args:
-        update: What to descend.
+        update: The update to train by.
         phases: The steps to take, in order.
-        refresh_every: A period for the target network in place of the update's own, counted from this call's start.
+        refresh_every: A target-update period in place of the update's own, counted from this call's start.
         watch: Called with the model at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
-        watch_every: See ``watch``.
+        watch_every: The number of steps between calls of ``watch``.
         seed: For the minibatches, and for dropout and any other randomness inside the model.
         device: Where to train; by default ``RLBIAS_DEVICE``, or CUDA for large work, or else where the model is.
-            Afterwards it is back where it was. Unless this names a device, ``watch`` also finds it there.
+            Afterwards the model is back where it was. Unless you name a device, ``watch`` also finds it there.
         progress: Whether to show a progress bar; by default, only in a terminal.
 
     Example:
-        A target network that is refreshed every 100 steps, and Adam:
+        A target-update period of 100 steps, and Adam:
 
         >>> import copy, torch
         >>> from rlbias_core.problems import counterexamples
@@ -292,7 +285,7 @@ def train_q(
     device: Device = None,
     progress: bool | None = None,
 ) -> History:
-    """Train q in place: ``train_update`` on ``TDUpdate.q_learning(q, batch, gamma)``.
+    """Train a Q-network in place, by ``train_update`` on ``TDUpdate.q_learning(q, batch, gamma)``.
 
     With dropout or batch norm in training mode, the recorded values come from a further pass in evaluation mode.
 
@@ -302,7 +295,7 @@ def train_q(
         gamma: The discount.
         phases: The steps to take, in order.
         watch: Called with q at step 0 and every ``watch_every`` steps. ``History.watched`` has the results.
-        watch_every: See ``watch``.
+        watch_every: The number of steps between calls of ``watch``.
         seed: For dropout and any other randomness inside q.
         device: As in ``train_update``.
         progress: Whether to show a progress bar; by default, only in a terminal.

@@ -28,35 +28,37 @@ Values = TypeVar("Values", Tensor, Array)
 class TDUpdate:
     """A temporal-difference update: it descends Σ w loss(δ) + penalty. The TD error is δ = prediction − target.
 
-    The semi-gradient does not differentiate through the target, and the residual gradient does. Only that choice sets
-    the stop-gradient: a ``detach`` or ``no_grad`` inside ``target`` changes nothing.
+    The semi-gradient does not differentiate through the target, and the residual gradient does. Each call's ``method``
+    alone sets the stop-gradient: a ``detach`` or ``no_grad`` inside ``target`` changes nothing.
 
     Args:
         model: The torch module that learns. It is used as it is, and not copied.
         rows: N transitions, as a dictionary of tensors or arrays with one row for each. They are copied to the
             model's device, and floats take its precision.
         predict: ``predict(model, rows)`` returns one number a transition, shape ``(N,)``.
-        target: ``target(model, lagged, rows)`` returns the same. Without a target network, it gets the model twice.
+        target: ``target(model, lagged, rows)`` returns each transition's target, likewise. Without a target network,
+            it gets the model twice.
         lagged: The target network, which neither gradient moves.
         loss: Maps each TD error to its loss; δ² by default. One of torch's, with ``reduction="none"``, also works.
         weights: Each transition's weight w; equal by default. They are scaled to sum to 1.
-        optimizer: The torch optimiser that takes the model's steps, for a ``Phase`` with no rate of its own. Its
-            weight decay is part of the update.
-        refresh_every: The model is copied into the target network after every so many gradient steps.
-        tau: Polyak's rate: after each step, the target network moves this share of the way to the model. With
-            ``refresh_every`` too, it does so only that often, as in TD3. Buffers are copied whole.
-        batch_size: Each step draws so many transitions, by their weights and with replacement. By default, or from N
-            up, it uses them all.
-        penalty: ``penalty(model, rows)`` returns a scalar, which is added to the loss. It gets the step's own rows,
-            and a ``detach`` inside it is honoured.
+        optimizer: The torch optimiser that takes the model's steps, for a ``Phase`` with no learning rate of its own.
+            Its weight decay is part of the update.
+        refresh_every: The target-update period: the number of gradient steps between copies of the model into the
+            target network.
+        tau: For Polyak averaging: after each step, the target network moves this share of the way to the model. With
+            ``refresh_every`` too, it does so only that often, as in TD3. The module's buffers are copied whole.
+        batch_size: The size of a minibatch, which each step draws by the weights and with replacement. By default, or
+            if this is N or more, each step uses all the transitions.
+        penalty: ``penalty(model, rows)`` returns a scalar, which is added to the loss. It gets the step's own
+            minibatch, and a ``detach`` inside it is honoured.
         step: Your own training step, if it does more than the above, such as training an actor or fitting quantiles.
             ``forecast`` then runs ``step()``, and no other call does. It must draw its own minibatch, and leave the
-            target network to ``refresh_every`` or ``tau``. Every module that it calls, every optimiser that it steps
-            and the global generators are restored afterwards. Nothing else is, so leave out counters, schedulers and
-            replay priorities, and draw from those generators.
+            target network to ``refresh_every`` or ``tau``. Afterwards ``forecast`` restores every module that it
+            called, every optimiser that it stepped, and the global random generators. Nothing else is restored, so
+            leave out counters, schedulers and replay priorities, and draw only from those generators.
 
     Example:
-        One transition, whose value w predicts a reward of 1 and half of the next value, 4w:
+        One transition, with the prediction θ and the target 1 + ½ · 4θ, at θ = 1:
 
         >>> model = nn.Linear(1, 1, bias=False)
         >>> model.weight.data[:] = 1
@@ -144,15 +146,15 @@ class TDUpdate:
             batch: The transitions.
             gamma: The discount.
             lagged: The target network, which then gives the values at s′.
-            double: Whether q chooses the action at s′, for the target network to value.
+            double: Whether to use double Q-learning: q chooses the action at s′, and the target network values it.
             loss: As in ``TDUpdate``.
             weights: Each transition's weight, in place of the batch's own.
             optimizer: As in ``TDUpdate``.
-            refresh_every: Likewise.
-            tau: Likewise.
-            batch_size: Likewise.
-            penalty: Likewise. Its rows are ``states``, ``actions``, ``rewards``, ``next_states`` and ``discounts``,
-                which are γ, or 0 where the episode ended.
+            refresh_every: As in ``TDUpdate``.
+            tau: As in ``TDUpdate``.
+            batch_size: As in ``TDUpdate``.
+            penalty: As in ``TDUpdate``. Its ``rows`` hold ``states``, ``actions``, ``rewards``, ``next_states`` and
+                ``discounts``, which are γ, or 0 where the episode ended.
             step: As in ``TDUpdate``.
 
         Example:
@@ -184,7 +186,7 @@ class TDUpdate:
     @cached_property
     @with_gradients
     def rows(self) -> Rows:
-        """The rows, as the model takes them. For other rows, make another update."""
+        """The transitions, as tensors that the model takes. For other transitions, make another update."""
         return self.data.rows_for(self.model)
 
     @cached_property
@@ -241,7 +243,7 @@ class TDUpdate:
 
     @with_gradients
     def force(self, method: Method = "semi") -> Array:
-        """Return the direction of a step, as one flat vector over the model's trainable parameters.
+        """Return the update's mean direction, as one flat vector over the model's trainable parameters.
 
         It includes the penalty's gradient and the optimiser's weight decay, unless that is decoupled, as AdamW's is.
         The networks are read in evaluation mode, and left untouched.
@@ -259,10 +261,10 @@ class TDUpdate:
         return self.predictions()[:, None]
 
     def take(self, rows: Array | slice) -> Self:
-        """Return the update on some of its rows, in the precision and on the device that its model now has.
+        """Return the update on some of its transitions, in its model's present precision and on its device.
 
         Args:
-            rows: Their numbers, or a slice. Their weights are scaled to sum to 1 again.
+            rows: Their indices, or a slice. Their weights are scaled to sum to 1 again.
         """
         taken = altered(self, data=self.data.take(rows))
         for converted in ("rows", "weights", "_distinct_inputs"):
@@ -284,8 +286,8 @@ class TDUpdate:
             return result.flatten()
         returned = f"shape {tuple(result.shape)}" if isinstance(result, Tensor) else f"a {type(result).__name__}"
         raise ValueError(
-            f"{name} must return a tensor with one number for each of the {n} rows that it is given, "
-            f"but returned {returned}. Take every input from the rows, and do not add a column to a vector."
+            f"{name} must return a tensor with one number for each of the {n} transitions that it is given, "
+            f"but returned {returned}. Take every input from rows, and do not add a column to a vector."
         )
 
 
@@ -385,7 +387,7 @@ def all_sides(update: TDUpdate) -> Tensor:
 
 
 def schedule_of(update: TDUpdate) -> tuple[int, float] | None:
-    """Return the steps between the target network's moves, and its share of the way. None if neither was given."""
+    """Return the target-update period, and Polyak's τ. None if neither was given."""
     if update.refresh_every is None and update.tau is None:
         return None
     return update.refresh_every or 1, update.tau or 1.0

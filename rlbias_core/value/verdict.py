@@ -1,8 +1,8 @@
 """Is a network's present point stable under its update?
 
-First the update must be at a fixed point (``rest``). The Jacobian's eigenvalues there (``spectra``) give the verdict
-for small steps, unless the point is not differentiable (``perturbation``). An optimiser and a target network can then
-change that verdict either way (``whole``).
+First the update must be at a fixed point (``convergence``). The Jacobian's eigenvalues there (``spectra``) give the
+verdict for a small learning rate, unless the point is not differentiable (``perturbation``). An optimiser and a target
+network can then change that verdict either way (``whole``).
 """
 
 import math
@@ -19,11 +19,11 @@ from rlbias_core._torch.devices import Device
 from rlbias_core._torch.parameters import trainable
 from rlbias_core._torch.probe import precision_of
 from rlbias_core.mdp import Transitions
+from rlbias_core.value.convergence import imbalance, is_solved, lost_in_rounding, residual_of, settle
 from rlbias_core.value.eigenvalues import CONVERGED, GROWS, Verdict, classify
 from rlbias_core.value.jacobian import Scales, as_update, gradient_is_derivative, precisely
 from rlbias_core.value.optimizers import is_linear, moved_by, twin_maker
-from rlbias_core.value.perturbation import LOOKS, NUDGE, Flow, count_boundaries, follow, gradient_jumps
-from rlbias_core.value.rest import imbalance, is_solved, lost_in_rounding, residual_of, settle
+from rlbias_core.value.perturbation import CHECKS, PERTURBATION, Flow, count_boundaries, follow, gradient_jumps
 from rlbias_core.value.spectra import MODES, Spectrum, check_size, every_mode, leading_spectrum, ntk_spectrum
 from rlbias_core.value.update import TDUpdate, altered, uses_minibatches
 from rlbias_core.value.whole import Finding, Point, has_lag, judge_whole
@@ -33,27 +33,28 @@ MAX_FLOW_STEPS = 10**8
 
 @dataclass(frozen=True)
 class Stability:
-    """An update's behaviour near a point.
+    """What ``stability`` found. An *eigenmode* is an eigenvector of the force's Jacobian, which grows or decays alone.
 
     Attributes:
-        verdict: ``"stable"``; ``"saddle"`` (some modes grow); ``"unstable"`` (all do); ``"marginal"`` (none grows, but
-            one does not decay); ``"undecided"``; or ``"not a fixed point"``.
+        verdict: ``"stable"`` (every eigenmode decays); ``"saddle"`` (some grow); ``"unstable"`` (all do);
+            ``"marginal"`` (none grows, but one does not decay); ``"undecided"``; or ``"not a fixed point"``.
         reason: The evidence for the verdict. For ``"undecided"``, it says what to supply, if anything would help.
-        multiplier: The most that one step of the update's SGD multiplies a mode by, on average over the target
-            network's period. Below 1, the mean update is stable. It is NaN unless the verdict came from it.
-        eigenvalues: The complex rates of growth for small steps and a target that follows the model, largest real
-            part first. With a small residual and no penalty, those of the N × N matrix of ``spectrum``; otherwise
-            those of the Jacobian, or only the leading ones if it is large.
-        modes: The unit eigenvectors of the first two, as rows over the flat trainable parameters.
-        zero: A real part no larger than this counted as zero, for the first mode.
-        error: The length of Jv − λv for the first mode. The matrix-free solver may end on an estimate.
+        multiplier: The largest factor by which one step of the update's SGD multiplies an eigenmode, on average over a
+            target-update period. Below 1, the mean update is stable. It is NaN unless the verdict came from it.
+        eigenvalues: The complex rates of growth, for a small learning rate and no target network, largest real part
+            first. With small TD errors and no penalty, they are those of ``spectrum``. Otherwise they are those of the
+            Jacobian in the parameters, or only its top few if it is large.
+        modes: The unit eigenvectors of the first two eigenvalues, as rows over the flat trainable parameters.
+        zero: The threshold below which the top eigenvalue's real part counted as zero.
+        error: The norm of Jv − λv for the top eigenvalue λ, its eigenvector v and the Jacobian J. It is above rounding
+            if the matrix-free solver ended on an estimate.
         residual: The root mean square of the TD errors.
         on_kink: Whether the point is non-differentiable: it has tied actions, ReLU inputs at zero, or any other jump
             in a gradient.
         ties: The number of next states whose two best actions tie. With a ``target`` of your own, the number of
             ties in any maximum or minimum that it takes, at the transitions that bootstrap.
         bends: The number of ReLU inputs at zero.
-        flow: Where small steps led from a non-differentiable fixed point with no penalty; otherwise None.
+        flow: For a non-differentiable fixed point with no penalty, the path that started beside it; otherwise None.
     """
 
     verdict: Verdict
@@ -89,43 +90,49 @@ def stability(
     """Judge a network's parameters as a fixed point of its semi-gradient update, in float64 and evaluation mode.
 
     The verdict is for the whole update, at its optimiser's present settings, and with a target network that has caught
-    up with the model. Nothing of the update is changed. The limit is 5000 transitions.
+    up with the model. The update is left untouched. The limit is 5000 transitions.
 
-    * **With no optimiser**, it is for small steps.
-    * **For SGD** it is exact, with any momentum, weight decay, penalty, target period or Polyak averaging. With
-      minibatches that is so for the mean update, and a run checks that their sampling noise does not overturn it.
-    * **For any other optimiser**, a copy of the update is perturbed and run. "Stable" then means that it stayed,
-      within the shaking of its own steps, for as many steps as the reason says.
-    * **If a target network's schedule or learning rate was not given**, about 50 are tried. Unless they all agree, the
-      verdict is "undecided". So it is without trying, for an adaptive optimiser or over 200 modes.
+    * **With no optimiser**, the verdict is for a small learning rate.
+    * **For SGD** it is exact, with any momentum, weight decay, penalty, target-update period or Polyak averaging. With
+      minibatches it is exact for the mean update, and a run checks that their sampling noise does not overturn it.
+    * **For any other optimiser**, a copy of the update is perturbed and run. "Stable" then means that the run stayed
+      near the point, up to the optimiser's own oscillation, for as many steps as the reason says.
+    * **If there is a target network, but its schedule or the learning rate was not given**, about 50 settings are
+      tried. Unless they all agree, the verdict is "undecided". With an adaptive optimiser, or over 200 eigenmodes, it
+      is "undecided" without trying.
 
-    "Stable" needs every mode, each judged against its own rate, so the units of a feature do not matter to small
-    steps. Directions that change no prediction and no penalty are no modes. We cannot have every mode if rounding hides
-    some and the distinct transitions × parameters pass 2²⁴; if a network of over 2000 parameters rests with a residual
-    or a penalty; or if over 1000 modes have a target network, or several learning rates. Growth may still be found,
-    and otherwise the verdict is "undecided".
+    "Stable" needs every eigenmode to decay. Each is judged against its own rate, so at a small learning rate the units
+    of a feature do not matter. Directions that change no prediction and no penalty do not count. In three cases we
+    cannot compute every eigenmode. Growth may still be found there, and otherwise the verdict is "undecided":
 
-    A run stops short of its fixed point when its steps are lost in rounding, in minibatch noise, or in an adaptive
-    optimiser's shaking. If Newton's method then finds a fixed point whose values are within 2%, that point is judged.
+    * Rounding hides some eigenmodes, and distinct transitions × parameters is above 2²⁴.
+    * The network has over 2000 parameters, and its fixed point has TD errors or a penalty.
+    * There are over 1000 eigenmodes, with a target network or several learning rates.
 
-    At a non-differentiable point no one Jacobian decides, so the verdict is never "stable". The parameters are nudged
-    by one part in 10⁷, one way and then the other, and take small steps. They have left if the loss rises while an
-    eigenvalue is positive, or rises 10⁴-fold. Such points are found to one part in 10⁵ in the greedy action, ReLU and
-    its relatives, and ``abs``; and any other, as in pooling, clamping or a scripted module, to one part in 10⁷.
+    Rounding, minibatch sampling noise or an adaptive optimiser's oscillation can keep a run from reaching its fixed
+    point. If Newton's method then finds a fixed point whose values are within 2% of the run's, that point is judged.
+
+    At a non-differentiable point no one Jacobian decides, so the verdict is never "stable". The parameters are
+    perturbed by one part in 10⁷, one way and then the other, and trained at a small learning rate. They have left the
+    point if the loss rises while an eigenvalue is positive, or rises 10⁴-fold. Such points are detected to one part in
+    10⁵ for the greedy action, ReLU and its relatives, and ``abs``; and to one part in 10⁷ for any other cause, such as
+    pooling, clamping or a scripted module.
 
     Args:
         q: A ``TDUpdate``, alone. Or a torch module that maps N states to action values ``(N, A)``, which stands for
             ``TDUpdate.q_learning(q, batch, gamma)``.
         batch: The transitions, for a module.
         gamma: The discount, for a module.
-        tolerance: A real part counts as zero within this share of the mode's rate with constant targets.
-        max_residual: The largest root-mean-square TD error that counts as zero, as a share of that of the rewards (or
-            of 1, if all are 0, or of 100 times the median of the others, if a few dwarf them). Above it, the point is
-            fixed only if the transitions' gradients cancel. If an update's rows have no ``"rewards"``, its targets at
-            zero parameters count as those.
-        flow_steps: How many small steps follow each nudge, each as long as the fastest rate allows. A run of the
-            update's own steps takes ten times as many, which must span 20 lags of a target network to show stability.
-        seed: For the nudges, the minibatches, and the start of the matrix-free solver.
+        tolerance: An eigenvalue's real part counts as zero within this share of the rate at which its eigenmode would
+            decay if the targets were constant.
+        max_residual: The largest root-mean-square TD error that counts as zero, as a share of the rewards' root mean
+            square. That unit is 1 if every reward is 0, and at most 100 times the median size of the non-zero ones.
+            With a larger TD error, the point is fixed only if the transitions' gradients cancel. If an update's
+            ``rows`` have no ``"rewards"``, its targets at zero parameters stand in for them.
+        flow_steps: How many steps follow each perturbation of a non-differentiable point, at the largest learning rate
+            that overshoots no eigenmode. A run of the update's own optimiser takes ten times as many. To show
+            stability, that run must last 20 times the target network's lag.
+        seed: For the perturbations, the minibatches, and the start of the matrix-free solver.
         device: By default ``RLBIAS_DEVICE``, or else where the network is.
 
     Example:
@@ -135,7 +142,7 @@ def stability(
         >>> stability(linear_q(batch, [2 / 9, 20 / 9]), batch, gamma=0.9).verdict
         'saddle'
 
-        A slow enough target network makes Baird's star converge:
+        A long enough target-update period makes Baird's star converge:
 
         >>> star = counterexamples.baird()
         >>> q, lagged = (linear_q(star.batch, [0] * 8) for _ in range(2))
@@ -156,7 +163,7 @@ def stability(
         trained_in=precision_of(update.model),
         tolerance=number("tolerance", tolerance, 0),
         max_residual=number("max_residual", max_residual, 0),
-        flow_steps=count("flow_steps", flow_steps, LOOKS, MAX_FLOW_STEPS),
+        flow_steps=count("flow_steps", flow_steps, CHECKS, MAX_FLOW_STEPS),
         rng=np.random.default_rng(count("seed", seed, 0)),
     )
     return precisely(update, judge.point if optimizer is None else partial(judge.part_of, moving), device)
@@ -175,7 +182,7 @@ class _Judge:
     rng: np.random.Generator
 
     def part_of(self, moving: list[bool], ideal: TDUpdate) -> Stability:
-        """Freeze the parameters that the optimiser never moves, judge the rest, and give the modes over them all."""
+        """Freeze the parameters that the optimiser never moves, judge the rest, and pad the eigenvectors with zeros."""
         everything = trainable(ideal.model)
         for parameter, is_moved in zip(ideal.model.parameters(), moving, strict=True):
             parameter.requires_grad_(is_moved)
@@ -192,7 +199,7 @@ class _Judge:
         rounding = lost_in_rounding(scales, self.trained_in)
         is_exactly_on = imbalance(ideal, scales) <= rounding
         is_noisy = uses_minibatches(self.given) or not is_linear(self.given.optimizer)
-        at_rest = settle(ideal, scales, math.inf if is_noisy else rounding, self.max_residual)
+        is_fixed = settle(ideal, scales, math.inf if is_noisy else rounding, self.max_residual)
 
         solved = ideal.penalty is None and is_solved(ideal, scales, self.max_residual) and gradient_is_derivative(ideal)
         spectrum = ntk_spectrum(ideal) if solved else leading_spectrum(ideal, scales, self.rng)
@@ -210,24 +217,25 @@ class _Judge:
         )
 
         flow = None
-        if not at_rest:
-            found = self.still_moving(residual, spectrum)
+        if not is_fixed:
+            found = self.not_fixed(residual, spectrum)
         elif point.is_smooth:
             found, point = self.by_eigenvalues(point)
         else:
             if ideal.penalty is None:
-                flow = follow(ideal, spectrum, zero, self.flow_steps, scales.nudge(NUDGE, self.rng))
+                flow = follow(ideal, spectrum, zero, self.flow_steps, scales.perturbation(PERTURBATION, self.rng))
             decays = bool((spectrum.eigenvalues.real < -zero).any()) or not solved
             found = _at_boundary(flow, spectrum, ties, bends, decays)
-        if at_rest and not _small_steps_decide(point, found):
+        if is_fixed and not _small_lr_decides(point, found):
             whole = judge_whole(point, self.flow_steps, self.rng)
-            found = whole._replace(reason=f"{whole.reason} For small steps and no lag: {_lowered(found.reason)}")
+            small_lr = f"At a small learning rate, and with no target network: {_lowered(found.reason)}"
+            found = whole._replace(reason=f"{whole.reason} {small_lr}")
 
         reason = found.reason
         if is_exactly_on and point.is_smooth and found.verdict in GROWS:
             reason += (
                 f" The parameters are within {self.trained_in}'s rounding of the fixed point, and rounding may keep a "
-                "run there. Nudge them to see it leave."
+                "run there. Perturb them to see it leave."
             )
         return Stability(
             verdict=found.verdict,
@@ -244,29 +252,29 @@ class _Judge:
             flow=flow,
         )
 
-    def still_moving(self, residual: float, here: Spectrum) -> Finding:
+    def not_fixed(self, residual: float, here: Spectrum) -> Finding:
         """Describe a point that is not fixed."""
-        reason = f"The TD errors are about {residual:.3g}, and the update still moves. {_spectrum_in_words(here)}"
+        reason = f"The TD errors are about {residual:.3g}, and the force is not zero. {_spectrum_in_words(here)}"
         if torch.finfo(self.trained_in).bits < 32:
             reason += f" In {self.trained_in}, rounding can stall a run this far short of its fixed point."
         return Finding("not a fixed point", reason)
 
     def by_eigenvalues(self, point: Point) -> tuple[Finding, Point]:
-        """Return the verdict for small steps, and the point with the spectrum that this rests on.
+        """Return the verdict for a small learning rate, and the point with the spectrum behind that verdict.
 
-        Growth needs only one mode to show it. Any other verdict needs them all, as does an optimiser or a lag.
+        Growth needs only one eigenmode to show it. Any other verdict needs them all, as does an optimiser or a lag.
         """
         quick = point.spectrum
         doubt = max(self.tolerance * quick.scale, quick.error, CONVERGED * quick.scale)
         found = Finding(classify(quick.eigenvalues, doubt), _spectrum_in_words(quick))
         is_clear = quick.complete and (np.abs(quick.eigenvalues.real) > doubt).all()
-        if is_clear or (found.verdict == "saddle" and _small_steps_decide(point, found)):
+        if is_clear or (found.verdict == "saddle" and _small_lr_decides(point, found)):
             return found, point
 
         thorough = every_mode(point.ideal, point.scales, point.solved)
         if thorough is None:
             if found.verdict not in GROWS:
-                caveat = "But not every mode could be computed, and one of the others may grow."
+                caveat = "But not every eigenmode could be computed, and one of the others may grow."
                 found = Finding("undecided", f"{found.reason} {caveat}")
             return found, replace(point, spectrum=replace(quick, complete=False), zeros=point.zeros.clip(min=doubt))
         zeros = thorough.zeros(self.tolerance)
@@ -275,29 +283,29 @@ class _Judge:
         return found, replace(point, spectrum=every, zeros=zeros)
 
 
-def _small_steps_decide(point: Point, found: Finding) -> bool:
-    """Whether the verdict for small steps is that of the whole update."""
+def _small_lr_decides(point: Point, found: Finding) -> bool:
+    """Whether the verdict for a small learning rate is that of the whole update."""
     update = point.given
     if has_lag(update):
         return False
     if point.is_smooth:
         return update.optimizer is None
-    if point.ideal.penalty is not None:  # then no small steps were taken
+    if point.ideal.penalty is not None:  # then no path was followed
         return False
-    # Where small steps leave a non-differentiable point, so do SGD's.
+    # Where a small learning rate leaves a non-differentiable point, so does SGD at any other.
     return update.optimizer is None or (found.verdict in GROWS and is_linear(update.optimizer))
 
 
 def _at_boundary(flow: Flow | None, here: Spectrum, ties: int, bends: int, decays: bool) -> Finding:
     reason = (
-        f"The point is non-differentiable ({ties} tied states, {bends} ReLU inputs at zero), so its own top "
-        f"eigenvalue, {here.top:+.3g}, does not decide."
+        f"The point is non-differentiable ({ties} states with tied actions, {bends} ReLU inputs at zero), so its own "
+        f"top eigenvalue, {here.top:+.3g}, does not decide."
     )
     if flow is None:
         return Finding("undecided", reason)
-    fate = "was leaving" if flow.left else "was not seen to leave"
+    outcome = "was leaving" if flow.left else "was not seen to leave"
     reason += (
-        f" Followed for time {flow.time[-1]:.3g}, the update {fate}: "
+        f" Perturbed, and trained for a time of {flow.time[-1]:.3g} (steps × learning rate), the network {outcome}: "
         f"the loss went from {flow.loss[0]:.2g} to {flow.loss[-1]:.2g}, and the top eigenvalue to {flow.top[-1]:+.3g}."
     )
     if not flow.left:
@@ -308,9 +316,9 @@ def _at_boundary(flow: Flow | None, here: Spectrum, ties: int, bends: int, decay
 def _spectrum_in_words(here: Spectrum) -> str:
     if not here.eigenvalues.size:
         return "No parameter moves Q."
-    text = f"The largest real part of an eigenvalue is {here.top:+.3g}."
+    text = f"The top eigenvalue's real part is {here.top:+.3g}."
     if here.error > CONVERGED * here.scale:
-        text += f" That is an estimate: its mode misses the eigenvalue equation by {here.error:.1g}."
+        text += f" That is an estimate: its eigenvector misses the eigenvalue equation by {here.error:.1g}."
     return text
 
 

@@ -1,8 +1,8 @@
-"""From the verdict for small steps to the verdict for the update that is run.
+"""From the verdict for a small learning rate to the verdict for the update that is run.
 
 SGD is judged exactly, by its multipliers. If its learning rate or its target network's schedule was not given, many
 are tried, and they must all agree. On minibatches the mean update is judged so, and a run checks the sampling noise.
-Anything else is judged by a run: an adaptive optimiser, a point with no Jacobian, or too many modes.
+Anything else is judged by a run: an adaptive optimiser, a point with no Jacobian, or too many eigenmodes.
 """
 
 import math
@@ -26,14 +26,14 @@ from rlbias_core.value.steps import Rule
 from rlbias_core.value.update import TDUpdate, altered, schedule_of, target_pairs, uses_minibatches
 
 Result = TypeVar("Result")
-Schedule = tuple[int, float]  # the period, and τ
+Schedule = tuple[int, float]  # the target-update period, and τ
 
-MAX_EXACT = 1000  # modes, where the multipliers need a whole matrix
+MAX_EXACT = 1000  # eigenmodes, where the multipliers need a whole matrix
 MAX_SCANNED = 200  # and where they are needed for many settings
-RESOLUTION = 1e-9  # a multiplier nearer to 1 belongs to a slow mode, whose own eigenvalue says more
-LEAST_TAU = 1e-8  # the multipliers of a slower target network are lost in rounding
-RUN_LENGTH = 10  # times flow_steps. Adam's step size takes thousands of steps to forget its first gradients
-LAGS = 20  # the fewest lags of the target network, or growth times of a mode, over which a run shows anything
+RESOLUTION = 1e-9  # a multiplier nearer to 1 belongs to a slow eigenmode, whose own eigenvalue says more
+LEAST_TAU = 1e-8  # the multipliers of a smaller τ are lost in rounding
+RUN_LENGTH = 10  # times flow_steps. Adam's second moment takes thousands of steps to forget its first gradients
+LAGS = 20  # the fewest lags of the target network, or growth times of an eigenmode, over which a run shows anything
 
 
 class Finding(NamedTuple):
@@ -46,7 +46,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Point:
-    """A fixed point, as the analysis for small steps found it. Use it inside ``precisely``.
+    """A fixed point, as the analysis for a small learning rate found it. Use it inside ``precisely``.
 
     Attributes:
         given: The user's update.
@@ -55,7 +55,7 @@ class Point:
         scales: Typical sizes there.
         spectrum: The Jacobian's.
         zeros: The real part that counts as zero, for each eigenvalue.
-        solved: Whether the N × N matrix stands for the Jacobian.
+        solved: Whether the function-space Jacobian stands for the one in the parameters.
         is_smooth: Whether there is a Jacobian at all.
     """
 
@@ -114,7 +114,7 @@ def _missing(update: TDUpdate) -> str:
 
 
 def _by_multipliers(point: Point) -> Finding | None:
-    """Return the exact verdict. If there are too many modes for that, or some are missing, return None."""
+    """Return the exact verdict. If there are too many eigenmodes for that, or some are missing, return None."""
     whole = point.given
     lags = has_lag(whole)
     rule = point.as_run(_rule_of)
@@ -148,8 +148,8 @@ def _by_multipliers(point: Point) -> Finding | None:
         return _if_sound(point, judged(rule, schedule_of(whole) or (1, 1.0)), whole)
     assert frozen is not None
     fastest = max(point.spectrum.scale, float(np.linalg.norm(frozen, 2)))
-    safe_rate = replace(point.spectrum, scale=fastest).safe_rate(point.zeros)
-    return _scan(point, whole, ((each, judged(*each)) for each in _candidates(rule, schedule_of(whole), safe_rate)))
+    safe_lr = replace(point.spectrum, scale=fastest).safe_lr(point.zeros)
+    return _scan(point, whole, ((each, judged(*each)) for each in _candidates(rule, schedule_of(whole), safe_lr)))
 
 
 def _rule_of(whole: TDUpdate) -> Momentum | None:
@@ -178,32 +178,32 @@ def _verdict(point: Point, values: Array, idle: int, schedule: Schedule) -> Find
     zeros = np.append(np.full((~is_slow).sum(), rounding), point.zeros[slowest])
 
     verdict: Verdict = "stable" if growth.size and (growth < -zeros).all() else "marginal"
-    if growing := (growth > zeros).sum():  # a velocity and a lag always decay, so we count the model's modes only
+    if growing := (growth > zeros).sum():  # a velocity and a lag always decay, so only the model's eigenmodes count
         verdict = "saddle" if growing < len(eigenvalues) else "unstable"
     largest = np.abs(values).max(initial=1.0 if is_zero.any() else 0.0)
     return Finding(verdict, "", float(largest ** (1 / period)))
 
 
 def _if_sound(point: Point, found: Finding, whole: TDUpdate) -> Finding | None:
-    """Give the reason. Growth needs only one mode to show it, and any other verdict needs them all."""
+    """Give the reason. Growth needs only one eigenmode to show it, and any other verdict needs them all."""
     if found.verdict not in GROWS and not point.spectrum.complete:
         return None
     period = (schedule_of(whole) or (1, 1.0))[0]
-    each = "step" if period == 1 else f"period of {period:,} steps"
+    each = "step" if period == 1 else f"target-update period of {period:,} steps"
     factor = found.multiplier**period
     size = f"{factor:.4g}" if abs(factor - 1) > 1e-3 else f"1 {'+' if factor > 1 else '−'} {abs(factor - 1):.2g}"
-    return found._replace(reason=f"With this optimiser, each {each} multiplies the error's leading mode by {size}.")
+    return found._replace(reason=f"With this optimiser, each {each} multiplies the top eigenmode by {size}.")
 
 
 def _candidates(
-    rule: Momentum | None, schedule: Schedule | None, safe_rate: float
+    rule: Momentum | None, schedule: Schedule | None, safe_lr: float
 ) -> Iterator[tuple[Momentum, Schedule]]:
-    """Yield settings that span what was not given. With no rate, a longer period stands for a larger one."""
+    """Yield settings that span what was not given. With no learning rate, a longer period stands for a larger one."""
     if schedule is not None:
         period, tau = schedule
-        yield from ((Momentum(lr), schedule) for lr in safe_rate * np.geomspace(1e-3 * tau / period, 1, 40))
+        yield from ((Momentum(lr), schedule) for lr in safe_lr * np.geomspace(1e-3 * tau / period, 1, 40))
         return
-    rule = rule or Momentum(safe_rate / 10)
+    rule = rule or Momentum(safe_lr / 10)
     yield from ((rule, (period, 1.0)) for period in np.unique(np.geomspace(1, 1e8, 41).round().astype(int)).tolist())
     yield from ((rule, (1, tau)) for tau in np.geomspace(0.5, 1e-6, 20))
 
@@ -222,31 +222,31 @@ def _scan(
             )
     if shared.verdict not in GROWS and not point.spectrum.complete:
         return None
-    return Finding(shared.verdict, "That verdict held for every lag of the target network that we tried.")
+    return Finding(shared.verdict, "The verdict was the same for every lag of the target network that we tried.")
 
 
 def _in_words(rule: Momentum, schedule: Schedule) -> str:
     period, tau = schedule
     given = [f"refresh_every={period}"] * (period > 1 or tau == 1) + [f"tau={tau:.2g}"] * (tau < 1)
-    return f"for SGD at {np.max(rule.lr):.2g} with {' and '.join(given)}"
+    return f"for SGD at learning rate {np.max(rule.lr):.2g} with {' and '.join(given)}"
 
 
 def _by_running(point: Point, whole: TDUpdate, flow_steps: int, rng: np.random.Generator) -> Finding:
     """A run can show growth. It is taken for stability only where nothing exact can be had, and if it was long."""
     spectrum = point.spectrum
     period, tau = schedule_of(whole) or (1, 1.0)
-    rule = Rule("semi", lr=spectrum.safe_rate(point.zeros))  # for an update with no optimiser
+    rule = Rule("semi", lr=spectrum.safe_lr(point.zeros))  # for an update with no optimiser
     run = perturb_and_run(whole, point.scales, spectrum, rule, RUN_LENGTH * flow_steps, rng)
     reason = (
-        f"Nudged, and run for {run.steps:,} of its own steps, the update {run.fate}: "
+        f"Perturbed, and run for {run.steps:,} of its own steps, the update {run.outcome}: "
         f"the values' distance from the point went from {run.start:.2g} to {run.end:.2g}."
     )
     is_growing = spectrum.eigenvalues.real > point.zeros
-    if run.fate == "left":
+    if run.outcome == "left":
         return Finding("unstable" if spectrum.complete and is_growing.all() else "saddle", reason)
     if is_linear(whole.optimizer) or not point.is_smooth:
         return Finding("undecided", reason)
     slowest = max(period / tau, spectrum.scale / spectrum.top if is_growing.any() else 0)
-    if run.fate == "wandered" or run.steps < LAGS * slowest:
+    if run.outcome == "wandered" or run.steps < LAGS * slowest:
         return Finding("undecided", f"{reason} A longer run may tell: raise flow_steps.")
     return Finding("stable", reason)

@@ -187,7 +187,7 @@ def q_ensemble(device, steps=10, members=3, make=network):
     return [run.loss for run in train_q_ensemble(qs, BATCH, 0.9, phases(steps), device=device, progress=False)]
 
 
-def on_a_kink(device):
+def non_differentiable(device):
     batch = Transitions(PAIR.states, PAIR.actions, [0, 0], PAIR.next_states, PAIR.terminated)
     return stability(linear_q(PAIR, [0, 0]), batch, 0.9, flow_steps=20, device=device).flow.top
 
@@ -306,7 +306,7 @@ PATHS = {
         stability(network(smooth=True), BATCH, 0.9, device=device).eigenvalues.real
     ),
     "stability, with weight normalisation": weight_normed,
-    "stability, on a kink": on_a_kink,
+    "stability, at a non-differentiable point": non_differentiable,
     "stability, of the whole update": whole_verdicts,
     "stability, at a solution of many rows": at_a_solution,
     "train_policy": policy_training,

@@ -90,7 +90,7 @@ def test_wall_mass_is_the_outer_twentieth_of_each_walled_axis(cells):
         (11, 8, [11.261851625605429, 74.79626454175718, 30.302639311201297]),
     ],
 )
-def test_the_papers_landscapes(figure, power, expected):
+def test_yin_et_als_landscapes(figure, power, expected):
     batch = four_states.batch(*four_states.FIGURES[figure])
     land = solve_landscape(linear_force(batch, 0.9), four_states.box(batch), 2.0**-power, tolerance=None)
     assert_allclose(land.potential[[0, 99, 20], [0, 0, 80]], expected, rtol=0, atol=1e-9)

@@ -63,7 +63,7 @@ def test_kramers_law_in_two_dimensions_past_the_range_of_a_float():
 
 @pytest.mark.parametrize("slope", [0.5, 100, 600])
 @coarse
-def test_the_gamblers_ruin_keeps_every_digit_of_a_tiny_chance(slope):
+def test_the_gamblers_ruin_keeps_every_digit_of_a_tiny_probability(slope):
     grid = Grid([(0, 1)], 301)
     x = grid.points[..., 0]
     passage = first_passage(lambda p: np.full_like(p, -slope), grid, 1, [x == x[0], x == x[-1]], tolerance=None)
@@ -105,7 +105,7 @@ def test_a_time_under_varying_noise_matches_its_quadrature():
     assert_allclose(np.exp(passage.log_time[X < 1]), np.interp(X[X < 1], fine, passed[-1] - passed), rtol=1e-3)
 
 
-def test_times_and_chances_match_a_simulation_of_a_rotating_force():
+def test_times_and_probabilities_match_a_simulation_of_a_rotating_force():
     def force(p):
         return p @ np.array([[-1, 1.5], [-1.5, -0.5]])
 
@@ -250,6 +250,6 @@ def test_a_points_cell():
 
 @coarse
 @pytest.mark.parametrize("seed", range(1, 8))
-def test_chances_add_up_even_where_their_logarithms_have_no_digits_left(seed, route):
+def test_probabilities_add_up_even_where_their_logarithms_have_no_digits_left(seed, route):
     values, _, grid, _, targets = random_problem(seed)
     assert_allclose(first_passage(lambda _: values, grid, 1e-70, targets, tolerance=None).chances.sum(-1), 1)

@@ -17,7 +17,7 @@ from rlbias_core.policy import PolicyConfig, PolicyNetwork, collect, train_polic
 
 
 class Counter(gymnasium.Env):
-    """Counts up from 0, in one reused array, and pays its action. It ends at ``end``."""
+    """Counts up from 0, in one reused array, with its action as the reward. It ends at ``end``."""
 
     action_space = spaces.Discrete(3, start=-1)
     observation_space = spaces.Box(0, 99, (1,))

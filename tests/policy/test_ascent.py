@@ -51,9 +51,9 @@ def bandit(*rewards):
     return FiniteMDP(np.zeros((1, len(rewards), 1)), [rewards], [1], 0.9)
 
 
-def chance_of_winning(chance):
-    """Return a policy for ``bandit(1, 0)``, whose return is ``chance(theta)``."""
-    return lambda theta: alias.choices(chance(theta).reshape(1))
+def winning_with(probability):
+    """Return a policy for ``bandit(1, 0)``, whose return is ``probability(theta)``."""
+    return lambda theta: alias.choices(probability(theta).reshape(1))
 
 
 @pytest.mark.parametrize(
@@ -88,30 +88,30 @@ def test_a_plateau_is_left_whatever_the_scale_of_the_rewards(scale):
     assert end.settled and end.value / scale == pytest.approx(1, abs=1e-9)
 
 
-def test_a_start_at_rest_stays():
+def test_a_start_at_a_fixed_point_stays():
     example = alias.corridor(0.5)
     end = ascend(example.mdp, example.policy, 1 / 3, "uniform", steps=1)
     assert end.settled and end.theta == 1 / 3
 
 
 def test_a_cycle_is_undecided():
-    def chance(theta):
+    def probability(theta):
         turn = theta.new_tensor([[0, 1], [-1, 0]])
         turned = theta.detach() + turn @ (theta - theta.detach())  # θ itself, with its gradient at a right angle
         return 1 - turned @ turned
 
-    end = ascend(bandit(1, 0), chance_of_winning(chance), [0.5, 0], steps=100)
+    end = ascend(bandit(1, 0), winning_with(probability), [0.5, 0], steps=100)
     assert not end.decided and np.linalg.norm(end.theta) == pytest.approx(0.5, abs=1e-4)
 
 
-def test_sliding_along_a_kink_is_not_rest():
-    policy = chance_of_winning(lambda theta: (theta[1] - 0.3 * theta[0].abs()).sigmoid())
+def test_sliding_along_a_boundary_is_not_convergence():
+    policy = winning_with(lambda theta: (theta[1] - 0.3 * theta[0].abs()).sigmoid())
     end = ascend(bandit(1, 0), policy, [0.01, 3])
     assert end.obstacle == "kink" and end.settled and end.value == pytest.approx(1, abs=1e-8)
 
 
-def test_a_kink_on_which_no_run_settles_is_undecided():
-    policy = chance_of_winning(lambda theta: 0.9 - theta[0].abs() - theta[1] ** 2)
+def test_a_boundary_on_which_no_run_settles_is_undecided():
+    policy = winning_with(lambda theta: 0.9 - theta[0].abs() - theta[1] ** 2)
     end = ascend(bandit(1, 0), policy, [0.01, 0.5], steps=150)
     assert end.obstacle == "kink" and not end.decided
 

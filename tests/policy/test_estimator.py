@@ -92,7 +92,7 @@ def test_a_sampled_gradient_is_reinforce(played, weighting, decay):
     assert_allclose(sampled_gradients(policy, episodes, 0.5, weighting)[1], expected, atol=1e-14)
 
 
-def test_an_epoch_is_the_papers_steps(played):
+def test_an_epoch_is_pan_et_als_steps(played):
     policy, episodes = played
     start, by_hand = copy.deepcopy(policy), copy.deepcopy(policy)
     learner = Learner(policy, PolicyConfig(lr=1e-3, gamma=0.5, weighting="discounted", kl=0.3, reverse_kl=0.2))

@@ -105,7 +105,7 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-def test_ascent_settles_on_a_kink():
+def test_ascent_settles_at_a_non_differentiable_point():
     example = alias.corridor(0.5, 3, 0.4)
     end = ascend(example.mdp, example.policy, 0.9, "uniform")
     assert end.settled and end.theta == pytest.approx(0.4)

@@ -19,7 +19,7 @@ from rlbias_core.policy.rollouts import GymSimulator, plain_actor
 SHORT = PolicyConfig(epochs=2, episodes=2, max_steps=6)
 
 
-def test_the_papers_setting_takes_every_fast_path(spy):
+def test_pan_et_als_setting_takes_every_fast_path(spy):
     fast = [spy(kernel, "_take_steps"), spy(kernel, "act"), spy(BatchSimulator, "step")]
     plain = [spy(Learner, "take"), spy(GymSimulator, "step")]
     train_policy("InvertedPendulum-v5", SHORT)

@@ -4,7 +4,7 @@ import torch
 from rlbias_core.policy import Episodes, PolicyNetwork, loss_surfaces
 
 
-def test_the_surface_of_a_bandit_that_pays_its_action():
+def test_the_surface_of_a_bandit_whose_reward_is_its_action():
     rng, policy = np.random.default_rng(0), PolicyNetwork(2, 1)
     states, actions = rng.normal(size=(3000, 2)), rng.uniform(-9, 9, (3000, 1))
     episodes = Episodes(states, actions, actions[:, 0], np.zeros(3000, int), np.zeros(3000, bool))

@@ -32,13 +32,13 @@ def test_a_batch_matches_gymnasium_step_for_step(name):
         live = np.arange(4, dtype=np.int32)
         for _ in range(120):
             actions = 2 * rng.normal(size=(len(live), ours.spaces.actions))  # often out of bounds
-            seen, rewards, fates = ours.step(live, actions)
+            seen, rewards, outcomes = ours.step(live, actions)
             for k, i in enumerate(live):
                 space = envs[i].action_space
                 observation, reward, ended, *_ = envs[i].step(actions[k].clip(space.low, space.high))
                 assert_allclose([*seen[k], rewards[k]], [*observation, reward], atol=1e-12, rtol=0)
-                assert fates[k] == ended
-            live, endings = live[fates == 0], endings + fates.sum()
+                assert outcomes[k] == ended
+            live, endings = live[outcomes == 0], endings + outcomes.sum()
             if not len(live):
                 break
     assert endings == (0 if name in ("Reacher-v5", "Swimmer-v5") else 12)

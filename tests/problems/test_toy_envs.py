@@ -24,7 +24,7 @@ def test_gymnasium_accepts_it(env):
     assert check_env(env, skip_render_check=True) is None
 
 
-def test_the_corridor_pays_what_its_table_does():
+def test_the_corridor_has_the_rewards_of_its_table():
     example = alias.corridor(0.8, 3)
     played = collect(Corridor(3), linear([0, 0], [np.log(0.7), np.log(0.3)]), 2000)
     seen = bootstrap(played.totals(0.8), level=0.999)

@@ -54,7 +54,7 @@ class Agent:
                 for old, new in zip(self.lagged.parameters(), self.q.parameters(), strict=True):
                     old.data = (1 - tau) * old.data + tau * new.data
 
-    def nudge(self, size, rng):
+    def perturb(self, size, rng):
         theta = parameters_to_vector(self.q.parameters())
         vector_to_parameters(theta + size * torch.tensor(rng.normal(size=len(theta))), self.q.parameters())
 

@@ -132,7 +132,7 @@ def test_a_part_that_rounds_to_float32_does_not_pass_for_a_constant(scale):
         stability(q, BATCH, 0.9)
 
 
-def test_differences_step_aside_from_a_kink():
+def test_differences_step_aside_from_a_non_differentiable_point():
     def make(squash):
         q = Net(lambda x: squash(x.relu()))
         q.first.weight.data[0] = q.first.bias.data[0] = 0

@@ -104,7 +104,7 @@ def test_eigenvalues_near_zero_count_as_zero(gamma, verdict):
     assert stability(linear_q(batch, [0.0]), batch, gamma).verdict == verdict
 
 
-def test_a_rest_point_with_a_residual_is_a_fixed_point():
+def test_zero_force_with_td_errors_is_a_fixed_point():
     batch = Transitions([1.0, 1.0], [0, 0], [0.0, 2.0], [0.0, 0.0], [True, True])
     assert stability(linear_q(batch, [1.0]), batch, 0.9).verdict == "stable"
     assert stability(linear_q(batch, [1.1]), batch, 0.9).verdict == "not a fixed point"
@@ -119,7 +119,7 @@ def test_a_tie_that_hides_a_way_out_is_found_by_the_flow(seed):
     assert report.on_kink and report.ties == 2 and report.verdict == "saddle" and report.flow.left
 
 
-def test_a_kink_is_never_called_stable():
+def test_a_non_differentiable_point_is_never_called_stable():
     batch = Transitions([1.0, 1.0], [0, 1], [0.0, 0.0], [0.5, 0.5], [False, False])
     report = stability(linear_q(batch, [0.0, 0.0]), batch, 0.9)
     assert report.verdict == "undecided" and report.flow.loss[-1] < report.flow.loss[0]

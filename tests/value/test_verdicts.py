@@ -86,7 +86,7 @@ def test_a_large_penalty_does_not_hide_the_other_rows(penalty, precision):
     assert stability(linear_q(batch, [2.71, 1.9, 1, penalty]).to(precision), batch, 0.9).verdict == "stable"
 
 
-def test_a_small_feature_that_is_still_learning_is_not_at_rest():
+def test_a_small_feature_that_is_still_learning_is_not_at_a_fixed_point():
     batch = one_action([[1, 0], [1, 0], [0, 1e-9]], [0, 2, 1], np.zeros((3, 2)))
     assert stability(linear_q(batch, [1, 0]), batch, 0.9).verdict == "not a fixed point"
     assert stability(linear_q(batch, [1, 1e9]), batch, 0.9).verdict == "stable"
@@ -95,7 +95,7 @@ def test_a_small_feature_that_is_still_learning_is_not_at_rest():
 def test_modes_that_were_not_computed_leave_it_undecided(monkeypatch):
     monkeypatch.setattr(spectra, "MAX_NUMBERS", 1)
     report = stability(*two_features(1e-7, 2))
-    assert report.verdict == "undecided" and "not every mode" in report.reason
+    assert report.verdict == "undecided" and "not every eigenmode" in report.reason
 
 
 @pytest.mark.parametrize("width", [3, 60])
@@ -106,7 +106,7 @@ def test_parameters_that_change_no_prediction_are_no_modes(width):
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
-def test_the_papers_solutions_in_any_precision(precision):
+def test_yin_et_als_solutions_in_any_precision(precision):
     batch = four_states.batch()
     for point in fixed_points(batch, 0.9):
         assert stability(linear_q(batch, point.theta).to(precision), batch, 0.9).verdict == point.kind
@@ -120,7 +120,7 @@ def test_an_error_as_small_as_rounding_may_be_far_from_the_solution(precision, v
     assert stability(linear_q(ring, [value] * 3).to(precision), ring, 0.99).verdict == verdict
 
 
-def test_a_float32_run_is_at_rest_once_its_steps_are_lost():
+def test_a_float32_run_has_converged_once_its_steps_are_lost():
     rng = np.random.default_rng(0)
     states = rng.normal(size=(31, 2))
     batch = one_action(states[:-1], 5 + rng.random(30), states[1:])
@@ -154,7 +154,7 @@ def test_a_masked_actions_value_changes_nothing_in_the_report(fill):
 
 
 @pytest.mark.parametrize("fill", [-10, -1e9])
-def test_a_terminal_state_with_every_action_masked_is_no_kink(fill):
+def test_a_terminal_state_with_every_action_masked_is_differentiable(fill):
     def target(q, lagged, rows):
         best = lagged(rows["next"]).masked_fill(rows["ended"][:, None], fill).amax(1)
         return rows["rewards"] + 0.5 * ~rows["ended"] * best
@@ -168,7 +168,7 @@ def test_a_terminal_state_with_every_action_masked_is_no_kink(fill):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("bend", [lambda: nn.Hardtanh(0, 9), lambda: torch.jit.script(nn.ReLU())])
-def test_a_kink_that_cannot_be_seen_is_felt(bend):
+def test_a_non_differentiable_point_that_a_trace_misses_is_found(bend):
     q = nn.Sequential(nn.Linear(2, 1, bias=False), bend())
     q[0].weight.data[:] = torch.tensor([1.0, 0.0])
     report = stability(q, one_action([[1, 1], [0, 1]], [1, 0], [[-1, 0], [0, 2]]), 0.9, flow_steps=20)

@@ -31,7 +31,7 @@ def agent_of(seed, penalty=None):
     rng = np.random.default_rng(seed)
     q, batch = solved(rng, transitions=9, features=3, hidden=4)
     agent = Agent(q, batch, OPTIMIZERS[seed % 4](q.parameters()), random_schedule(rng), penalty)
-    agent.nudge(0.3, rng)
+    agent.perturb(0.3, rng)
     return agent
 
 
@@ -118,9 +118,9 @@ def test_a_run_that_rounding_keeps_on_a_saddle_says_so():
     assert found.verdict == "saddle" and "rounding may keep a run there" in found.reason
     with pytest.warns(UserWarning, match="within rounding"):
         run = train_q(q, example.batch, example.gamma, [Phase("semi", 2000, example.phases[1].lr)])
-    assert "Nudge" in run.note and run.loss[-1] < 1e-20
+    assert "Perturb" in run.note and run.loss[-1] < 1e-20
 
 
-def test_a_run_that_rests_at_a_stable_point_has_no_note():
+def test_a_run_that_stays_at_a_stable_point_has_no_note():
     star = counterexamples.baird()
     assert train_q(linear_q(star.batch, [0] * 8), star.batch, 0.5, [Phase("semi", 100, 0.01)]).note == ""

@@ -50,7 +50,7 @@ def test_bairds_star_converges_from_a_period_of_39(period, verdict):
 
 
 @pytest.mark.parametrize(("period", "verdicts"), [(1, ("stable",)), (100, GROWS)])
-def test_a_slow_target_can_diverge_where_a_quick_one_does_not(period, verdicts):
+def test_a_long_period_can_diverge_where_a_short_one_does_not(period, verdicts):
     update = mirror(refresh_every=period)
     assert stability(update).verdict in verdicts
     for network in (update.model, update.lagged):
@@ -86,7 +86,7 @@ def test_a_ridge_penalty_and_weight_decay_are_one_update():
     assert decayed.multiplier == pytest.approx(penalised.multiplier) == pytest.approx(1 + 0.01 * (0.4785 - 0.6), 1e-6)
 
 
-def test_a_run_that_weight_decay_holds_short_of_zero_error_is_at_rest():
+def test_a_run_that_weight_decay_keeps_from_zero_td_error_is_at_a_fixed_point():
     example = counterexamples.baird()
     sgd = SGD(example.q.parameters(), 0.02, weight_decay=1.0)
     update = TDUpdate.q_learning(example.q, replace(example.batch, rewards=np.ones(7)), 0.99, optimizer=sgd)
@@ -102,15 +102,17 @@ def test_parameters_that_the_optimiser_never_moves_are_no_modes():
     class Split(nn.Module):
         def __init__(self):
             super().__init__()
-            self.calm, self.wild, self.unused = (nn.Parameter(torch.zeros(1, dtype=torch.float64)) for _ in range(3))
+            self.stable, self.unstable, self.unused = (
+                nn.Parameter(torch.zeros(1, dtype=torch.float64)) for _ in range(3)
+            )
 
         def forward(self, states):
-            return states[:, :1] * self.calm + states[:, 1:] * self.wild
+            return states[:, :1] * self.stable + states[:, 1:] * self.unstable
 
     q = Split()
     groups = {
         "saddle": [{"params": q.parameters()}],
-        "stable": [{"params": [q.calm, q.unused], "weight_decay": 0.1}, {"params": [q.wild], "lr": 0}],
+        "stable": [{"params": [q.stable, q.unused], "weight_decay": 0.1}, {"params": [q.unstable], "lr": 0}],
     }
     for verdict, settings in groups.items():
         found = stability(TDUpdate.q_learning(q, batch, 0.9, optimizer=SGD(settings, 0.1)))
@@ -178,7 +180,7 @@ def test_a_slowly_growing_mode_does_not_pass_for_stable():
 
 
 @pytest.mark.parametrize(("tau", "verdict"), [(1e-4, "stable"), (1e-8, "stable"), (1e-12, "undecided")])
-def test_a_very_slow_target_does_not_pass_for_no_lag(tau, verdict):
+def test_a_very_small_tau_does_not_pass_for_no_lag(tau, verdict):
     """As τ falls the update becomes fitted Q-iteration, damped by τ, which converges on both."""
     assert stability(star(tau=tau), flow_steps=10).verdict == verdict
     assert stability(mirror(tau=tau), flow_steps=10).verdict == verdict

@@ -10,7 +10,7 @@ from rlbias_core._torch.parameters import assign, flat_gradient, flatten, traina
 from rlbias_core.value.jacobian import Scales, jacobian_of, loss_curvatures, loss_slopes, rewards_of, size_or_one
 from rlbias_core.value.update import TDUpdate, force_of, penalty_of
 
-AT_REST = 1e-6  # the share of the transitions' gradients that may remain, where they cancel
+UNCANCELLED = 1e-6  # the share of the transitions' gradients that may remain, where they cancel
 SLOWEST = 2000  # a learning rate is taken to be at most this many times below the fastest that is safe
 NEAR = 0.02  # the share of the values by which rounding or noise may keep a run from its fixed point
 DWARFED = 100  # a reward this many times the median is no measure of what counts as small
@@ -62,16 +62,16 @@ def lost_in_rounding(scales: Scales, trained_in: torch.dtype) -> float:
     return SLOWEST * torch.finfo(trained_in).eps * scales.terms
 
 
-def settle(update: TDUpdate, scales: Scales, stops_at: float, max_residual: float) -> bool:
-    """Move to the fixed point at which a run has stopped, if it has, and say whether it has.
+def settle(update: TDUpdate, scales: Scales, stalls_at: float, max_residual: float) -> bool:
+    """Move to the fixed point at which a run has stalled, if it has, and say whether it has.
 
-    A run stops short when its steps are lost in rounding, or in noise. If its imbalance is below ``stops_at``, Newton's
-    method goes on in float64. The run counts as at rest if that finds a fixed point with nearly the same values.
+    A run stalls when its steps are lost in rounding, or in noise. If its imbalance is below ``stalls_at``, Newton's
+    method goes on in float64. The run has converged if that finds a fixed point with nearly the same values.
     """
     if is_solved(update, scales, max_residual):
         return True
     share = _uncancelled(update, scales)
-    if share > AT_REST and imbalance(update, scales) > min(stops_at, 2 * NEAR * scales.value):
+    if share > UNCANCELLED and imbalance(update, scales) > min(stalls_at, 2 * NEAR * scales.value):
         return False
     parameters = trainable(update.model)
     home = flatten(parameters)
@@ -86,12 +86,12 @@ def settle(update: TDUpdate, scales: Scales, stops_at: float, max_residual: floa
         if not size_of(update, (update.predictions() - before) / sizes) <= NEAR:
             assign(parameters, home)
             break
-        if is_solved(update, scales, max_residual) or _uncancelled(update, scales) <= AT_REST**2:
+        if is_solved(update, scales, max_residual) or _uncancelled(update, scales) <= UNCANCELLED**2:
             return True
-    if _uncancelled(update, scales) <= AT_REST:
+    if _uncancelled(update, scales) <= UNCANCELLED:
         return True
     assign(parameters, home)
-    return share <= AT_REST
+    return share <= UNCANCELLED
 
 
 def _median_size(values: Tensor) -> float:
