@@ -9,8 +9,8 @@
 # %% [markdown]
 # # A landscape for a force with no loss
 #
-# A loss is useful because it can be drawn: one look shows where training ends and what lies in the way. The semi-gradient has no loss, as [Chapter 1](01_bellman_loss.ipynb) showed.
-# But add a little noise to it, let thousands of runs wander, and they settle into a cloud that is dense in some places and thin in others. **Can the cloud stand in for the missing loss?**
+# A loss is useful because it can be drawn: its landscape shows where training ends and what lies in the way. The semi-gradient has no loss, as [Chapter 1](01_bellman_loss.ipynb) showed.
+# But add a little noise to the update and follow thousands of runs. They settle into a distribution over the parameters, which is dense where the update tends to stay and thin elsewhere. **Can that distribution stand in for the missing loss?**
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -27,25 +27,26 @@ land = solve_landscape(linear_force(batch, gamma), grid, four_states.SIGMA)
 residual = linear_force(batch, gamma, "residual")
 
 figure, (left, right) = views.panels(2, height=4.2)
-views.draw_loss(left, batch, gamma, grid)
-views.draw_arrows(left, grid, {"force": residual(grid.points)})
-views.draw_potential(right, land, batch, gamma)
-arrows = {"force": land.force, "gradient": land.gradient, "flux": land.flux}
-views.draw_arrows(right, grid, arrows)
+views.draw_loss(left, batch, gamma, grid, "Residual gradient: the Bellman loss")
+views.draw_streamlines(left, grid, residual(grid.points), views.style.VERMILION)
+views.draw_potential(
+    right, land, batch, gamma, "Semi-gradient: the effective landscape"
+)
+views.draw_streamlines(right, grid, land.force)
 views.show(
     figure,
-    "A creased loss beside a smooth effective landscape, with arrows for force, "
-    "gradient and flux.",
+    "The loss's contours have corners on the policy boundary, and the effective "
+    "landscape's are smooth. Each update's streamlines lead to the one solution.",
 )
 
 # %% [markdown]
 # <a id="fig-loss-and-landscape"></a>
-# **A loss and a landscape** (Figure 3 of Yin et al.). The batch in which $s_1$ takes $a_1$ and $s_2$ takes $a_2$. Left: the loss is creased along the policy boundary, and the residual gradient's force crosses its contours at right angles. Right: the landscape that this chapter builds. The semi-gradient's force is the sum of a *gradient*, straight downhill, and a *flux*, roughly along the contours.
+# **A loss, and the landscape that this chapter builds** (Figure 3 of Yin et al.). The batch has two transitions of [the four-state MDP](01_bellman_loss.ipynb#fig-four-states): $s_1$ takes $a_1$, and $s_2$ takes $a_2$. Dark is low. The coloured curves are *streamlines*, the paths that an update follows with small steps. Left: the residual gradient crosses the contours of the loss at right angles. Right: the semi-gradient also runs downhill on its landscape, but not by the steepest way. The solution is marked *stable* because nearby runs converge to it.
 
 # %% [markdown]
 # ## From noisy steps to a density
 #
-# Add noise to each step. Let $\xi$ hold one standard Gaussian number for each parameter, drawn afresh every time:
+# Add noise to each step. Let $\xi$ hold one standard Gaussian number for each parameter, drawn afresh every time. (A step of this form is called *Langevin dynamics*.)
 #
 # <a id="eq-noisy-step"></a>
 #
@@ -56,12 +57,12 @@ views.show(
 # The **diffusion constant** $\sigma$ sets the strength of the noise. Why the square root? Count time as $t = \eta \times \text{steps}$. Each step adds a variance of $2 \sigma \eta$, and independent variances add up.
 # So by time $t$ the noise has added $2 \sigma t$, whatever the learning rate, and small steps have a limit that does not depend on $\eta$.
 #
-# One noisy run is unpredictable, but a crowd of them is not. Follow many at once, and let $\rho(\theta, t)$ be their density. We describe its motion by a **current** $j$: a vector that says which way runs are passing a point, and how many in unit time. It has two parts.
+# One noisy run is unpredictable, but the distribution of many runs is not. Let $\rho(\theta, t)$ be their probability density at time $t$. We describe its motion by the **probability current** $j$: a vector that says which way runs are passing a point, and how many pass in unit time. It has two parts.
 #
-# - The force carries the runs along at velocity $F$. That makes a current $F \rho$.
-# - Noise moves each run either way with equal chance. So more leave a crowded place than enter it, which makes a current $-\sigma \nabla \rho$.
+# - **Drift.** The force carries the runs along at velocity $F$. That makes a current $F \rho$.
+# - **Diffusion.** Noise moves each run either way with equal probability. So more runs leave a crowded place than enter it, which makes a current $-\sigma \nabla \rho$.
 #
-# No run is created or lost, so the density falls wherever more current leaves than arrives. The net outflow from a point is the *divergence*, $\nabla \cdot j = \partial j_1 / \partial \theta_1 + \partial j_2 / \partial \theta_2$. Together these give the **Fokker–Planck equation**:
+# No run is created or lost, so the density falls wherever more current leaves than arrives. The net outflow from a point is $\nabla \cdot j = \partial j_1 / \partial \theta_1 + \partial j_2 / \partial \theta_2$. Together these give the **Fokker–Planck equation**:
 #
 # <a id="eq-fokker-planck"></a>
 #
@@ -72,14 +73,14 @@ views.show(
 # \end{aligned}
 # $$
 #
-# We keep the runs in a box whose walls reflect them, and wait until the density stops changing: $\nabla \cdot j = 0$. From here on $\rho$ means this **stationary** density.
+# We confine the parameters to a rectangle, the **box**, whose **walls** reflect any run that meets them. (The standard name is *reflecting boundary conditions*.) Then we wait until the density stops changing, so that $\nabla \cdot j = 0$. From here on $\rho$ means this **stationary density**.
 #
 # ## From the density to a landscape
 #
 # Suppose first that the force does have a loss, $F = -\nabla L$. Try $\rho \propto e^{-L/\sigma}$. The chain rule gives $\sigma \nabla \rho = -\rho \nabla L = F\rho$, so the two currents cancel everywhere, and the density is stationary.
-# The loss can then be read back from the cloud: $-\ln \rho = L / \sigma$, up to a constant.
+# This is the Boltzmann, or Gibbs, distribution, and the loss can be read back from it: $-\ln \rho = L / \sigma$, up to a constant.
 #
-# The idea is to make that a definition. [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) set it out in their Appendix A, and credit it to Wang, Xu and Wang (2008). For *any* force, the **effective landscape** is
+# A force with no loss still has a stationary density, so we can turn that formula into a definition. [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) do so in their Appendix A, and credit the idea to Wang, Xu and Wang (2008). For *any* force, the **effective landscape** is
 #
 # <a id="eq-landscape"></a>
 #
@@ -87,9 +88,9 @@ views.show(
 # U = -\ln \rho ,
 # $$
 #
-# shifted so that its minimum is 0. A place that is 1 higher is visited $e$ times less often.
+# shifted so that its minimum is 0. Where $U$ is higher by 1, noisy runs are $e$ times less likely to be found. Physicists call $U$ a *potential*, which is its name in our code.
 #
-# How much of the force does $U$ explain? Divide the current in [the Fokker–Planck equation](#eq-fokker-planck) by $\rho$, and use $\nabla \rho / \rho = -\nabla U$. The force splits in two:
+# How much of the force does $U$ explain? Divide the current in [the Fokker–Planck equation](#eq-fokker-planck) by $\rho$, and use $\nabla \rho / \rho = -\nabla U$. The force splits into two parts:
 #
 # <a id="eq-gradient-and-flux"></a>
 #
@@ -97,8 +98,24 @@ views.show(
 # F = \underbrace{-\sigma \nabla U}_{\text{gradient}} + \underbrace{j / \rho}_{\text{flux}} .
 # $$
 #
-# For a force with a loss, $j$ is zero and the gradient is everything. But stationary does not mean still. A current can circulate for ever without changing the density, like water in a stirred cup.
-# The flux is that circulation: the part of the force that the landscape does not show.
+# The first part points straight down the landscape. The second is the **flux**. For a force with a loss, $j$ is zero and there is no flux. But a stationary density does not need a zero current: runs can circulate for ever without changing the density, like water in a stirred cup.
+# The flux is that circulation. It is the part of the force that the landscape does not show.
+
+# %% tags=["hide-input"]
+figure, (left, right) = views.panels(2, height=4.2)
+views.draw_field(left, grid, land.potential, "The gradient runs straight downhill")
+views.draw_streamlines(left, grid, land.gradient, views.style.INK)
+views.draw_field(right, grid, land.potential, "The flux circulates")
+views.draw_streamlines(right, grid, land.flux, views.style.INK)
+views.show(
+    figure,
+    "Over one landscape, the gradient's streamlines lead to the minimum, and the "
+    "flux's go round it clockwise.",
+)
+
+# %% [markdown]
+# <a id="fig-gradient-and-flux"></a>
+# **The two parts of the semi-gradient's force,** over the landscape $U$ of [the opening figure](#fig-loss-and-landscape). The flux runs roughly along the contours, so it carries runs round the minimum and neither towards it nor away. Streamlines show direction, and not strength.
 #
 # ## Solving it on a grid
 #
@@ -113,10 +130,10 @@ views.show(
 # where $\bar F$ is the force along that axis, averaged over the two cells' centres. A rate is the mean number of jumps in unit time.
 #
 # These rates are chosen to imitate [the noisy step](#eq-noisy-step). Each jump has length $h$, so the mean velocity is $h (k_+ - k_-)$, and the variance grows at the rate $h^2 (k_+ + k_-)$.
-# For small $h$, put $e^x \approx 1 + x$: the first becomes $F$, and the second $2\sigma$. This is the scheme of [Holubec et al. (2018)](https://arxiv.org/abs/1804.01285), which the paper uses too.
+# For small $h$, put $e^x \approx 1 + x$: the first becomes $F$, and the second $2\sigma$. This is the scheme of [Holubec et al. (2018)](https://arxiv.org/abs/1804.01285), which Yin et al. use too.
 #
-# On a line the stationary state is easy. No current passes the walls, so none passes anywhere, and as many runs jump up from cell $i$ as jump back down: $\rho_i k_+ = \rho_{i+1} k_-$.
-# Take logarithms, and $U_{i+1} - U_i = -h \bar F / \sigma$. So the landscape is a running sum. We try it on a force with two wells, at $-1$ and $+1$, and then ask the package's `solve_landscape`.
+# In one dimension the stationary density is easy to find. No current passes the walls, so none passes anywhere, and as many runs jump up from cell $i$ as jump back down: $\rho_i k_+ = \rho_{i+1} k_-$. This is called **detailed balance**.
+# Take logarithms, and $U_{i+1} - U_i = -h \bar F / \sigma$. So the landscape is a running sum. We try that on a force whose landscape has two minima, at $-1$ and $+1$, and compare it with the package's `solve_landscape`.
 
 # %%
 from rlbias_core.landscape import Grid, solve_landscape
@@ -143,13 +160,13 @@ print(f"and from solve_landscape:     {wells.potential[100]:.4f}")
 assert np.allclose(wells.potential, by_hand)
 
 # %% [markdown]
-# In a plane, currents can circulate, so neighbours need not balance in pairs. Only each cell's total inflow and outflow must, and all the cells have to be solved together.
-# `solve_landscape` removes cells one group at a time, and reroutes their traffic through the cells that remain. [Chapter 4](04_trust.ipynb) explains why it does so without ever subtracting. Before we rely on it, we check it twice.
+# In two dimensions currents can circulate, so detailed balance fails. Only each cell's total inflow and outflow must balance, which is one large system of linear equations.
+# `solve_landscape` solves it by Gaussian elimination, in a form that keeps even tiny densities accurate; [Chapter 4](04_trust.ipynb) explains how. Before we rely on the solver, we check it twice.
 #
-# ## First check: an exact solution
+# ## First check: a closed form
 #
-# Take $F = (-x - 2y,\; 2x - y)$: a pull towards the origin, $(-x, -y)$, plus a rotation, $(-2y, 2x)$. The pull alone has the loss $(x^2 + y^2) / 2$, and gives a round Gaussian cloud. Rotating a round cloud changes nothing.
-# So $U = (x^2 + y^2) / 2\sigma$, and the flux is the rotation. We measure the solver's errors in both, on finer and finer grids. Left to itself, the solver would split cells that are too wide, as [Chapter 4](04_trust.ipynb#the-grid) explains; `tolerance=None` makes it take them as they are.
+# Take $F = (-x - 2y,\; 2x - y)$. It is the sum of $(-x, -y)$, which points at the origin, and a rotation, $(-2y, 2x)$. The first part alone has the loss $(x^2 + y^2) / 2$, and gives a circular Gaussian density. Rotating a circular density does not change it.
+# So $U = (x^2 + y^2) / 2\sigma$, and the flux is the rotation. We measure the solver's errors in both, on finer and finer grids. By default the solver refines a grid that is too coarse, as [Chapter 4](04_trust.ipynb#the-grid) explains; `tolerance=None` turns that off.
 
 
 # %%
@@ -165,14 +182,14 @@ for cells in (41, 81, 161):
     x, y = np.moveaxis(square.points, -1, 0)
     exact_potential = (x**2 + y**2) / (2 * 0.2)
     exact_flux = np.stack([-2 * y, 2 * x], axis=-1)
-    inside = x**2 + y**2 < 1  # far from the walls, which the exact solution lacks
+    inside = x**2 + y**2 < 1  # far from the walls, which the closed form lacks
     in_potential = np.abs(solved.potential - exact_potential)[inside].max()
     in_flux = np.abs(solved.flux - exact_flux)[inside].max()
     errors[cells] = (in_potential, in_flux)
 
 # %% tags=["hide-input"]
 views.table(
-    ["cells an axis", "largest error in U", "largest error in the flux"],
+    ["cells along each axis", "largest error in U", "largest error in the flux"],
     [(cells, *pair) for cells, pair in errors.items()],
 )
 
@@ -180,11 +197,11 @@ views.table(
 assert np.allclose(np.divide(errors[81], errors[161]), 4, rtol=0.15)
 
 # %% [markdown]
-# From 81 cells to 161, halving their width divides both errors by about four. So the error goes as $h^2$, as it should: the scheme is of *second order*. The coarsest grid has not yet reached that rate.
+# From 81 cells to 161, halving their width divides both errors by about four. So the error goes as $h^2$, as it should: the scheme is of *second order*. The coarsest grid is too coarse to follow that law.
 #
 # ## Second check: the noisy updates themselves
 #
-# Now the semi-gradient of [the opening figure](#fig-loss-and-landscape), at the paper's $\sigma = 2^{-8}$ and in the paper's box. We release 20,000 runs at the solution, and repeat the step of [the noisy update](#eq-noisy-step), with no grid and no equation.
+# The second check uses no grid and no equation. We take the semi-gradient of [the opening figure](#fig-loss-and-landscape), with the noise $\sigma = 2^{-8}$ and the box of Yin et al. We start 20,000 runs at the solution, and repeat the noisy step of [the definition](#eq-noisy-step) a thousand times.
 
 # %%
 from rlbias_core.problems import four_states
@@ -208,11 +225,11 @@ for _ in range(1000):
     theta = high - np.abs(high - theta)  # and at the upper ones
 
 # %% [markdown]
-# We count where the runs end, in 25 × 25 bins, and compare that with the solver's density. The *misplaced* mass is the share that must move to make the two agree. Even a perfect sample misplaces some by chance, so we draw one to compare.
+# We count where the runs end, in 25 × 25 bins, and compare that histogram with the solver's density. Our measure is the *total variation distance*: the share of the probability that must move to make the two agree. Even a sample drawn from the density itself is some distance from it, so we draw one as a control.
 
 
 # %% tags=["hide-input"]
-def misplaced(shares, expected):
+def distance(shares, expected):
     return np.abs(shares - expected).sum() / 2
 
 
@@ -220,8 +237,8 @@ runs = len(theta)
 counted = np.histogram2d(*theta.T, bins=25, range=grid.bounds)[0] / runs
 predicted = land.density.reshape(25, 4, 25, 4).sum(axis=(1, 3)) * grid.cell_volume
 perfect = rng.multinomial(runs, predicted.ravel()).reshape(25, 25) / runs
-print(f"The histogram misplaces {misplaced(counted, predicted):.1%} of the mass.")
-print(f"A perfect sample of this size misplaces {misplaced(perfect, predicted):.1%}.")
+print(f"From the density to the noisy runs: {distance(counted, predicted):.1%}")
+print(f"To a sample drawn from the density: {distance(perfect, predicted):.1%}")
 
 # %% tags=["hide-input"]
 figure, (left, right) = views.panels(2, height=4)
@@ -231,8 +248,10 @@ views.curves(
     right,
     Grid(grid.bounds, 25).axes[0],
     {"semi-gradient with noise": counted.sum(1)},
-    dashed={"Fokker–Planck solution": predicted.sum(1)},
+    dashed={"stationary density": predicted.sum(1)},
     marker="o",
+    title="Their histogram matches the solver",
+    ylim=(0, 0.23),
     xlabel="θ(a₁)",
     ylabel="share of runs in the bin",
 )
@@ -244,18 +263,18 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-noisy-cloud"></a>
-# **The cloud and the landscape.** The noisy runs fill the landscape's basin (left), and their histogram lies on the solver's density (right). The solver also reaches far up the slopes, where no run of ours ever went.
+# **Noisy runs agree with the solver.** They fill the lowest contours of the landscape (left), and their histogram lies on the stationary density (right). The solver also gives $U$ far up the slopes, where none of our runs ever went.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert sigma == four_states.SIGMA
-assert misplaced(counted, predicted) < 1.5 * misplaced(perfect, predicted)
+assert distance(counted, predicted) < 1.5 * distance(perfect, predicted)
 
 # %% [markdown]
 # ## Is the landscape smooth?
 #
-# The paper remarks that the loss in [the opening figure](#fig-loss-and-landscape) has a crease and the effective landscape has none. That is plausible, since [the semi-gradient's force is continuous](01_bellman_loss.ipynb#which-force-is-continuous), and we can test it.
+# In [the opening figure](#fig-loss-and-landscape), the contours of the loss have corners on the policy boundary, where the loss is not differentiable. Yin et al. remark that the effective landscape is smooth there. That is plausible, since [the semi-gradient's force is continuous](01_bellman_loss.ipynb#which-force-is-continuous), and we can test it.
 #
-# At a crease the slope jumps by a fixed amount between neighbouring cells, however small they are. On a smooth surface that change shrinks with the cells.
+# Where a surface is not differentiable, its slope jumps by a fixed amount between neighbouring cells, however small they are. On a smooth surface that change shrinks with the cells.
 # So we find the largest change of slope near the boundary, on two grids. The loss is divided by $\sigma$, to put it in the units of $U$.
 
 # %%
@@ -280,7 +299,7 @@ for cells in (100, 400):
 
 # %% tags=["hide-input"]
 views.table(
-    ["cells an axis", "largest change of slope in L / σ", "in U"],
+    ["cells along each axis", "largest change of slope in L / σ", "in U"],
     [(cells, loss_bend[cells], landscape_bend[cells]) for cells in loss_bend],
 )
 
@@ -289,14 +308,14 @@ assert loss_bend[400] > 0.7 * loss_bend[100]
 assert landscape_bend[400] < 0.3 * landscape_bend[100]
 
 # %% [markdown]
-# With cells a quarter as wide, the bend in $U$ is about a quarter as large. The bend in the loss does not shrink.
+# With cells a quarter as wide, the change of slope in $U$ is about a quarter as large, so $U$ is smooth. The change of slope in the loss does not shrink.
 #
 # ## What held
 #
-# - **The paper's Figure 3 holds:** the loss is creased, and $U$ is not.
-# - **Its Appendix A holds,** except that the last line defines the landscape as $\ln \rho$; it should be $-\ln \rho$.
-# - **Our choices.** We solve for the stationary state, where the paper follows the density for a long time. For the residual gradient we draw the loss itself, which is exact. The flux in the paper's left panel is, as it says, numerical error.
-# - **A limit of the method.** The noise here is the same everywhere and in all directions. The noise of sampling minibatches is not, and it vanishes where every $\delta$ does. $U$ is a picture of the force; it does not predict where minibatch training spends its time.
+# - **Figure 3 of Yin et al. holds:** the loss is not differentiable on the policy boundary, and $U$ is.
+# - **Their Appendix A holds,** except that its last line defines the landscape as $\ln \rho$; it should be $-\ln \rho$.
+# - **Our choices.** We solve for the stationary density, where they evolve the density for a long time. For the residual gradient we draw the loss itself, which is exact. The flux in their left panel is, as they say, numerical error.
+# - **A limit of the method.** The noise here is the same everywhere and in all directions. The noise of sampling minibatches is not, and it vanishes at a solution. So $U$ is a picture of the force, and does not predict where minibatch training spends its time. [Chapter 13](13_noise.ipynb) treats that noise.
 #
 # ## Exercises
 #
@@ -304,17 +323,22 @@ assert landscape_bend[400] < 0.3 * landscape_bend[100]
 #
 # ### Exercise 1: derive
 #
-# For a linear force $F = A\theta$ that draws every point to the origin, the stationary density is a Gaussian. Write its covariance as $\sigma C$, and show from [the noisy step](#eq-noisy-step) that, as $\eta \to 0$, $AC + CA^\top = -2I$.
-# Check this for a force in which one coordinate pulls on the other, and nothing pulls back.
+# For a linear force $F = A\theta$ whose streamlines all lead to the origin, the stationary density is a Gaussian. Write its covariance as $\sigma C$, and show from [the noisy step](#eq-noisy-step) that, as $\eta \to 0$, $AC + CA^\top = -2I$.
+# Check this *Lyapunov equation* for a force whose Jacobian is not symmetric.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# One step takes $\theta$ to $(I + \eta A)\,\theta + \sqrt{2 \sigma \eta}\; \xi$, and $\xi$ is independent of $\theta$. So it takes a covariance $\Sigma$ to
+#
+# $$
+# (I + \eta A)\, \Sigma\, (I + \eta A)^\top + 2 \sigma \eta I .
+# $$
+#
+# For small $\eta$, drop the term in $\eta^2$. The change is then $\eta\, (A \Sigma + \Sigma A^\top + 2 \sigma I)$, which is zero for the stationary density. Put $\Sigma = \sigma C$, and divide by $\sigma \eta$.
+
 # %%
-# One step takes θ to (I + ηA) θ + √(2ση) ξ, and ξ is independent of θ.
-# So it takes a covariance Σ to (I + ηA) Σ (I + ηA)ᵀ + 2ση I.
-# For small η, drop the term in η². The change is η (AΣ + ΣAᵀ + 2σ I).
-# In the stationary state that is zero. Put Σ = σC, and divide by ση.
 from scipy.linalg import solve_continuous_lyapunov
 
 A = np.array([[-1.0, 0.0], [1.5, -1.0]])
@@ -330,7 +354,7 @@ print("σC:", (0.1 * C).round(3), "measured:", measured.round(3), sep="\n")
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Solve a plane yourself. For a grid of 12 × 12 cells, put the rates of [the jump formula](#eq-jump-rate) in a matrix, and find the masses for which each cell's inflow equals its outflow. Compare your $U$ with `solve_landscape`, for the force `swirl` at $\sigma = 1$.
+# Compute a two-dimensional landscape yourself. For a grid of 12 × 12 cells, put the rates of [the jump formula](#eq-jump-rate) in a matrix, and find the probabilities for which each cell's inflow equals its outflow. Compare your $U$ with `solve_landscape`, for the force `swirl` at $\sigma = 1$.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
@@ -363,21 +387,20 @@ print(f"They agree in all {by_hand.size} cells. The highest U is {by_hand.max():
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# A constant force drives runs round a ring, `Grid([(0, 1)], 200, periodic=True)`. What are the landscape and the flux? Then let the force vary, as $1 + \tfrac12 \cos 2\pi x$, with little noise. It vanishes nowhere. Does $U$ have a minimum?
+# Join the ends of an interval into a ring, with `Grid([(0, 1)], 200, periodic=True)`. What are the landscape and the flux of a constant force on it? Then let the force vary, as $1 + \tfrac12 \cos 2\pi x$, with little noise. That force has no fixed point. Does $U$ have a minimum?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Under a constant force no place on the ring is special, so $U$ is flat and the whole force is flux. Under the uneven force, runs crowd where they move slowly, as cars do. So $U$ has a minimum near $x = \tfrac12$. A minimum of the landscape need not be a fixed point.
+
 # %%
 ring = Grid([(0, 1)], 200, periodic=True)
-
-# No place on the ring is special, so U is flat and the whole force is flux.
 steady = solve_landscape(np.ones_like, ring, sigma=0.1)
 assert np.allclose(steady.potential, 0) and np.allclose(steady.flux, 1)
 print(f"With a constant force U is flat, and the flux is {steady.flux.mean():.3f}.")
 
-# Runs crowd where they move slowly, as cars do. So U has a minimum near x = ½,
-# although no run comes to rest there.
 uneven = solve_landscape(lambda x: 1 + np.cos(2 * np.pi * x) / 2, ring, sigma=0.01)
 lowest = ring.axes[0][uneven.potential.argmin()]
 assert abs(lowest - 0.5) < 0.05

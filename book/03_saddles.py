@@ -9,8 +9,8 @@
 # %% [markdown]
 # # Two solutions and a saddle
 #
-# In [Chapter 1](01_bellman_loss.ipynb) the semi-gradient avoided a perfectly good minimum of the loss. The effective landscape of [Chapter 2](02_landscape.ipynb) shows why: to the semi-gradient, that minimum is a mountain pass.
-# The ground rises on two sides of it, and falls on the other two. **Which solutions does the update reject, and is there a rule?**
+# In [Chapter 1](01_bellman_loss.ipynb) the semi-gradient avoided a solution at which the loss is zero. The effective landscape of [Chapter 2](02_landscape.ipynb) shows why. On that landscape the solution is not a minimum but a **saddle**: the surface curves up in one direction, and down in the other.
+# This is the semi-gradient's implicit bias, made visible. **Which solutions does the update turn into saddles, and is there a rule?**
 
 # %% tags=["hide-input"]
 import warnings
@@ -31,7 +31,7 @@ from rlbias_core.views import explorers
 gamma = four_states.GAMMA
 sigma = four_states.SIGMA
 
-# The nine batches and their landscapes, by the number of the paper's figure.
+# The nine batches and their landscapes, by their figure's number in Yin et al.
 batches = {}
 for number, states in four_states.FIGURES.items():
     batches[number] = four_states.batch(*states)
@@ -52,22 +52,46 @@ explorers.landscape_explorer()
 
 # %% [markdown]
 # <a id="fig-nine-batches"></a>
-# **Each of the paper's nine batches.** Release both updates near the blue star, on either side of it. Then turn on the flux, and lower the noise.
+# **The loss and the landscape, for each of nine batches.** Click near the green star, above it and then below it, to start both updates there. Then turn on the flux, and lower the noise.
 
 # %% [markdown]
-# [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) make a batch from one transition for each action. Any of three states can take $a_1$, and any can take $a_2$, so there are nine batches.
-# We name each by those two states: Chapter 1's batch is $(s_1, s_1)$. Here it is beside another.
+# [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) make a batch from two transitions of [the four-state MDP](01_bellman_loss.ipynb#fig-four-states), one for each action. Any of three states can take $a_1$, and any can take $a_2$, so there are nine batches.
+# We name each by those two states: Chapter 1's batch is $(s_1, s_1)$. Here it is, above another.
 
 # %% tags=["hide-input"]
 views.show(
     gallery(4, 5),
     "For two batches the loss has two minima. In the effective landscape one of them "
-    "lies in a valley that reaches a wall, and the other is a saddle.",
+    "lies in a valley, and at the other a contour crosses itself: it is a saddle.",
 )
 
 # %% [markdown]
 # <a id="fig-minimum-to-saddle"></a>
-# **A minimum becomes a saddle** (Figures 4 and 5 of Yin et al.). Each loss has two minima (left). In each landscape (right), one of them lies in a valley and the other is a pass, or *saddle*. Which one depends on the batch. Both valleys reach a wall, where reflected runs pile up. Above, $U$ still has a minimum at the orange star. Below, it has none inside the box: the blue star is only 1 from the left wall, and both minima of $U$ are on walls. In a box 12 wide, or with a quarter of the noise, there is one at the star.
+# **A minimum becomes a saddle** (Figures 4 and 5 of Yin et al.). Each loss has two minima (left). In each landscape (right) one of them is a saddle, where the bold contour crosses itself. Which one depends on the batch.
+#
+# The other solution lies in a valley of $U$, which reaches a wall of the box, where reflected runs pile up. In the upper landscape, $U$ still has a minimum at that solution. In the lower one it has none inside the box: the solution is only 1 from the left wall, and both minima of $U$ are on walls. In a box 12 wide, or with a quarter of the noise, there is a minimum at the solution again.
+#
+# The saddle itself owes nothing to the noise or the walls. We can see it in the force alone, by drawing the force's streamlines. Such a picture is a **phase portrait**, and a saddle organises it by two curves.
+#
+# - The **unstable manifold** is the curve along which runs leave the saddle.
+# - The **stable manifold** is the curve along which runs approach it. It is also called the **separatrix**, because runs that start on its two sides go to different places.
+#
+# All the starts from which training converges to one fixed point make up that point's **basin of attraction**. The separatrix is the basin's edge.
+
+# %% tags=["hide-input"]
+figure, axes = views.panels(2, height=4.2)
+for ax, number in zip(axes, (4, 5), strict=True):
+    title = f"{four_states.name(number)}: phase portrait"
+    views.draw_flow(ax, batches[number], gamma, lands[number].grid, title)
+views.show(
+    figure,
+    "For both batches, streamlines on one side of a dashed separatrix through the "
+    "saddle lead to the stable solution, and those on the other side leave the box.",
+)
+
+# %% [markdown]
+# <a id="fig-phase-portraits"></a>
+# **The semi-gradient's phase portraits,** for the same two batches. On one side of the separatrix, every run converges to the other solution. On the other side, every run diverges.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from scipy.ndimage import minimum_filter
@@ -96,7 +120,7 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 # ## When are there two solutions?
 #
 # With two parameters we can solve everything by hand. We keep the notation of [Chapter 1](01_bellman_loss.ipynb#which-force-is-continuous). Transition $i$ takes action $a_i$, whose parameter is $\theta_i$.
-# Its state has the feature $\phi_i$, and $v_i$ is $\gamma$ times the feature of its next state. With $m = \max(\theta_1, \theta_2)$, the errors and the semi-gradient's force are
+# Its state has the feature $\phi_i$, and $v_i$ is $\gamma$ times the feature of its next state. With $m = \max(\theta_1, \theta_2)$, the TD errors and the semi-gradient's force are
 #
 # <a id="eq-two-errors"></a>
 #
@@ -115,9 +139,9 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 # g_i = \phi_i - v_i .
 # $$
 #
-# If the gap is positive, the prediction catches up with its target. If it is negative, the target runs away. That is the loop of [the deadly triad](01_bellman_loss.ipynb#the-deadly-triad), reduced to one number.
+# If the gap is positive, the prediction catches up with its target. If it is negative, the target moves faster than the prediction, and the TD error grows. That is the feedback of [the deadly triad](01_bellman_loss.ipynb#the-deadly-triad), reduced to one number.
 #
-# The three results of this chapter share one set of hypotheses, the paper's Assumption 5.1. Call a batch **simple** if it has one transition for each of the two actions, both with the same reward $r < 0$, and if $\phi_i > 0$, $v_i \ge 0$ and $g_i \ne 0$ for both. All nine batches are simple.
+# The three results of this chapter share one set of hypotheses, Assumption 5.1 of Yin et al. Call a batch **simple** if it has one transition for each of the two actions, both with the same reward $r < 0$, and if $\phi_i > 0$, $v_i \ge 0$ and $g_i \ne 0$ for both. All nine batches are simple.
 #
 # <a id="thm-solutions"></a>
 #
@@ -125,7 +149,7 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 # > The solution $\theta_{\pi_k}$ exists exactly when $g_l / g_k \le 1$. Its parameters are then $\theta_k = r / g_k$ and $\theta_l = (r + v_l \theta_k) / \phi_l$.
 #
 # *Proof.* Under $\pi_k$ we have $m = \theta_k$. So $\delta_k = g_k \theta_k - r$, which vanishes only at $\theta_k = r / g_k$. Then $\delta_l$ vanishes only at the $\theta_l$ given.
-# This point is a solution if and only if action $k$ really is greedy there. Its lead is
+# This point is a solution if and only if action $k$ really is greedy there, which depends on the sign of
 #
 # $$
 # \begin{aligned}
@@ -134,24 +158,24 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 # \end{aligned}
 # $$
 #
-# Since $r / \phi_l$ is negative, the lead is at least zero exactly when $g_l / g_k \le 1$. ∎
+# Since $r / \phi_l$ is negative, this difference is at least zero exactly when $g_l / g_k \le 1$. ∎
 #
-# So there are three cases, as the paper's Remark 5.3 notes. If the gaps have opposite signs, both ratios are negative, and there are two solutions. If they have the same sign and differ, only one ratio is below 1, and there is one.
+# So there are three cases, as Yin et al. note in their Remark 5.3. If the gaps have opposite signs, both ratios are negative, and there are two solutions. If they have the same sign and differ, only one ratio is below 1, and there is one.
 # If they are equal, the two solutions are one point on the policy boundary.
 #
 # ## Which one attracts?
 #
-# Near a solution the force is a matrix times the displacement $x$ from it: $F = Ax$, where $A = \partial F / \partial \theta$ is the [Jacobian](01_bellman_loss.ipynb#the-semi-gradient-is-not-a-gradient). One step therefore multiplies $x$ by $I + \eta A$.
-# A displacement along an eigenvector of $A$, with eigenvalue $\lambda$, is multiplied by $1 + \eta \lambda$. For a small learning rate, it decays if $\lambda$ is negative and grows if $\lambda$ is positive.
+# The standard way to classify a fixed point is **linear stability analysis**. Near the point, the force is a matrix times the displacement $x$ from it: $F = Ax$, where $A = \partial F / \partial \theta$ is the [Jacobian](01_bellman_loss.ipynb#the-semi-gradient-is-not-a-gradient). One step therefore multiplies $x$ by $I + \eta A$.
+# A displacement along an eigenvector of $A$, with eigenvalue $\lambda$, is multiplied by $1 + \eta \lambda$. For a small learning rate, it decays if $\lambda$ is negative and grows if $\lambda$ is positive. (For a complex eigenvalue, the sign of its real part decides.)
 #
-# A solution is **stable** if every eigenvalue is negative: all nearby runs come to it. It is a **saddle** if there is one of each sign: runs approach along one direction, and leave along the other.
+# A fixed point is **stable** if every eigenvalue is negative: all nearby runs converge to it. It is a saddle if there is one eigenvalue of each sign. The two eigenvectors are then the directions of its stable and unstable manifolds.
 #
 # <a id="thm-gap-rule"></a>
 #
 # > **Proposition (the gap decides).** In a simple batch with $g_1 \ne g_2$, suppose that the solution $\theta_{\pi_k}$ exists. The semi-gradient's Jacobian there has the eigenvalues $-\phi_k g_k$ and $-\phi_l^2$.
 # > So the solution is stable if its greedy action's gap $g_k$ is positive, and a saddle if it is negative.
 #
-# *Proof.* The gaps differ, so the lead above is not zero, and $m = \theta_k$ all round the solution. Take $k = 1$; the other case is its mirror image. Differentiating [the force](#eq-two-errors) gives
+# *Proof.* The gaps differ, so $\theta_k \ne \theta_l$, and $m = \theta_k$ all round the solution. Take $k = 1$; the other case is its mirror image. Differentiating [the force](#eq-two-errors) gives
 #
 # $$
 # A = \begin{pmatrix} -\phi_1 g_1 & 0 \\ \phi_2 v_2 & -\phi_2^2 \end{pmatrix}.
@@ -159,7 +183,7 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 #
 # The matrix is triangular, so its eigenvalues are on the diagonal. The second is always negative, and the first has the sign opposite to $g_1$. ∎
 #
-# Two solutions need gaps of opposite signs. So **whenever there are two, one is stable and the other is a saddle.** The lemma and the proposition fit in a few lines of code.
+# Two solutions need gaps of opposite signs. So **whenever there are two, one is stable and the other is a saddle.** That is the implicit bias in this example: the semi-gradient converges only to a solution whose greedy action has a positive gap. The lemma and the proposition fit in a few lines of code.
 
 # %%
 from rlbias_core.problems import four_states
@@ -191,7 +215,7 @@ for point in fixed_points(batch, gamma):
     print(point.kind, "at", point.theta.round(2), "eigenvalues", point.eigenvalues)
 
 # %% [markdown]
-# The two agree on all nine batches. Four have two solutions, and five have one.
+# The two agree on all nine batches. Four have two solutions, and five have one. The last two columns give the kind of the solution under each policy.
 
 # %% tags=["hide-input"]
 rows = []
@@ -200,7 +224,7 @@ for number, batch in batches.items():
     for point in fixed_points(batch, gamma):
         kinds[point.theta.argmax()] = point.kind
     rows.append((four_states.name(number), number, *gaps(batch), *kinds))
-views.table(["batch", "paper's figure", "g₁", "g₂", "under π₁", "under π₂"], rows)
+views.table(["batch", "figure of Yin et al.", "g₁", "g₂", "under π₁", "under π₂"], rows)
 
 # %% [markdown]
 # We can now explain the runs of [the book's first figure](01_bellman_loss.ipynb#fig-two-updates), by drawing each on the surface that belongs to its update.
@@ -214,7 +238,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-paths-on-landscape"></a>
-# **Each update on its own surface** (Figures 1a and 1b of Yin et al.). Left: the residual gradient takes both starts to the blue star. Right: that star is a saddle of $U$, and the two starts lie on opposite sides of its ridge. One run goes down the valley to the stable solution, and the other leaves the box.
+# **Each update on its own surface** (Figures 1a and 1b of Yin et al.). Left: the residual gradient takes both starts to $\theta_{\pi_2}$. Right: $\theta_{\pi_2}$ is a saddle of $U$. The two starts lie on opposite sides of the separatrix in [the phase portrait](#fig-phase-portraits), so one run converges to the stable solution, and the other diverges.
 
 # %% [markdown]
 # The gaps depend on the discount and on the features, so changing those moves the saddle.
@@ -224,7 +248,7 @@ explorers.saddle_explorer()
 
 # %% [markdown]
 # <a id="fig-move-the-saddle"></a>
-# **Move the saddle.** Lower $\gamma$ until the saddle leaves. Press Reset, and raise $\phi(s_2)$ to 0.13: now the stable solution leaves. Then lower $\phi(s_3)$ to 0.09: there are two again, with their kinds swapped. The cosine under the plots is explained below, in [the theorem](#thm-segment).
+# **Move the saddle.** Lower $\gamma$ until the saddle disappears. Press Reset, and raise $\phi(s_2)$ to 0.13: now the stable solution disappears. Then lower $\phi(s_3)$ to 0.09: there are two solutions again, with their kinds swapped. The *segment* is the straight line between them, and the *cosine* says how closely the force follows it; [the theorem](#thm-segment) will explain both.
 
 # %% tags=["hide-input"]
 from rlbias_core.mdp import Transitions
@@ -250,7 +274,15 @@ census = [sorted(kinds_of(with_gaps(g), gamma)) for g in pairs]
 regions = np.array([" and ".join(kinds) for kinds in census])
 
 figure, ax = views.panels(height=4.4)
-views.draw_regions(ax, plane, regions, xlabel="gap g₁", ylabel="gap g₂")
+views.draw_regions(
+    ax,
+    plane,
+    regions,
+    title="The signs of the gaps decide",
+    xlabel="gap g₁",
+    ylabel="gap g₂",
+)
+views.style.legend(ax, loc="center right", bbox_to_anchor=(1, 0.75))
 for number, batch in batches.items():
     ax.plot(*gaps(batch), "k.")
     ax.annotate(
@@ -264,7 +296,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-gap-phases"></a>
-# **Every case at once.** The solutions that `fixed_points` finds, as the two gaps vary at $\phi_1 = \phi_2 = 0.2$. Dots are the nine batches, with the paper's figure numbers. As a gap passes through zero, one solution, at $r / g$, leaves for infinity, and only the other remains.
+# **Every case at once.** The kinds of solution that `fixed_points` finds, as the two gaps vary at $\phi_1 = \phi_2 = 0.2$. Dots are the nine batches, numbered by their figures in Yin et al. As a gap passes through zero, the solution at $r / g$ moves off to infinity, and only the other remains.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 # The rule holds for the nine batches, and over the phase diagram.
@@ -295,7 +327,7 @@ assert kinds_of(swapped, gamma) == ["saddle", "stable"]
 # %% [markdown]
 # ## The other seven batches
 #
-# The rule says what each of the paper's remaining landscapes must look like, from the signs of two numbers. First, two more batches whose gaps have opposite signs.
+# The rule says what each of the remaining landscapes must look like, from the signs of two numbers. First, two more batches whose gaps have opposite signs.
 
 # %% tags=["hide-input"]
 views.show(
@@ -305,7 +337,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-opposite-gaps"></a>
-# **Gaps of opposite signs** (the paper's Figures 12 and 13). Two solutions again, and again one is a saddle.
+# **Gaps of opposite signs** (Figures 12 and 13 of Yin et al.). Two solutions again, and again one is a saddle.
 
 # %% tags=["hide-input"]
 views.show(
@@ -315,34 +347,44 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-positive-gaps"></a>
-# **Two positive gaps** (the paper's Figures 3, 10, 14 and 15). There is one solution, and it is stable.
+# **Two positive gaps** (Figures 3, 10, 14 and 15 of Yin et al.). There is one solution, and it is stable.
 
 # %% tags=["hide-input"]
 views.show(
     gallery(11),
-    "A loss with one minimum, beside a landscape that slopes down into a corner of "
-    "the box.",
+    "A loss with one minimum. The landscape has a saddle near it, and slopes down into "
+    "two corners of the box.",
 )
 
 # %% [markdown]
 # <a id="fig-negative-gaps"></a>
-# **Two negative gaps** (the paper's Figure 11). The only solution is a saddle, nothing attracts, and the landscape's lowest point is a corner of the box.
+# **Two negative gaps** (Figure 11 of Yin et al.). The only solution is a saddle, and the landscape's lowest point is a corner of the box.
+
+# %% tags=["hide-input"]
+figure, ax = views.panels(height=4.4)
+title = f"{four_states.name(11)}: phase portrait"
+views.draw_flow(ax, batches[11], gamma, lands[11].grid, title)
+views.show(figure, "Streamlines turn away from a lone saddle, towards two corners.")
 
 # %% [markdown]
-# In this last batch the runs would go to infinity if the walls let them. It is the one batch of the nine for which the solver warns:
+# <a id="fig-lone-saddle"></a>
+# **With no stable fixed point,** runs diverge on both sides of the separatrix.
+
+# %% [markdown]
+# In this last batch only the walls stop the noisy runs from diverging. It is the one batch of the nine for which the solver warns:
 
 # %% tags=["hide-input"]
 print(caught[0].message)
 
 # %% [markdown]
-# The pass in [that landscape](#fig-negative-gaps) is also visibly off the star, which the paper puts down to numerical error near the policy boundary. Its two sources of error are the grid and the noise $\sigma$, and we can vary them separately.
+# In [that landscape](#fig-negative-gaps), the bold contour does not cross itself at the star: the saddle of $U$ is displaced from the saddle of the force. Yin et al. put this down to numerical error near the policy boundary. The displacement could come from the grid or from the noise $\sigma$, and we can vary them separately.
 
 # %% tags=["hide-input"]
 from scipy.interpolate import RegularGridInterpolator
 from scipy.optimize import root
 
 
-def distance_of_pass(cells, noise):
+def displacement(cells, noise):
     (saddle,) = fixed_points(batches[11], gamma)
     force = linear_force(batches[11], gamma)
     box = four_states.box(batches[11], cells=cells)
@@ -355,25 +397,25 @@ def distance_of_pass(cells, noise):
     return np.linalg.norm(level_point - saddle.theta)
 
 
-as_in_paper = distance_of_pass(100, sigma)
-finer = distance_of_pass(200, sigma)
-quieter = distance_of_pass(200, sigma / 4)
+as_published = displacement(100, sigma)
+finer = displacement(200, sigma)
+quieter = displacement(200, sigma / 4)
 views.table(
-    ["cells an axis", "σ", "distance from the pass of U to the solution"],
-    [(100, sigma, as_in_paper), (200, sigma, finer), (200, sigma / 4, quieter)],
+    ["cells along each axis", "σ", "distance from the saddle of U to the solution"],
+    [(100, sigma, as_published), (200, sigma, finer), (200, sigma / 4, quieter)],
 )
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert len(caught) == 1 and lands[11].held_mass > 0.9
-assert abs(finer - as_in_paper) < 0.01 and quieter < as_in_paper / 2
+assert abs(finer - as_published) < 0.01 and quieter < as_published / 2
 
 # %% [markdown]
-# A finer grid leaves the pass where it is, and less noise moves it closer. So in the stationary landscape, in this box, the offset comes from the finite $\sigma$ and not from the grid.
-# By [Chapter 2's split](02_landscape.ipynb#eq-gradient-and-flux), the force is a gradient plus a flux. So $U$ need not be level where the force vanishes. (The paper's own picture had not quite reached the stationary state, as [Chapter 4](04_trust.ipynb) shows.)
+# A finer grid leaves the saddle of $U$ where it is, and less noise moves it closer. So in the stationary landscape, in this box, the displacement comes from the finite $\sigma$ and not from the grid.
+# The reason is the flux. By [Chapter 2's split](02_landscape.ipynb#eq-gradient-and-flux), the force is a gradient plus a flux, so the gradient of $U$ need not vanish where the force does. (The picture of Yin et al. had not quite reached the stationary density, as [Chapter 4](04_trust.ipynb) shows.)
 #
 # ## With all the data
 #
-# The paper ties its saddles to *partial* data, the third part of [the deadly triad](01_bellman_loss.ipynb#the-deadly-triad). A negative gap lets the value of a next state run away, unless that state's own transitions hold it in check. The control is the batch of all six transitions.
+# Yin et al. attribute their saddles to *partial* data, that is, to the state distribution of the batch. This is the third part of [the deadly triad](01_bellman_loss.ipynb#the-deadly-triad). A negative gap lets the value of a next state grow, unless transitions out of that state correct it. To test this, we give the update all six transitions of the MDP.
 
 # %%
 from rlbias_core.mdp import Transitions
@@ -408,30 +450,31 @@ everywhere = linear_loss(whole, gamma)(Grid([(-10, 10)] * 2, 400).points)
 assert least.loss[-1] <= everywhere.min()
 
 # %% [markdown]
-# Now the force vanishes at just one point, and it is stable. Two parameters cannot fit six transitions, so the loss there is not zero. Nor is it the least: the semi-gradient rests at $(-1.63, -1.28)$, and the loss is least at $(-1.09, -0.43)$. **The two updates are sure to share a resting point only where every TD error is zero.** Elsewhere the dropped term does not vanish, and leaving it out moves the point too. [Chapter 11](11_convergence.ipynb#what-that-point-means) says what the semi-gradient's point means.
+# Now the semi-gradient has just one fixed point, and it is stable. Two parameters cannot fit six transitions, so this fixed point is not a solution: its loss is not zero. Nor is its loss the least. The semi-gradient converges to $(-1.63, -1.28)$, and the loss is least at $(-1.09, -0.43)$.
+# **The two updates are sure to share a fixed point only where every TD error is zero.** Elsewhere the term that the semi-gradient drops is not zero, and dropping it moves the fixed point. [Chapter 11](11_convergence.ipynb#what-that-point-means) says what the semi-gradient's fixed point means.
 #
-# The stability is this example's luck and not a law. A batch that counts every transition once is still off-policy. Baird's star, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
+# A complete batch is not always stable, because a batch that counts every transition once is still off-policy. Baird's counterexample, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
 #
-# ## The road from one solution to the other
+# ## The segment between the solutions
 #
-# A run that leaves the saddle towards the stable solution seems to go straight there. The paper's main theorem says that it does, if the two transitions start from the same feature. Our proof also gives the angle when they do not.
+# In [the phase portraits](#fig-phase-portraits), the unstable manifold runs straight from the saddle to the stable solution. The main theorem of Yin et al. says that it always does, if the two transitions start from the same feature. Our proof also gives the angle between the force and that segment when they do not.
 #
 # <a id="thm-segment"></a>
 #
-# > **Theorem (the road between the solutions; Theorem 5.6 of Yin et al., extended).** Let a simple batch have gaps of opposite signs, so that it has a saddle and a stable solution.
+# > **Theorem (the segment between the solutions; Theorem 5.6 of Yin et al., extended).** Let a simple batch have gaps of opposite signs, so that it has a saddle and a stable solution.
 # > At every point of the segment strictly between them, the semi-gradient's force is not zero, and makes the same angle, below 90°, with the direction from the saddle to the stable solution.
-# > The angle is zero exactly when $\phi_1 = \phi_2$ (the paper's hypothesis) or a $v_i$ is zero.
+# > The angle is zero exactly when $\phi_1 = \phi_2$ (the hypothesis of Yin et al.) or a $v_i$ is zero.
 #
-# *Proof.* Suppose that the maximum $m$ in the targets were held at some value $u$. Both errors would then vanish at the point
+# *Proof.* Suppose that the maximum $m$ in the targets were replaced by a constant $u$. Both TD errors would then vanish at the point
 #
 # $$
 # \theta_i(u) = \frac{r + v_i u}{\phi_i} .
 # $$
 #
 # As $u$ varies, this point moves along a straight line. By [the lemma](#thm-solutions), it is the solution $\theta_{\pi_k}$ at $u = r / g_k$. Since $r < 0$, that $u$ is negative for the stable solution, whose gap is positive, and positive for the saddle.
-# So the segment is part of the line, and the road from the saddle runs towards smaller $u$, in the direction $-(v_1 / \phi_1,\, v_2 / \phi_2)$. This is not zero, because a negative gap needs $v_i > \phi_i$.
+# So the segment is part of the line, and from the saddle it runs towards smaller $u$, in the direction $-(v_1 / \phi_1,\, v_2 / \phi_2)$. This is not zero, because a negative gap needs $v_i > \phi_i$.
 #
-# Put $\theta_i(u)$ into [the errors and the force](#eq-two-errors), with the true maximum $m$:
+# Put $\theta_i(u)$ into [the TD errors and the force](#eq-two-errors), with the true maximum $m$:
 #
 # <a id="eq-on-the-segment"></a>
 #
@@ -445,7 +488,7 @@ assert least.loss[-1] <= everywhere.min()
 # It remains to find the sign of $u - m$. It is the smaller of the two numbers $u - \theta_i(u) = (g_i u - r) / \phi_i$. For the positive gap, that number is positive when $u$ is above the stable solution's $r / g_i$.
 # For the negative gap, it is positive when $u$ is below the saddle's. Between the solutions both hold, so $u - m > 0$.
 #
-# The force thus has one direction, $-(\phi_1 v_1,\, \phi_2 v_2)$, all along the segment. Its angle $\psi$ with the road has
+# The force thus has one direction, $-(\phi_1 v_1,\, \phi_2 v_2)$, all along the segment. Its angle $\psi$ with the segment has
 #
 # <a id="eq-segment-cosine"></a>
 #
@@ -455,8 +498,8 @@ assert least.loss[-1] <= everywhere.min()
 #
 # which is positive. The two directions are parallel exactly when $v_1 v_2 (\phi_1^2 - \phi_2^2) = 0$. ∎
 #
-# The paper measures the angle against $\theta_{\pi_1} - \theta_{\pi_2}$, whichever is the saddle. So its cosine is $+1$ when $g_1 > 0 > g_2$, and $-1$ when $g_2 > 0 > g_1$.
-# The package's `segment_cosine` does the same, from the force itself. We compare it with [our formula](#eq-segment-cosine) on a batch outside the paper's hypothesis.
+# Yin et al. measure the angle against $\theta_{\pi_1} - \theta_{\pi_2}$, whichever is the saddle. So their cosine is $+1$ when $g_1 > 0 > g_2$, and $-1$ when $g_2 > 0 > g_1$.
+# The package's `segment_cosine` does the same, from the force itself. We compare it with [our formula](#eq-segment-cosine) on a batch outside their hypothesis.
 
 # %%
 import numpy as np
@@ -472,9 +515,9 @@ def derived_cosine(batch):
 
 
 batch = four_states.batch(3, 1)
-along_the_road = segment_cosine(batch, gamma, fractions=[0.1, 0.5, 0.9])
+along_the_segment = segment_cosine(batch, gamma, fractions=[0.1, 0.5, 0.9])
 print(f"derived:  {derived_cosine(batch):.3f}")
-print("measured:", along_the_road.round(3))
+print("measured:", along_the_segment.round(3))
 
 # %% tags=["hide-input"]
 cosines = {number: derived_cosine(batches[number]) for number in (4, 5, 12, 13)}
@@ -483,7 +526,7 @@ for number, cosine in cosines.items():
     phi = batches[number].states[:, 0]
     same = "yes" if phi[0] == phi[1] else "no"
     rows.append((four_states.name(number), number, same, cosine))
-views.table(["batch", "paper's figure", "φ₁ = φ₂?", "cosine"], rows)
+views.table(["batch", "figure of Yin et al.", "φ₁ = φ₂?", "cosine"], rows)
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 fractions = np.linspace(0.01, 0.99, 99)
@@ -492,12 +535,12 @@ for number, cosine in cosines.items():
 assert np.allclose(list(cosines.values()), [1, -1, -1, 0.914], atol=5e-4)
 
 # %% [markdown]
-# The table has all four batches with two solutions. The first two meet the paper's hypothesis. In the third a next state is terminal, so one $v_i$ is zero and the road is straight all the same.
+# The table has all four batches with two solutions. The first two meet the hypothesis $\phi_1 = \phi_2$. In the third a next state is terminal, so one $v_i$ is zero, and the force follows the segment all the same.
 # In the last, a run bends away from the segment. But the angle is below 90°, so the force on the segment never points back towards the saddle.
 #
 # ## In a running notebook
 #
-# In a running notebook, this panel solves the landscape afresh for any features, discount, noise and box. Pass it a batch of your own, or a force, as in `live.landscape_panel(lambda x: x - x**3)`.
+# This panel needs JupyterLab or the like. It solves the landscape afresh for any features, discount, noise and box. Pass it a batch of your own, or a force, as in `live.landscape_panel(lambda x: x - x**3)`.
 
 # %%
 from rlbias_core.views import live
@@ -507,11 +550,11 @@ live.landscape_panel()
 # %% [markdown]
 # ## What held
 #
-# - **The paper's Lemma 5.2, its Figures 4, 5 and 10 to 15, and its Theorem 5.6 hold.** The paper's statement and proof of that theorem have [misprints](errata.md).
-# - **The saddle is exact.** The paper reads it from contours and from the theorem; the eigenvalue $-\phi_k g_k$ settles it with no noise and no box.
-# - **The saddle needs partial data** in this example, as the paper says, and the gaps say exactly how the features place it. [Chapter 14](14_good.ipynb) takes up its conjecture that saddles arise between neighbouring solutions in any dimension, and asks whether the stable solution is the better one.
-# - **Three caveats, all about the walls.** The paper calls the stable solution the *global* minimum of $U$. That depends on the box, as [Chapter 4](04_trust.ipynb) shows. In our remake of its Figure 5, the stable solution is no minimum of $U$ at all. And in its Figure 11, a wall holds the mass.
-# - **The box.** Its size, 9.5 wide with 100² cells, is the paper's. We centre it on the solution, or midway between the two, as the authors' code does.
+# - **Lemma 5.2 of Yin et al., their Figures 4, 5 and 10 to 15, and their Theorem 5.6 hold.** Their statement and proof of that theorem have [misprints](errata.md).
+# - **The saddle is exact.** They read it from contours and from the theorem. The eigenvalue $-\phi_k g_k$ establishes it with no noise and no box.
+# - **The saddle needs partial data** in this example, as they say, and the gaps say which solution it is. [Chapter 14](14_good.ipynb) takes up their conjecture that saddles arise between neighbouring solutions in any dimension, and asks whether this implicit bias favours the better solution.
+# - **Three caveats, all about the walls.** They call the stable solution the *global* minimum of $U$, which depends on the box, as [Chapter 4](04_trust.ipynb) shows. In our remake of their Figure 5, the stable solution is not a minimum of $U$ at all. And in their Figure 11, nearly all the probability lies against the walls.
+# - **The box** is theirs: 9.5 wide, with 100² cells. We centre it on the solution, or midway between the two, as their code does.
 #
 # ## Exercises
 #
@@ -524,11 +567,12 @@ live.landscape_panel()
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The saddle is the solution under $\pi_2$, and needs $g_2 = \phi(s_1) - \gamma\, \phi(s_3) < 0$. That gap changes sign at $\gamma = \phi(s_1) / \phi(s_3) = 18/29$. As $\gamma$ falls to this value, $\theta_2 = r / g_2$ goes to $+\infty$.
+#
+# Below it, $0 < g_2 < g_1$. So $g_1 / g_2 > 1$, and by [the lemma](#thm-solutions) there is no solution under $\pi_2$.
+
 # %%
-# The saddle is the solution under π₂, and needs g₂ = φ(s₁) − γ φ(s₃) < 0.
-# That gap changes sign at γ = φ(s₁) / φ(s₃) = 18/29.
-# As γ falls to this value, θ₂ = r / g₂ goes to +∞.
-# Below it, 0 < g₂ < g₁. So g₁ / g₂ > 1, and there is no solution under π₂.
 critical = 18 / 29
 below = kinds_of(batches[4], critical - 0.01)
 above = kinds_of(batches[4], critical + 0.01)
@@ -570,15 +614,17 @@ print(f"All {total} solutions agree.")
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# The paper assumes $r < 0$. What do the batches $(s_1, s_1)$ and $(s_1, s_2)$ do when $r = +0.1$? Which step of the lemma's proof changes?
+# Yin et al. assume $r < 0$. How many solutions do the batches $(s_1, s_1)$ and $(s_1, s_2)$ have when $r = +0.1$? Which step of the lemma's proof changes?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
 
+# %% [markdown]
+# The difference $\theta_k - \theta_l$ changes sign with $r$, so the condition becomes $g_l / g_k \ge 1$. Gaps of opposite signs then leave no solution at all.
+
+
 # %%
-# The lead changes sign with r, so the condition flips to g_l / g_k ≥ 1.
-# Gaps of opposite signs then leave no solution at all.
 def rewarded(batch):
     return Transitions(
         states=batch.states,
@@ -600,5 +646,5 @@ views.table(["batch", "solutions"], counts.items())
 # ## Further reading
 #
 # - [Yin et al. (2024)](https://arxiv.org/abs/2406.08148), section 5 and Appendix B, state the lemma and the theorem, and prove them by direct calculation.
-# - [Gopalan and Thoppe (2022)](https://arxiv.org/abs/2205.13617) analyse a linear DQN that also gathers its own data. Its limits need not be good policies, and in one example it always finds the worst.
+# - [Gopalan and Thoppe (2022)](https://arxiv.org/abs/2205.13617) analyse a linear DQN that also gathers its own data. The policies to which it converges need not be good, and in one example it always finds the worst.
 # - [Fujimoto et al. (2022)](https://arxiv.org/abs/2201.12417) show that with finite data the Bellman equation can have infinitely many poor solutions, so that a small loss says little about the values.

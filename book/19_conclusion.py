@@ -9,11 +9,11 @@
 # %% [markdown]
 # # Conclusion: one bias, twice
 #
-# We began with two papers that seem to have little in common. One is about values and the other about policies; one finds saddles, and the other a missing factor. **What is the one thing that both describe, and what should you do about it?**
+# We began with two papers that seem to have little in common. Yin et al. study the implicit bias of Q-learning, and find saddles. Pan et al. study the state distribution of the policy gradient, and find a missing factor. **What is the one thing that both describe, and what should you do about it?**
 #
 # ## One function
 #
-# In each case the parameters enter an objective twice. Write it as $f(\theta, \bar\theta)$, with a separate name for the second place. The objective that we care about is $f(\theta, \theta)$, and its gradient has a term for each place. A **semi-gradient** keeps the first, and holds $\bar\theta$ still:
+# In each case the parameters enter an objective twice. Write it as $f(\theta, \bar\theta)$, with a separate name for the second argument. The objective that we care about is $f(\theta, \theta)$, and its gradient has a term for each argument. A **semi-gradient** keeps only the first term, by putting a stop-gradient on $\bar\theta$:
 #
 # <a id="eq-one-bias"></a>
 #
@@ -21,21 +21,24 @@
 # F(\theta) = \nabla_\theta f(\theta, \bar\theta) \,\Big|_{\bar\theta = \theta} .
 # $$
 #
-# That is the usual account of Q-learning. For the policy gradient it is due to [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073). Here are the book's two smallest examples in that form. For Q-learning it is [a state worth $w$ that leads to one worth $2w$](12_counterexamples.ipynb), and $f$ is minus the loss. For the policy gradient it is [the aliased pair of states](07_alias.ipynb#two-states-that-look-alike), and $f = \sum_s m(s) V(s)$, by [the theorem](07_alias.ipynb#thm-semi-gradient). That is the undiscounted return $J_1$, and not the $J$ that $\gamma^t$ serves; here both peak at $p = \tfrac12$.
+# That is the usual account of Q-learning. For the policy gradient it is due to [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073). We can now derive [the picture on the front page](index.ipynb), which puts the book's two smallest examples in this form.
+#
+# - **Q-learning** has one transition, from a state with the value $w$ to a state with the value $2w$, as in [Chapter 12](12_counterexamples.ipynb). Here $f$ is minus the Bellman loss, and the target takes the second argument.
+# - **The policy gradient** has [the aliased pair of states](07_alias.ipynb#two-states-that-look-alike). By [Chapter 7's theorem](07_alias.ipynb#thm-semi-gradient), $f = \sum_s m(s) V(s)$. The weights $m$, which come from the state distribution, take the second argument. This $f$ is the undiscounted return $J_1$, and not the discounted return $J$; in this example both are largest at $p = \tfrac12$.
 
 # %%
 import torch
 
 
-def q_learning(w, held, gamma=0.9):
-    target = gamma * 2 * held
+def q_learning(w, fixed, gamma=0.9):
+    target = gamma * 2 * fixed
     return -((w - target) ** 2)
 
 
-def policy_gradient(p, held, gamma=0.5):
-    visits = [1, (1 - gamma) * held]  # m(s₁) and m(s₂)
+def policy_gradient(p, fixed, gamma=0.5):
+    weights = [1, (1 - gamma) * fixed]  # m(s₁) and m(s₂)
     values = [gamma * p * (1 - p), 1 - p]
-    return visits[0] * values[0] + visits[1] * values[1]
+    return weights[0] * values[0] + weights[1] * values[1]
 
 
 for f, start in [(q_learning, 1.0), (policy_gradient, 0.4)]:
@@ -44,31 +47,13 @@ for f, start in [(q_learning, 1.0), (policy_gradient, 0.4)]:
     (semi,) = torch.autograd.grad(f(theta, theta.detach()), theta)
     print(f"{f.__name__}: gradient {whole:+.2f}, semi-gradient {semi:+.2f}")
 
-# %% tags=["hide-input"]
+# %% [markdown]
+# In both examples the semi-gradient and the gradient have opposite signs. On the front page, the orange curve is $f(\theta, \theta)$, and the blue curve is $f(\theta, \bar\theta)$ with $\bar\theta$ at the present parameter. Each step moves $\bar\theta$ too, so the update chases a maximum that moves.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 import numpy as np
 
 from rlbias_core import views
-
-cases = [
-    (q_learning, 1.0, np.linspace(-0.5, 2.2, 100), "Q-learning", "w", "−L"),
-    (policy_gradient, 0.4, np.linspace(0, 1, 100), "Policy gradient", "p", "J₁"),
-]
-figure, axes = views.panels(2)
-for ax, (f, start, x, title, xlabel, ylabel) in zip(axes, cases, strict=True):
-    ax.plot(x, f(x, x), color=views.style.VERMILION, label="the objective")
-    ax.plot(x, f(x, start), color=views.style.BLUE, label="with one part held still")
-    ax.plot(start, f(start, start), "ko")
-    views.style.finish(ax, title, xlabel=xlabel, ylabel=ylabel)
-views.show(
-    figure,
-    "In each panel two hills cross at the present parameter. Their tops lie on opposite sides of it.",
-)
-
-# %% [markdown]
-# <a id="fig-one-bias"></a>
-# **The objective's hill, and the one that we climb.** They meet at the present parameter (dot), and here slope opposite ways. After each step the blue hill is drawn afresh through the new point, so the update chases a top that moves.
-
-# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import exact_gradient, exact_return
 from rlbias_core.problems import alias
@@ -76,10 +61,10 @@ from rlbias_core.value import linear_force
 
 
 def slope(f, at, release=0.0, **settings):
-    """Differentiate f, with a share `release` of the held part's slope let through."""
+    """Differentiate f, with a share `release` of the dropped term put back."""
     theta = torch.tensor(at, dtype=torch.float64, requires_grad=True)
-    held = release * theta + (1 - release) * theta.detach()
-    return torch.autograd.grad(f(theta, held, **settings), theta)[0].item()
+    fixed = release * theta + (1 - release) * theta.detach()
+    return torch.autograd.grad(f(theta, fixed, **settings), theta)[0].item()
 
 
 batch = Transitions([1.0], [0], [0.0], [2.0], [False])
@@ -93,13 +78,16 @@ given = (example.mdp, example.policy, 0.4)
 assert np.isclose(slope(policy_gradient, 0.4), exact_gradient(*given, "uniform"))
 assert np.isclose(policy_gradient(0.4, 0.4), exact_return(*given, gamma=1))
 
+assert np.isclose(
+    policy_gradient(0.3, 0.4), (0.3 + 0.4) * (1 - 0.3) / 2
+)  # as on the front page
 assert slope(q_learning, 1.0) > 0 > slope(q_learning, 1.0, 1)
 assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 
 # %% [markdown]
 # ## An asymmetric Jacobian
 #
-# That form alone says nothing, since $f = \theta \cdot F(\bar\theta)$ puts any force into it. The content is in the Jacobian, which has a term for each place:
+# That form alone says nothing, since $f = \theta \cdot F(\bar\theta)$ puts any force into it. What matters is the Jacobian, which also has a term for each argument:
 #
 # <a id="eq-one-jacobian"></a>
 #
@@ -107,19 +95,24 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 # \frac{\partial F}{\partial \theta} = \underbrace{\frac{\partial^2 f}{\partial \theta\, \partial \theta}}_{\text{symmetric}} + \underbrace{\frac{\partial^2 f}{\partial \theta\, \partial \bar\theta}}_{\text{cross term}} .
 # $$
 #
-# Both cross terms have one form: a sum of the gradient of what is differentiated, times the transposed gradient of what is held still. For Q-learning it is a multiple of $\gamma \sum \nabla Q\, (\nabla Q')^\top$, by [its Jacobian](01_bellman_loss.ipynb#eq-semi-jacobian). For the policy gradient it is $(1 - \gamma) \sum \nabla V\, \nabla d_1^\top$, by [its own](07_alias.ipynb#eq-policy-jacobian). The two gradients are of different things, so nothing makes the sum symmetric. And **a force with an asymmetric Jacobian is the gradient of no function.** To see it takes two parameters: those of Chapter 1's batch, and a probability for each state of the aliased pair.
+# The two updates' cross terms have one form. Each is a sum of products: the gradient of the part that is differentiated, times the transposed gradient of the part that is treated as a constant.
+#
+# - For Q-learning, by [its Jacobian](01_bellman_loss.ipynb#eq-semi-jacobian), the cross term is a multiple of $\gamma \sum \nabla Q\, (\nabla Q')^\top$.
+# - For the policy gradient, by [its Jacobian](07_alias.ipynb#eq-policy-jacobian), it is $(1 - \gamma) \sum \nabla V\, \nabla d_1^\top$.
+#
+# The two gradients in each product are of different things, so nothing makes the sum symmetric. And **a force with an asymmetric Jacobian is the gradient of no function.** Asymmetry needs at least two parameters. So we check it on Chapter 1's batch, and on the aliased pair with a separate probability for each state.
 
 # %%
 from torch.autograd.functional import hessian
 
 
-def two_actions(theta, held, gamma=0.9):
-    targets = -0.1 + gamma * torch.tensor([11 / 180, 29 / 180]) * held.max()
+def two_actions(theta, fixed, gamma=0.9):
+    targets = -0.1 + gamma * torch.tensor([11 / 180, 29 / 180]) * fixed.max()
     return -((0.1 * theta - targets) ** 2).mean()
 
 
-def two_states(p, held, gamma=0.5):
-    return gamma * p[0] * (1 - p[1]) + (1 - gamma) * held[0] * (1 - p[1])
+def two_states(p, fixed, gamma=0.5):
+    return gamma * p[0] * (1 - p[1]) + (1 - gamma) * fixed[0] * (1 - p[1])
 
 
 jacobians = {}
@@ -146,32 +139,39 @@ for f, A in jacobians.items():
     assert abs(A[0, 1] - A[1, 0]) > 0.005
 
 # %% [markdown]
-# So neither update is the gradient of a loss. Some function may still fall along it, but that must be found case by case. We used other tools: eigenvalues near a resting point, and a landscape or a time of escape further off.
+# So neither update is the gradient of a loss. Some function may still decrease along it (a *Lyapunov function*), but that must be found case by case. We used other tools: the Jacobian's eigenvalues near a fixed point, and further away the effective landscape and the mean first-passage time.
 #
-# Asymmetry is not itself the harm. On-policy TD has it, and [converges](11_convergence.ipynb#why-on-policy-data-are-safe). The force of `two_states` has it, and is only the true gradient with a different rate for each state. And with one parameter there is none, yet both examples of [the first figure](#fig-one-bias) go wrong: each is then the gradient of a function that we did not want. The asymmetry shows that no objective will explain the dropped term away. Whether that term does harm depends on shared parameters, and on the state distribution of the data.
+# Asymmetry is not itself the harm. On-policy TD has it, and [converges](11_convergence.ipynb#why-on-policy-data-are-safe). The force of `two_states` has it, and is only the true gradient with a different learning rate for each state. And our two examples with one parameter have no asymmetry, yet both go wrong: each is the gradient of a function that we did not want. Asymmetry shows only that no other objective can account for the update. Whether dropping a term does harm depends on shared parameters, and on the state distribution of the data.
 #
-# ## What each holds still, and when that matters
+# ## The two biases, side by side
 #
 # | | Q-learning | The policy gradient |
 # |---|---|---|
 # | The objective | The Bellman loss | The undiscounted return |
 # | What is differentiated | The prediction | The states' discounted values |
-# | What is held still | The target | The visits |
+# | What is treated as a constant | The target | The state distribution |
 # | The dropped term has the factor | $\gamma$ | $1 - \gamma$ |
-# | Why we drop it | With one sample of each random transition, the full gradient [finds the wrong values](12_counterexamples.ipynb#what-the-residual-gradient-gets-wrong) | Each alternative is noisier: undiscounted returns, or the weights $\gamma^t$ |
-# | What changes | Points where every TD error is zero stay, but some [stop attracting](03_saddles.ipynb#which-one-attracts). If the model cannot fit the batch, the resting point [moves](03_saddles.ipynb#with-all-the-data) | The resting point [moves](07_alias.ipynb#two-states-that-look-alike) |
-# | It matters when states share parameters, and | the batch leaves [a target unchecked](01_bellman_loss.ipynb#the-deadly-triad) | states that look alike are [a horizon apart](07_alias.ipynb#a-long-corridor), and need different actions |
-# | At worst | The values diverge | It finds [the worst policy](07_alias.ipynb#the-worst-case) |
+# | Why we drop it | With one sample of each stochastic transition, the full gradient [finds the wrong values](12_counterexamples.ipynb#what-the-residual-gradient-gets-wrong) | Each alternative has more variance: undiscounted returns, or the weights $\gamma^t$ |
+# | What changes | Every solution is still a fixed point, but some [become saddles](03_saddles.ipynb#which-one-attracts). If the model has no solution, the fixed point [moves](03_saddles.ipynb#with-all-the-data) | The fixed point [moves](07_alias.ipynb#two-states-that-look-alike) |
+# | When it matters | A state's value is [used as a target, and seldom corrected](01_bellman_loss.ipynb#the-deadly-triad) | Aliased states need different actions, and are [an effective horizon apart](07_alias.ipynb#a-long-corridor) |
+# | At worst | The values diverge | It converges to [the worst policy](07_alias.ipynb#the-worst-case) |
 #
-# In a table, where each state has parameters of its own, neither does harm. **Both biases need shared parameters,** through which an update meant for one state reaches another.
+# In a tabular model neither does harm. **Both biases need shared parameters,** through which an update meant for one state changes another.
 #
-# They are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor did we find it a helpful bias. In linear models with up to four features it tends to keep the solution with lower values, and that is [the better policy only about half of the time](14_good.ipynb#thousands-of-problems). The grid world's network went the other way, to higher values.
+# They are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor did we find its implicit bias helpful. In linear models with up to four features it tends to favour the solution with lower values, which has [the better policy only about half of the time](14_good.ipynb#thousands-of-problems). The grid world's network went the other way, to higher values.
 #
-# The policy gradient's can cost over half of the *discounted* return in tasks that we built for it. It did so [even with PPO](17_ppo.ipynb#where-the-bias-binds). But in that task the biased update is the exact gradient of the *undiscounted* return, and earns 15 of that against 5. On standard tasks we found no gain from correcting it, once [the size of the step](09_corrections.ipynb#bias-or-step-size) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. They leave room for a gain: up to 10 out of 200 on the pendulum; [on Reacher](10_tasks.ipynb#performance) up to 8, where training gains over 30; and up to 8% for PPO on Hopper.
+# The policy gradient's bias can cost over half of the *discounted* return in tasks that we built for it, [even with PPO](17_ppo.ipynb#where-the-bias-binds). But in the PPO task the biased update is the exact gradient of the *undiscounted* return, and by that measure it earns 15 where the unbiased update earns 5.
+#
+# On standard tasks we found no gain from correcting it, once the [effective learning rate](09_corrections.ipynb#bias-or-step-size) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. Their confidence intervals leave room for a gain in return: up to 10 out of 200 on the pendulum; up to 8 [on Reacher](10_tasks.ipynb#performance), where training gains over 30; and up to 8% for PPO on Hopper.
 #
 # ## One reweighting
 #
-# One reweighting of the states makes the policy gradient exact, and makes linear TD stable, if the data hold every move. [Emphatic TD](15_cures.ipynb#emphatic-td) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the distribution of the data. The [policy gradient theorem](07_alias.ipynb#the-policy-gradient-theorem) weights them by $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the distribution of the start. That geometric series is $(I - \gamma P^\top)^{-1} d_0$. So each is an *emphasis* $e$, with
+# Both updates go wrong through the state distribution, and one change to it repairs both. It makes the policy gradient exact, and it makes linear TD stable, if the data hold every transition.
+#
+# - [Emphatic TD](15_cures.ipynb#emphatic-td) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the state distribution of the data.
+# - The [policy gradient theorem](07_alias.ipynb#the-policy-gradient-theorem) weights them by the discounted state distribution $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the start distribution. That geometric series is $(I - \gamma P^\top)^{-1} d_0$.
+#
+# So each weighting is an *emphasis* $e$, which satisfies
 #
 # <a id="eq-one-reweighting"></a>
 #
@@ -179,15 +179,17 @@ for f, A in jacobians.items():
 # e = i + \gamma P^\top e ,
 # $$
 #
-# and they differ only in the **interest** $i$: where we care about the values. A state matters for its own sake, and for the sake of each state whose value is built on it.
+# They differ only in the **interest** $i$, which says in which states we care about the values. The equation says that a state matters for its own sake, and for the sake of each state that bootstraps from it.
 #
-# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$, where $c_t$ is how much we care about step $t$. Then $i(s)$ is the expected sum of $c_t$ over the steps in $s$, and Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the start alone. Then $M_t = \gamma^t$. **The missing $\gamma^t$ is a follow-on trace, and each update goes wrong by weighting the states as its data happen to.** The two cures also share their price: the weights are uneven, so fewer samples count.
+# The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$. Here $\rho$ is the importance-sampling ratio, and $c_t$ is how much we care about step $t$, so that $i(s)$ is the expected sum of $c_t$ over the steps in $s$. Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the first step alone. Then $M_t = \gamma^t$.
+#
+# **The missing $\gamma^t$ is a follow-on trace. Each update goes wrong by using the state distribution that its data happen to have.** The two reweightings also have the same price: the weights are uneven, so the estimates have more variance.
 #
 # ### An actor–critic with both biases
 #
-# Take [the aliased pair](07_alias.ipynb#two-states-that-look-alike) once more, at $\gamma = 0.9$. With probability $p$ the *actor* goes on from $s_1$ to $s_2$, and there it is paid 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and asks a *critic*. That has one weight, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
+# Take [the aliased pair](07_alias.ipynb#two-states-that-look-alike) once more, at $\gamma = 0.9$. With probability $p$ the actor goes on from $s_1$ to $s_2$, and there it receives a reward of 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and takes it from a critic. The critic has one weight $w$, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
 #
-# Each learns from exact mean updates, with its own weights on the two states. The data may be on-policy, or come from a replay buffer in which only a tenth of the states are $s_2$.
+# Actor and critic each learn from exact mean updates, under a state distribution that we choose. That may be the on-policy distribution, or the emphasis, or that of a replay buffer in which only a tenth of the states are $s_2$.
 
 # %%
 WEIGHTS = {
@@ -219,32 +221,33 @@ runs = {
 # %% tags=["hide-input"]
 figure, (left, right) = views.panels(2, height=3.9)
 steps = np.arange(3000)
-chances = {name: path[:, 0] for name, path in runs.items()}
+probabilities = {name: path[:, 0] for name, path in runs.items()}
 errors = {name: np.abs(path[:, 1] - (1 - path[:, 0])) for name, path in runs.items()}
 best = {"the best policy": np.full(3000, 0.5)}
 views.curves(
     left,
     steps,
-    chances,
+    probabilities,
     dashed=best,
-    title="The actor",
+    title="Reweighting both comes nearest the best policy",
     xlabel="step",
-    ylabel="p",
-    ylim=(-0.35, 1.05),
-    yticks=[0, 0.5, 1],
+    ylabel="p, the probability of a₁",
+    ylim=(0.25, 1.05),
 )
-views.style.legend(
-    left, loc="lower right", ncols=2, fontsize=8, columnspacing=0.6, handlelength=1.2
-)
+left.get_legend().remove()
 views.curves(
     right,
     steps,
     errors,
-    title="The critic",
+    title="With the buffer alone, the critic diverges",
     xlabel="step",
     ylabel="error in the value of s₂",
     yscale="log",
     ylim=(0.003, 100),
+)
+right.get_legend().remove()
+figure.legend(
+    *left.get_legend_handles_labels(), loc="outside lower center", ncols=3, fontsize=8
 )
 views.show(
     figure,
@@ -253,14 +256,16 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-actor-critic"></a>
-# **An actor and a critic, each with the wrong state distribution, feed each other.** The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its soaring value of $s_2$ then holds the actor at $p = 1$, which earns nothing. Reweighting only the critic ends at $p = 0.90$, and only the actor at 0.36. On-policy data are safe, but without $\gamma^t$ they *over*weight $s_2$. With true values that would give 0.47, and the critic's error takes it to 0.45. One reweighting of both gives 0.48. The rest of the gap is the critic's error at $s_2$: the emphasis makes it stable, and not exact.
+# **With the wrong state distribution, the actor and the critic make each other worse.** Each line is one choice of distribution for the two.
+#
+# The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its growing value of $s_2$ then keeps the actor at $p = 1$, whose return is zero. Reweighting only the critic gives $p = 0.90$, and reweighting only the actor gives 0.36.
+#
+# On-policy data keep the critic stable, but without $\gamma^t$ they *over*weight $s_2$. With true values the actor would converge to 0.47, and the critic's error takes it to 0.45. Reweighting both by the emphasis gives 0.48. What still separates that from ½ is the critic's error at $s_2$: the emphasis makes the critic stable, and not exact.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert [path[-1, 0].round(2) for path in runs.values()] == [1, 0.9, 0.36, 0.45, 0.48]
 assert [each[-1] > 100 for each in errors.values()] == [True] + [False] * 4
-assert (
-    round(0.9 / (1 + 0.9), 2) == 0.47
-)  # where the biased update rests, given the true values
+assert round(0.9 / (1 + 0.9), 2) == 0.47  # the biased fixed point, given true values
 assert np.isclose(runs["both reweighted"][-1, 0], (4 * 0.9 - 1) / (6 * 0.9))
 
 
@@ -268,10 +273,10 @@ def critic_force(p, weights):
     """The package's semi-gradient at w = 1, on the task's four transitions."""
     shares = np.repeat(weights, 2) * [p, 1 - p, p, 1 - p]
     ends = [False, True, True, True]
-    moves = Transitions(
+    batch = Transitions(
         [1, 1, 2, 2], [0] * 4, [0, 0, 0, 1], [2, 0, 0, 0], ends, weights=shares
     )
-    return linear_force(moves, 0.9)([1.0])[0] - linear_force(moves, 0.9)([0.0])[0]
+    return linear_force(batch, 0.9)([1.0])[0] - linear_force(batch, 0.9)([0.0])[0]
 
 
 assert critic_force(0.8, [0.9, 0.1]) < 0 < critic_force(0.81, [0.9, 0.1])
@@ -288,21 +293,21 @@ for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
 #
 # | Symptom | Likely cause | What our evidence supports |
 # |---|---|---|
-# | $Q$ passes the largest value that the rewards allow | Some states are [targets more often than they are corrected](11_convergence.ipynb#why-on-policy-data-are-safe) | [LayerNorm, TDC, TDRC or the residual mix](15_cures.ipynb#what-the-study-says), each of which held over nine agents in ten. LayerNorm held five in six of a second set, so [let the report choose](16_forecast.ipynb#which-cure-to-try). Five-step returns or a smaller $\gamma$ held about half |
-# | It diverges after you lower the learning rate | [Too little fitting between refreshes](15_cures.ipynb#target-networks) of the target network | Lengthen the period to match. We showed this on a linear model |
-# | With a slower target network, $Q$ is in range and still rising | The divergence may only be delayed | Run for many more periods, or use a cure from the first row |
+# | $Q$ passes the value bound, the largest value that the rewards allow | Some states are [targets more often than they are corrected](11_convergence.ipynb#why-on-policy-data-are-safe) | [LayerNorm, TDC, TDRC or the residual mix](15_cures.ipynb#what-the-study-says), each of which stabilised over nine agents in ten. In a second set of agents LayerNorm stabilised five in six, so [let the report choose](16_forecast.ipynb#which-cure-to-try). Five-step returns or a smaller $\gamma$ stabilised about half |
+# | It diverges after you lower the learning rate | [Too little fitting between updates](15_cures.ipynb#target-networks) of the target network | Lengthen the target-update period to match. We showed this on a linear model |
+# | With a longer target-update period, $Q$ is within the bound but still rising | The divergence may only be delayed | Run for many more periods, or use a cure from the first row |
 # | $Q$ stays near zero, and the policy is no better than at the start | The cure has stopped the learning, as [strong weight decay](15_cures.ipynb#what-the-study-says) does | Weaken it, or change it. Judge a cure by the return too |
-# | $Q$ is in range, and the policy is still poor | The batch lacks the moves that the policy would make | No cure that we tried supplies them. Collect more data |
-# | The loss is near zero, and then leaps | The run was resting on [a saddle](05_switching.ipynb) | `stability` confirms it. Add transitions out of the states in its targets |
-# | The loss is low, and the values are too close together | The residual gradient, with [one sample of a random move](11_convergence.ipynb#it-needs-two-samples-of-each-move) | TDC, or the semi-gradient |
-# | A policy neglects its first steps, when episodes outlast the horizon and states look alike | [The missing $\gamma^t$](07_alias.ipynb#a-long-corridor) | First tell the states apart, for instance by adding the time to the observation. Use $\gamma^t$ [only if you want the discounted return](17_ppo.ipynb#should-you-change-your-ppo); in our short runs on standard tasks it showed no gain |
-# | Adding $\gamma^t$ helps on a standard task | It has also [shrunk the step](09_corrections.ipynb#bias-or-step-size) | Compare with a matched step size, on enough seeds |
+# | $Q$ is within the bound, and the policy is still poor | The batch lacks the transitions that the policy would make | No cure that we tried supplies them. Collect more data |
+# | The loss is near zero, and then rises sharply | The run was at [a saddle](05_switching.ipynb) | `stability` confirms it. Add transitions out of the states in its targets |
+# | The loss is low, and the values are too close together | The residual gradient, with [one sample of each stochastic transition](11_convergence.ipynb#it-needs-two-samples-of-each-move) | TDC, or the semi-gradient |
+# | A policy neglects its first steps, when states are aliased and episodes outlast the effective horizon | [The missing $\gamma^t$](07_alias.ipynb#a-long-corridor) | First remove the aliasing, for instance by adding the time to the observation. Use $\gamma^t$ [only if you want the discounted return](17_ppo.ipynb#should-you-change-your-ppo); in our short runs on standard tasks it showed no gain |
+# | Adding $\gamma^t$ helps on a standard task | It has also [lowered the effective learning rate](09_corrections.ipynb#bias-or-step-size) | Compare with the matched control, on enough seeds |
 #
-# Know the largest value that your rewards allow, since a falling loss is no proof of health. Log the [forecast](16_forecast.ipynb) as you train, and test any cure by a long rerun. [Chapter 18](18_your_agent.ipynb) shows the calls.
+# Know your value bound, since a falling loss does not show that the values are right. Log the [forecast](16_forecast.ipynb) as you train, and test any cure by a long rerun. [Chapter 18](18_your_agent.ipynb) shows the calls.
 #
 # ## What we do not know
 #
-# Our networks are small and our runs short, and few of them see images. The landscapes have two dimensions. We have no proof of where a network's saddles lie, and no early sign of slow divergence. We measured the cures one at a time, each at one or two strengths. And we showed the two biases acting together only in a toy.
+# Our networks are small and our runs short, and few of them see images. The landscapes have two dimensions. We have no proof of where a network's saddles lie, and no early sign of slow divergence. We measured the cures one at a time, each at one or two strengths. And we showed the two biases acting together only in a problem with two states.
 #
 # ## Exercises
 #
@@ -310,20 +315,22 @@ for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
 #
 # ### Exercise 1: derive
 #
-# Find the semi-gradient of each example above as a function of $\gamma$. For which discounts does Q-learning's resting point attract? For which is the policy gradient's at the best policy, $p = \tfrac12$? Can one $\gamma$ mend both?
+# Find the semi-gradient of each of the two one-parameter examples, as a function of $\gamma$. For which discounts is Q-learning's fixed point stable? For which is the policy gradient's fixed point the best policy, $p = \tfrac12$? Can one $\gamma$ serve both?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# For Q-learning, $F = -2 (1 - 2\gamma)\, w$, so $w = 0$ is stable only if $\gamma < \tfrac12$.
+#
+# For the policy gradient, $F = \gamma (1 - 2p) - (1 - \gamma)\, p$, which is zero at $p = \gamma / (1 + \gamma)$. That nears ½ only as $\gamma$ nears 1. So the two ask for opposite things.
+
 # %%
-# Q-learning: F = −2 (1 − 2γ) w, so w = 0 attracts only if γ < ½.
-# The policy gradient: F = γ (1 − 2p) − (1 − γ) p, which is zero at p = γ / (1 + γ).
-# That nears ½ only as γ nears 1. So the two ask for opposite things.
 for gamma in (0.3, 0.6, 0.99):
-    rest = gamma / (1 + gamma)
+    p = gamma / (1 + gamma)
     assert np.isclose(slope(q_learning, 1.0, gamma=gamma), -2 * (1 - 2 * gamma))
-    assert np.isclose(slope(policy_gradient, rest, gamma=gamma), 0)
-    print(f"γ = {gamma}: w = 0 attracts: {gamma < 0.5}; p rests at {rest:.3f}")
+    assert np.isclose(slope(policy_gradient, p, gamma=gamma), 0)
+    print(f"γ = {gamma}: w = 0 is stable: {gamma < 0.5}; p converges to {p:.3f}")
 
 # %% [markdown]
 # ### Exercise 2: implement
@@ -346,13 +353,15 @@ def follow_on(interests, ratios, gamma=0.9):
 t, ones = np.arange(100), np.ones(100)
 assert np.allclose(follow_on(t == 0, ones), 0.9**t)
 assert np.allclose(follow_on(ones, ones), (1 - 0.9 ** (t + 1)) / (1 - 0.9))
-print("It soon levels off at 1 / (1 − γ), so the weights are nearly equal.")
-print("Leaving γᵗ out is much like caring about every state, and not just the start.")
+print("The last two traces:", follow_on(ones, ones)[-2:].round(3))
+
+# %% [markdown]
+# With an interest of 1 at every step, the trace soon levels off at $1 / (1 - \gamma)$, so the weights are nearly equal. Leaving $\gamma^t$ out is therefore much like caring about every state, and not just the start.
 
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# A target network holds the target still for many steps, and an epoch of policy training does the same for the visits. In each example, climb the blue hill all the way to its top before drawing it again. Does holding still for longer remove the bias?
+# A target network keeps $\bar\theta$ fixed for many steps, and an epoch of policy training does the same for the state distribution. In each one-parameter example, maximise $f(\theta, \bar\theta)$ over $\theta$ completely before you update $\bar\theta$. Does that remove the bias?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
@@ -361,8 +370,8 @@ print("Leaving γᵗ out is much like caring about every state, and not just the
 from scipy.optimize import minimize_scalar
 
 
-def climb(f, held):
-    return minimize_scalar(lambda theta: -f(theta, held)).x
+def climb(f, fixed):
+    return minimize_scalar(lambda theta: -f(theta, fixed)).x
 
 
 w = 1.0
@@ -371,7 +380,7 @@ for _ in range(20):
     w = climb(q_learning, w)
     p = climb(policy_gradient, p)
 assert np.isclose(w, 1.8**20) and np.isclose(p, 1 / 3, atol=1e-4)
-print(f"No. After 20 rounds w has grown to {w:,.0f}, and p rests at {p:.3f}.")
+print(f"No. After 20 rounds w has grown to {w:,.0f}, and p has converged to {p:.3f}.")
 
 # %% [markdown]
 # ## Further reading

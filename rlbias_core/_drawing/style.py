@@ -30,7 +30,7 @@ SERIES = (INK, GREEN, PURPLE, ORANGE, SKY, GREY)
 # A curve whose label starts with one of these words always has that colour.
 RESERVED = UPDATE | {"biased": BLUE, "unbiased": VERMILION}
 THETA = ("θ(a₁)", "θ(a₂)")
-SHADES = ListedColormap(colormaps["bone"](np.linspace(0.55, 1.0, 256)))
+SHADES = ListedColormap(colormaps["bone"](np.linspace(0.66, 1.0, 256)))
 ARROWS = {"force": INK, "gradient": GREEN, "flux": PURPLE}
 
 
@@ -124,7 +124,13 @@ def literal(name: object) -> str:
 
 
 def draw_field(
-    ax: Axes, grid: Grid, values: Array, title: str = "", labels: Sequence[str] = THETA, high: float | None = None
+    ax: Axes,
+    grid: Grid,
+    values: Array,
+    title: str = "",
+    labels: Sequence[str] = THETA,
+    high: float | None = None,
+    saddle: bool = False,
 ) -> None:
     """Draw labelled contours of a field on a 2-D grid. Dark is low, and levels crowd near the minimum.
 
@@ -135,16 +141,51 @@ def draw_field(
         title: Shown above the axes.
         labels: The names of the two axes.
         high: The top of the scale, so that several fields can share one; by default, this field's maximum.
+        saddle: Whether the field has a saddle. The levels then crowd near that, and the contour through it is bold.
     """
     low = values.min()
     high = values.max() if high is None else high
-    span = high - low if high > low else 1.0
-    inner = np.unique([float(f"{level:.2g}") for level in low + span * np.linspace(0, 1, 15)[1:-1] ** 2.5])
-    levels = [low, *inner[(inner > low) & (inner < low + span)], low + span]
+    high = high if high > low else low + 1.0
+    inner = _crowded(low, high, 13)
+    if saddle:
+        height = _saddle_height(values)
+        inner = _crowded(height, low, 5) + _crowded(height, high, 6)
+        ax.contour(*grid.axes, values.T, [height], colors=INK, linewidths=1.3, linestyles="solid", zorder=2.2)
+    levels = np.unique([low, *inner, high])
     ax.contourf(*grid.axes, values.T, levels, colors=SHADES(np.linspace(0, 1, len(levels) - 1)))
     lines = ax.contour(*grid.axes, values.T, levels[1:-1], colors="#555555", linewidths=0.5)
-    ax.clabel(lines, levels[1:-1:2], fontsize=8, fmt="%g")
+    ax.clabel(lines, levels[1:-1][1::2], fontsize=8, fmt="%g", colors="black")
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=labels[0], ylabel=labels[1], box_aspect=1)
+
+
+def _crowded(start: float, end: float, count: int) -> list[float]:
+    """Return round levels strictly between two, spaced ever more widely."""
+    levels = (float(f"{level:.2g}") for level in start + (end - start) * np.linspace(0, 1, count + 2)[1:-1] ** 2.5)
+    return [level for level in levels if min(start, end) < level < max(start, end)]
+
+
+def _saddle_height(values: Array) -> float:
+    """Return the value of the most level cell among those that curve up one way and down the other."""
+    slopes = np.gradient(values)
+    (xx, xy), (_, yy) = (np.gradient(slope) for slope in slopes)
+    steepness = np.where(xx * yy < xy**2, np.hypot(*slopes), np.inf)
+    return float(values.flat[steepness.argmin()])
+
+
+def label_at(ax: Axes, place: ArrayLike, text: str, offset: tuple[float, float] = (0, 0), colour: str = INK) -> None:
+    """Write a name beside a mark, on a pale ground so that it can be read over lines.
+
+    Args:
+        ax: The axes to draw on.
+        place: The mark's position.
+        text: Its name.
+        offset: From the mark to the middle of the name, in points.
+        colour: Of the name.
+    """
+    x, y = np.asarray(place)
+    ground = {"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1}
+    style = {"ha": "center", "va": "center", "fontsize": 9, "color": colour, "bbox": ground, "zorder": 6}
+    ax.annotate(text, (x, y), offset, textcoords="offset points", **style).set_in_layout(False)  # type: ignore[arg-type]
 
 
 def draw_streamlines(ax: Axes, grid: Grid, field: Array, colour: str = BLUE) -> None:

@@ -2,13 +2,14 @@
 
 from rlbias_core._drawing import style
 from rlbias_core._drawing.notebook import Picture, Table, show, table
-from rlbias_core._drawing.style import curves, draw_arrows, draw_field, panels
+from rlbias_core._drawing.style import curves, draw_arrows, draw_field, draw_streamlines, panels
 from rlbias_core.views.diagrams import alias_diagram, four_state_diagram, grid_world_diagram, mdp_diagram
 from rlbias_core.views.features import feature_maps
 from rlbias_core.views.forecasts import watched_runs, zoo_figure
 from rlbias_core.views.frames import strips
 from rlbias_core.views.landscapes import (
     draw_chances,
+    draw_flow,
     draw_loss,
     draw_paths,
     draw_potential,
@@ -41,6 +42,7 @@ __all__ = [
     "draw_chances",
     "draw_estimates",
     "draw_field",
+    "draw_flow",
     "draw_greedy",
     "draw_history_loss",
     "draw_intervals",
@@ -50,6 +52,7 @@ __all__ = [
     "draw_regions",
     "draw_runs",
     "draw_solutions",
+    "draw_streamlines",
     "escape_study",
     "feature_maps",
     "five_tasks",

@@ -1,6 +1,6 @@
 """Contour maps of losses and landscapes, with solutions, arrows and paths on top."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -22,7 +22,9 @@ from rlbias_core._drawing.style import (
     UPDATE,
     UPDATE_NAME,
     draw_field,
+    draw_streamlines,
     finish,
+    label_at,
     legend,
     literal,
     panels,
@@ -32,6 +34,9 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states
 from rlbias_core.value import fixed_points, linear_force, linear_loss, trajectories
 from rlbias_core.value.linear import LinearProblem
+
+STREAMLINE_STEPS = 200  # across the box
+MANIFOLDS = {-1: ("separatrix", INK, "--"), 1: ("unstable manifold", UPDATE["semi"], "-")}  # by the eigenvalue's sign
 
 
 def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
@@ -51,7 +56,7 @@ def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
 
 
 def plane_rate(problem: LinearProblem) -> float:
-    """Return the rate of Yin et al., 0.1, or a smaller one if features this large would make the steps coarse.
+    """Return the learning rate of Yin et al., 0.1, or a smaller one if features this large would make the steps coarse.
 
     Args:
         problem: As ``plane_problem`` returns it.
@@ -83,14 +88,15 @@ def draw_solutions(ax: Axes, batch: Transitions, gamma: float, *, kinds: bool = 
         ax: The axes to draw on.
         batch: A batch with one feature and two actions.
         gamma: The discount.
-        kinds: Whether the legend says which are stable.
+        kinds: Whether their labels say which are stable.
     """
     ax.axline((0, 0), slope=1, color=INK, linestyle=":", linewidth=1)
     for point in fixed_points(batch, gamma):
         side = int(point.theta[1] > point.theta[0])
         label = rf"$\theta_{{\pi_{side + 1}}}$" + (f", {point.kind}" if kinds else "")
-        ax.plot(*point.theta, "*", markersize=14, color=SOLUTION[side], mec=INK, mew=0.7, label=label, zorder=5)
-    legend(ax, loc="lower right")
+        ax.plot(*point.theta, "*", markersize=14, color=SOLUTION[side], mec=INK, mew=0.7, zorder=5)
+        inwards = np.sign(np.mean(ax.get_xlim()) - point.theta[0])
+        label_at(ax, point.theta, label, (inwards * (30 if kinds else 12), 15))
 
 
 def draw_loss(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str = "Bellman loss L") -> None:
@@ -103,7 +109,7 @@ def draw_loss(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str
         grid: Gives the bounds.
         title: Shown above the axes.
     """
-    fine = Grid(grid.bounds, 300)  # the crease needs more points than a smooth field
+    fine = Grid(grid.bounds, 300)  # the contours have corners at the policy boundary
     draw_field(ax, fine, linear_loss(batch, gamma)(fine.points), title)
     draw_solutions(ax, batch, gamma, kinds=False)
 
@@ -120,8 +126,58 @@ def draw_potential(
         gamma: The discount.
         title: Shown above the axes.
     """
-    draw_field(ax, land.grid, land.potential, title)
+    saddle = any(_inside(land.grid, point) for point in _saddles(batch, gamma))
+    draw_field(ax, land.grid, land.potential, title, saddle=saddle)
     draw_solutions(ax, batch, gamma)
+
+
+def draw_flow(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str = "Phase portrait") -> None:
+    """Draw the semi-gradient's streamlines, with the separatrix that leads into each saddle and the paths out of it.
+
+    Args:
+        ax: The axes to draw on.
+        batch: A batch with one feature and two actions.
+        gamma: The discount.
+        grid: Gives the bounds.
+        title: Shown above the axes.
+    """
+    force = linear_force(batch, gamma)
+    draw_streamlines(ax, grid, force(grid.points))
+    width = np.ptp(grid.bounds, axis=1).max()
+    for saddle in _saddles(batch, gamma):
+        rates, directions = np.linalg.eig(force(saddle + 1e-6 * width * np.eye(2)).T)
+        for sign, direction in zip(np.sign(rates), directions.T, strict=True):
+            name, colour, style = MANIFOLDS[sign]
+            starts = saddle + 1e-3 * width * np.outer([1, -1], direction)
+            arms = [_streamline(force, grid, start, sign * width / STREAMLINE_STEPS) for start in starts]
+            for arm in arms:
+                ax.plot(*arm.T, style, color=colour, linewidth=2, zorder=3)
+            longer = max(arms, key=len)
+            label_at(ax, longer[2 * len(longer) // 3], name, (0, -9), colour)
+    finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=THETA[0], ylabel=THETA[1], box_aspect=1)
+    draw_solutions(ax, batch, gamma)
+
+
+def _saddles(batch: Transitions, gamma: float) -> list[Array]:
+    return [point.theta for point in fixed_points(batch, gamma) if point.kind == "saddle"]
+
+
+def _inside(grid: Grid, points: Array) -> Array:
+    low, high = np.transpose(grid.bounds)
+    return np.all((low < points) & (points < high), axis=-1)
+
+
+def _streamline(force: Callable[[Array], Array], grid: Grid, start: Array, step: float) -> Array:
+    """Follow a force, or go against it with a negative step, until a wall or a fixed point."""
+    path = [start]
+    previous = force(start)
+    for _ in range(4 * STREAMLINE_STEPS):
+        direction = force(path[-1])
+        if not _inside(grid, path[-1]) or direction @ previous <= 0:
+            break
+        previous = direction
+        path.append(path[-1] + step * direction / np.linalg.norm(direction))
+    return np.array(path)
 
 
 def draw_paths(ax: Axes, paths: Array, method: str) -> None:
@@ -185,8 +241,8 @@ def two_updates(batch: Transitions, gamma: float, starts: Sequence[tuple[float, 
     lr = plane_rate(plane_problem(batch, gamma))
     land = solve_landscape(linear_force(batch, gamma), four_states.box(batch, gamma), four_states.SIGMA)
     figure, (left, right) = panels(2, height=4.1)
-    draw_loss(left, batch, gamma, land.grid, "The Bellman loss")
-    draw_potential(right, land, batch, gamma, "The landscape that Q-learning follows")
+    draw_loss(left, batch, gamma, land.grid, "Residual gradient: the Bellman loss")
+    draw_potential(right, land, batch, gamma, "Semi-gradient: the effective landscape")
     methods: tuple[Literal["residual", "semi"], ...] = ("residual", "semi")
     for ax, method in zip((left, right), methods, strict=True):
         paths = trajectories(batch, gamma, starts, steps=50_000, lr=lr, method=method, every=50)
