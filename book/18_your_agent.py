@@ -9,20 +9,20 @@
 # %% [markdown]
 # # Diagnose your own agent
 #
-# You have a Q-network that is training, or a policy and an environment. **Will the values diverge, and what would stop them? What does dropping $\gamma^t$ cost you?**
+# You have a Q-network that is training, or a policy and an environment. **Will the values diverge, and what would stop them? How much return do you lose by dropping $\gamma^t$?**
 #
-# This chapter is the book as a recipe. There is one report for each of the two semi-gradients:
+# This chapter applies the book's tools to such an agent. Each of the book's two semi-gradients has its own report:
 #
-# | Your update holds still | The risk | Ask |
-# |---|---|---|
-# | Its targets | The values diverge | `diagnose_update`, or the quicker `forecast` |
-# | Its visits to the states | The policy ends in the wrong place | `diagnose_policy` |
+# | Update | It does not differentiate through | The risk | Call |
+# |---|---|---|---|
+# | Q-learning | Its targets | The values diverge | `diagnose_update`, or the quicker `forecast` |
+# | The policy gradient without $\gamma^t$ | Its state distribution | It converges to a worse policy | `diagnose_policy` |
 #
-# We ask the first of a healthy agent and of a diverging one, which we catch early, change and rerun. We do so in a plain torch loop, and then in Stable-Baselines3. The second half of the chapter turns to policies.
+# The first half of the chapter is about values. We read the reports on a healthy agent and on a diverging one, and then test the cures that the second report suggests. We do so in a plain torch loop, and then in Stable-Baselines3. The second half is about policies.
 #
 # ## In a plain loop
 #
-# Here is an ordinary DQN for CartPole, in four short pieces. Only the last lines of the last piece use our package. First, a network and a replay buffer. (`middle` leaves room for a layer that we add later.)
+# Here is an ordinary deep Q-network (DQN) for CartPole, in four short pieces. Only the last piece uses our package. The first defines a network and a replay buffer. (The argument `middle` leaves room for a layer that we add later.)
 
 # %%
 import torch
@@ -46,7 +46,7 @@ def empty_buffer(size=50_000):
 
 
 # %% [markdown]
-# The agent plays 500 random steps, and then acts greedily nine times in ten. `play` stores each step, and yields the number of steps so far. The flag that it stores must mean *terminated*. An episode that a time limit cut short still has a future, so its flag stays 0.
+# The agent takes 500 random actions, and from then on acts greedily with probability 0.9. `play` stores each transition, and yields the number of steps so far. The flag that it stores must mean *terminated*. An episode that a time limit *truncated* would have gone on, so its last target must still bootstrap, and its flag stays 0.
 
 # %%
 from itertools import count
@@ -71,7 +71,7 @@ def play(q, buffer):
 
 
 # %% [markdown]
-# The loss on a minibatch takes its targets from a target network. The `.detach()` is the semi-gradient of [Chapter 1](01_bellman_loss.ipynb). We will try two losses of an error: its square, and the Huber loss, which clips the pull of a large one.
+# The loss on a minibatch takes its targets from a [target network](12_counterexamples.ipynb#tsitsiklis-and-van-roy), called `lagged` in the code. The `.detach()` is the stop-gradient of [Chapter 1](01_bellman_loss.ipynb), which makes the update a semi-gradient. We will try two losses of the TD error. One is its square. The other is the Huber loss, which is linear in a large TD error, and so limits its gradient.
 
 # %%
 SQUARED = nn.MSELoss(reduction="none")
@@ -90,7 +90,7 @@ def td_loss(q, lagged, rows, loss, gamma):
 
 
 # %% [markdown]
-# The loop learns at every step after the first 500, with Adam. Every 100 steps it pauses, and hands us a `TDUpdate`, which describes the update that it takes. The buffer goes into `Transitions` as it is: tensors, a column of actions, and flags that are floats.
+# After the first 500 steps, the loop takes one Adam step for each step in the environment. It copies the network to the target network once every `period` steps. Every 100 steps it pauses and yields a `TDUpdate`, which describes its update to our package. `Transitions` accepts the buffer as it is: tensors, a column of actions, and flags that are floats.
 
 # %%
 from copy import deepcopy
@@ -99,7 +99,7 @@ from rlbias_core.mdp import Transitions
 from rlbias_core.value import TDUpdate
 
 
-def dqn(refresh, loss=HUBER, gamma=0.99, middle=nn.Identity):
+def dqn(period, loss=HUBER, gamma=0.99, middle=nn.Identity):
     torch.manual_seed(0)
     q = q_network(middle)
     lagged = deepcopy(q)
@@ -112,61 +112,79 @@ def dqn(refresh, loss=HUBER, gamma=0.99, middle=nn.Identity):
         adam.zero_grad()
         td_loss(q, lagged, minibatch, loss, gamma).backward()
         adam.step()
-        if t % refresh == 0:
+        if t % period == 0:
             lagged.load_state_dict(q.state_dict())
         if t % 100 == 0:
             batch = Transitions(**take(buffer, slice(t)))
-            how = dict(loss=loss, optimizer=adam, refresh_every=refresh, batch_size=64)
+            how = dict(loss=loss, optimizer=adam, refresh_every=period, batch_size=64)
             yield TDUpdate.q_learning(q, batch, gamma, lagged, **how)
 
 
 # %% [markdown]
 # ### A healthy agent
 #
-# Refresh the target network every 200 steps, and ask for a report after 200 steps of learning.
+# We set the target-update period to 200, and ask for a report after 200 gradient steps.
 
 # %%
 from rlbias_core.diagnose import diagnose_update
 
-training = dqn(refresh=200)
+training = dqn(period=200)
 next(training)  # the first 100 steps
-calm = diagnose_update(next(training))
-calm
+healthy = diagnose_update(next(training))
+healthy
 
 # %% [markdown]
 # <a id="fig-healthy-report"></a>
-# **The report on a healthy DQN.** Run ahead as in [Chapter 16](16_forecast.ipynb), its values rise, as CartPole's should, and stay under the alarm's threshold. The landscape is that of [Chapter 2](02_landscape.ipynb), on a plane through the parameters; it is left out when nearly all the motion leaves that plane.
+# **The report on a healthy DQN.** In the look-ahead run of [Chapter 16](16_forecast.ipynb), the values rise, as CartPole's should, and stay below the alarm threshold.
 
 # %% [markdown]
-# The first sentence is the verdict. The table behind it answers three questions.
+# The report measures values against the value bound, the largest $|Q|$ that the rewards allow. CartPole's reward is 1 a step, so here the bound is $1 / (1 - \gamma) = 100$. As in [Chapter 15](15_cures.ipynb), normalised $|Q|$ is the largest $|Q|$ divided by that bound.
 #
-# 1. **Has it gone wrong already?** Compare the values with those that the rewards allow.
-# 2. **Is it about to?** The alarm is on if, in the run ahead, the values pass twice that range.
-# 3. **Is the learning rate to blame?** A step that is too long jumps past its target, and can diverge with no help from the triad. The report gives the multiple of your rate at which that starts.
+# The first sentence under the figure is the verdict. The table gives the evidence, and answers three questions.
 #
-# A network in training never rests. For one that does, the report adds the eigenvalues of [Chapter 12](12_counterexamples.ipynb).
+# 1. **Has training gone wrong already?** Compare the values now with those that the rewards allow.
+# 2. **Is it about to?** The alarm is on if the predicted peak of normalised $|Q|$ is above 2.
+# 3. **Is the learning rate to blame?** With too large a learning rate, each step overshoots its target, and training can diverge without the deadly triad. The table gives the multiple of your learning rate at which that starts. Here it is well above 1.
 #
 # ### A diverging one, caught early
 #
-# Now refresh the target every 20 steps. It seems a harmless way to learn faster.
+# Now we shorten the target-update period to 20, which seems a harmless way to learn faster.
 
 # %%
-training = dqn(refresh=20)
+training = dqn(period=20)
 next(training)
 update = next(training)
 report = diagnose_update(update)
 report
 
 # %% [markdown]
-# <a id="fig-sick-report"></a>
-# **The report on a diverging DQN.** Left: the values are still well inside their range, and the run ahead leaves it within a few hundred steps. Right: [cures](15_cures.ipynb) and other changes to the update, each run ahead in the same way, and [ranked](16_forecast.ipynb#which-cure-to-try).
+# <a id="fig-diverging-report"></a>
+# **The report on a diverging DQN.** Left, on the same axes as [the healthy agent's figure](#fig-healthy-report): the values start well within the bound, and the look-ahead run passes the threshold within a few hundred steps. It stops at ten times the bound. Right: the predicted peak with each of several [cures](15_cures.ipynb), in the order of [the report's ranking](16_forecast.ipynb#which-cure-to-try).
 
 # %% [markdown]
-# The report also describes the transitions that drive the growth. CartPole's features are the cart's position and velocity, and then the pole's angle and angular velocity. So these are transitions in which the pole is already falling fast. Their next states lie further out than most of the data, where the network extrapolates.
+# The report also describes the transitions that drive the growth. CartPole's features 0 to 3 are the cart's position and velocity, and the pole's angle and angular velocity. Feature 3 stands out most, so these are transitions in which the pole is already falling fast. Their next states lie outside most of the data, where the network extrapolates.
 #
+# Neither report draws a landscape, because a landscape could not tell these two agents apart. Both are far from any fixed point, and the values of both are rising. On a small plane around either one's parameters, the force points the same way everywhere, to within 5°. So each landscape is the same featureless slope. Even the top eigenvalue is positive for both. What differs is how far the values go on rising, and only the look-ahead run shows that. At a fixed point, the report does give the eigenvalues and a phase portrait, as it did in [Chapter 12](12_counterexamples.ipynb).
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+import numpy as np
+
+for each in (healthy, report):
+    force = each.landscape.force.reshape(-1, 2)
+    directions = force / np.linalg.norm(force, axis=1, keepdims=True)
+    mean = force.mean(0) / np.linalg.norm(force.mean(0))
+    assert (directions @ mean).min() > np.cos(np.radians(5))
+    assert each.stability.verdict == "not a fixed point"
+    assert each.stability.eigenvalues[0].real > 0
+    assert each.forecast.sizes[-1] > each.forecast.sizes[0]
+    assert np.isclose(each.possible[1], 100)
+
+# %% [markdown]
 # ### Changed, and rerun
 #
-# A forecast is about one snapshot, so the test of a remedy is a rerun, and a long one. We rerun the agent as it is, and with the report's first choice, its last, and the slower target. Most get 6,000 steps. A slow target slows everything, so that run gets 42,000. `forecast` is quick enough to go inside the loop.
+# A forecast starts from one moment of training, and has a limited horizon. So the real test of a cure is a long rerun. We rerun the agent unchanged, and with three of the report's changes: LayerNorm, which it ranked first; the squared loss, which it ranked last; and ten times the period.
+#
+# Each run gets 6,000 gradient steps, except that the longer period slows all learning, and so gets 42,000. `forecast` is quick enough to call inside the loop.
 
 # %%
 from rlbias_core.diagnose import forecast
@@ -184,10 +202,10 @@ def watch(training, steps=6000):
 
 
 runs = {
-    "no change": watch(dqn(refresh=20)),
-    "LayerNorm": watch(dqn(refresh=20, middle=nn.LayerNorm)),
-    "the squared loss": watch(dqn(refresh=20, loss=SQUARED)),
-    "ten times the lag": watch(dqn(refresh=200), steps=42_000),
+    "no change": watch(dqn(period=20)),
+    "LayerNorm": watch(dqn(period=20, middle=nn.LayerNorm)),
+    "the squared loss": watch(dqn(period=20, loss=SQUARED)),
+    "ten times the period": watch(dqn(period=200), steps=42_000),
 }
 
 # %% tags=["hide-input"]
@@ -195,15 +213,20 @@ from rlbias_core import views
 
 views.show(
     views.watched_runs(runs),
-    "Unchanged, the values pass ten times their range. With the squared loss they leave it slowly. The other two stay near it, or inside.",
+    "Unchanged, the values pass ten times the value bound. With the squared loss they pass the bound slowly. With LayerNorm, or ten times the period, they level off near the bound.",
 )
 
 # %% [markdown]
-# <a id="fig-mended"></a>
-# **Three changes, rerun,** on one seed. Black is the real run, and each coloured line is a run ahead from one of its dots. With the squared loss the values look safe at step 1,000, and then leave the range, as the report foresaw. With LayerNorm they stay near its edge. With the slow target they level off near the edge, where a good CartPole policy's values belong. So close to it, a run ahead can pass the threshold, and that is a false alarm.
+# <a id="fig-cures-rerun"></a>
+# **Three changes, rerun,** on one seed. Each dot on a training run is a check, and the thin line that starts there is its look-ahead run.
+
+# %% [markdown]
+# The unchanged agent diverges. With the squared loss, the values are within the bound at step 1,000, and pass it later, as the report predicted. With LayerNorm they stay near the bound.
+#
+# With the longer period they level off near the bound too, which is where the values of a good CartPole policy belong. From so close to the bound, a look-ahead run can pass the threshold, and give a false alarm.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert not calm.forecast.alarm and calm.headroom > 1
+assert not healthy.forecast.alarm and healthy.headroom > 1
 assert report.spread["score"][0] > report.forecast.threshold
 assert report.forecast.size < 0.5 and report.forecast.onset < 500
 assert "states[3]" in report.traits[0]
@@ -220,13 +243,13 @@ assert all(risk.size < 2 for risk in normalised.values())
 assert 0.7 < slow[42_000].size < min(1.3, slow[35_000].size + 0.15)
 
 # %% [markdown]
-# `report.as_dict()` gives the figures for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its two sides as a `TDUpdate`, as Exercise 2 does. [Chapter 16](16_forecast.ipynb#an-agent-with-an-actor) does so for a SAC.
+# `report.as_dict()` gives the report's numbers for your logger, and `report.save("report.html")` writes one file that you can send. For another kind of update, write its prediction and its target as a `TDUpdate`, as Exercise 2 does. [Chapter 16](16_forecast.ipynb#an-agent-with-an-actor) does so for soft actor–critic (SAC).
 #
 # ## In Stable-Baselines3
 #
-# If your agent comes from Stable-Baselines3, the library of [Raffin et al. (2021)](https://github.com/DLR-RM/stable-baselines3), there is nothing to describe. With `pip install ".[sb3]"`, `update_of` reads the update from a DQN, TD3 or SAC, or from sb3-contrib's QR-DQN, TQC or CrossQ. The forecast then runs the model's own `train()`, and puts everything back.
+# If your agent comes from Stable-Baselines3, the library of [Raffin et al. (2021)](https://github.com/DLR-RM/stable-baselines3), you need not describe its update. Install the extra with `pip install ".[sb3]"`. Then `update_of` reads the update from a DQN, TD3 or SAC, or from sb3-contrib's QR-DQN, TQC or CrossQ. The forecast runs the model's own `train()`, and afterwards restores the model.
 #
-# The callback `Watch` forecasts as the model learns, and sends the figures to its logger as `rlbias/score` and so on. By default it looks as often as 3% of the training time allows. These runs are short, so we ask for every 1,000 steps.
+# The callback `Watch` makes such checks as the model learns. It sends the results to the model's logger, where the predicted peak is `rlbias/score`. By default it spends at most 3% of the training time on checks. Our runs are short, so we ask for a check every 1,000 steps. Here is the first check of a DQN whose target-update period is 20.
 
 # %%
 from stable_baselines3 import DQN
@@ -242,11 +265,11 @@ def learn(steps, **settings):
     return model, callback.forecasts
 
 
-model, hasty = learn(6750, target_update_interval=20)
-print(hasty[min(hasty)])
+model, short_period = learn(6750, target_update_interval=20)
+print(short_period[min(short_period)])
 
 # %% [markdown]
-# That is the first look. We let the model run on, to see whether the alarm was right. Here is the first paragraph of its report at the end:
+# The model went on training after that alarm, so we can see whether the alarm was right. Here is the first paragraph of a report at the end of the run:
 
 # %%
 from rlbias_core.sb3 import update_of
@@ -255,44 +278,82 @@ last_report = diagnose_update(update_of(model, rows=500), probes=5)
 print(last_report.reading[0])
 
 # %% [markdown]
-# A remedy that the report cannot try is *five-step returns*. Their target adds up five real rewards before it uses the network's value, so it bootstraps less: that value has $\gamma^5$ in front of it. We try those, and a slower target.
+# The alarm was right. We now try two cures. One is a target-update period of 100. The other is **five-step returns**, which the report cannot try for itself. A five-step target sums five real rewards before it uses the network's value. That value then has the factor $\gamma^5$ in place of $\gamma$, so the update bootstraps less.
 
 # %%
 _, five_steps = learn(6750, target_update_interval=20, n_steps=5)
-_, patient = learn(20_750, target_update_interval=100)
-print(f"With the slower target, the size ends at {patient[20_701].size:.2f}.")
+_, long_period = learn(20_750, target_update_interval=100)
+print(f"With a period of 100, normalised |Q| ends at {long_period[20_701].size:.2f}.")
+
+# %% [markdown]
+# The table gives normalised $|Q|$ at each check, and says whether that check raised the alarm. It counts steps in the environment, of which the first 500 are random.
 
 # %% tags=["hide-input"]
 watched = {
-    "refresh 20": hasty,
-    "refresh 20, 5 steps": five_steps,
-    "refresh 100": patient,
+    "period 20": short_period,
+    "period 20, five-step returns": five_steps,
+    "period 100": long_period,
 }
 rows = []
-for step in hasty:
+for step in short_period:
     cells = [
-        f"{looks[step].size:,.2f}{', alarm' * looks[step].alarm}"
-        for looks in watched.values()
+        f"{checks[step].size:,.2f}{', alarm' * checks[step].alarm}"
+        for checks in watched.values()
     ]
     rows.append((step, *cells))
 views.table(["step", *watched], rows)
 
 # %% [markdown]
-# Each entry is the largest $|Q|$ over the largest that is possible. The steps here are the environment's, of which the first 500 are random. On this seed **five-step returns only put the divergence off.** The first look sees nothing, and the values are in range a thousand steps later, when a short trial would have called this a cure. The second look raises the alarm, and it is right. The slower target was run three times as long, and its values end near the edge of their range.
+# On this seed, **five-step returns only delay the divergence.** The first check raises no alarm. A thousand steps later the values are still within the bound, so a short trial would have called this a cure. But the second check raises the alarm, and the values go on to diverge.
+#
+# We ran the longer period for three times as many steps. Its values end near the bound, and no check finds them above twice the bound. So any alarm in its column is a false alarm.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert hasty[701].alarm and hasty[701].size < 1 and last_report.forecast.diverged
+assert (
+    short_period[701].alarm
+    and short_period[701].size < 1
+    and last_report.forecast.diverged
+)
 assert (
     not five_steps[701].alarm and five_steps[1701].alarm and five_steps[1701].size < 1
 )
-assert five_steps[6701].diverged and 0.7 < patient[20_701].size < 1.5
+assert five_steps[6701].diverged and 0.7 < long_period[20_701].size < 1.5
+assert all(risk.size < 2 for risk in long_period.values())
 
 # %% [markdown]
 # ## FrozenLake, exactly
 #
-# Now for policies. `diagnose_policy` compares the biased update with the true gradient. If it is given an environment's table of transitions, nothing need be sampled, and it can follow both updates to their ends.
+# Now for policies. `diagnose_policy` compares the two updates of [Chapter 7](07_alias.ipynb). The unbiased update weights time step $t$ by $\gamma^t$, and is the gradient of the discounted return. The biased update drops that weight. Given an environment's transition probabilities, the report computes both exactly, and follows each until it converges.
 #
-# Gymnasium's toy-text environments carry such a table. In FrozenLake the agent crosses a 4 × 4 grid with holes in it. The ice is slippery, and only the goal pays. We pass the table, a function from parameters to probabilities, and the parameters to start from. First give every state its own logits:
+# Gymnasium's toy-text environments, such as FrozenLake, make their transition probabilities available.
+
+# %% tags=["hide-input"]
+layout = gymnasium.make("FrozenLake-v1").unwrapped.desc.astype(str)
+TILES = {
+    "S": ("start", "white"),
+    "F": ("", "white"),
+    "H": ("hole\nr = 0", "#D5D5D5"),
+    "G": ("goal\nr = 1", "#D5D5D5"),
+}
+figure, ax = views.panels(height=3.0)
+for (row, column), tile in np.ndenumerate(layout):
+    label, colour = TILES[tile]
+    sides = (column - 0.5, column + 0.5)
+    ax.fill_between(sides, row - 0.5, row + 0.5, fc=colour, ec=views.style.INK)
+    ax.text(column, row, label, ha="center", va="center", fontsize=9)
+ax.set(xticks=range(4), yticks=range(4), xlim=(-0.5, 3.5), ylim=(3.5, -0.5))
+ax.set(xlabel="column", ylabel="row", aspect="equal")
+views.show(
+    figure,
+    "A four by four grid. The start is at the top left, the goal is at the bottom right, and four cells are holes.",
+)
+
+# %% [markdown]
+# <a id="fig-frozen-lake"></a>
+# **FrozenLake.** The agent moves left, down, right or up. Entering a grey cell ends the episode, and only the goal gives a reward. On *firm* ice each action has its intended effect. On *slippery* ice, the default, the agent goes that way or to either side of it, each with probability $\tfrac13$.
+
+# %% [markdown]
+# We pass the MDP, a function from parameters to action probabilities, and the parameters to start from. The first policy is tabular: each of the 16 states has its own four logits.
 
 # %%
 import numpy as np
@@ -309,7 +370,9 @@ for name, end in free.ends.items():
     print(f"The {name} update reaches {end.value:.4f}.")
 
 # %% [markdown]
-# With no alias the bias costs nothing, as [Chapter 7](07_alias.ipynb) said. Now let the agent see only its column, or only its row, or nothing at all. States that look alike then share a row of logits. We try each on slippery ice and on firm ice.
+# Both updates reach the best return. As Chapter 7 showed, the bias costs nothing without state aliasing, in which the policy cannot tell some states apart.
+#
+# To introduce aliasing, we let the agent see only its column, or only its row, or nothing at all. Aliased states then share their logits. We try each case on slippery ice and on firm ice.
 
 
 # %%
@@ -328,7 +391,7 @@ for ice in ("slippery", "firm"):
         aliased[ice, sense] = diagnose_aliased(ice, seen)
 
 # %% [markdown]
-# The table gives the angle between the updates at the start, the return where the unbiased one ends, and the share of it that the biased one loses.
+# The table gives the angle between the two updates at the start, the discounted return that the unbiased update reaches, and the share of that return which the biased update loses.
 
 # %% tags=["hide-input"]
 lost = {}
@@ -338,20 +401,20 @@ for case, exact in aliased.items():
     lost[case] = exact.lost / unbiased_return
     angle = f"{exact.angle.mean:.1f}°"
     rows.append((*case, angle, unbiased_return, f"{lost[case]:.2%}"))
-views.table(["ice", "sees", "angle", "return", "lost"], rows)
+views.table(["ice", "agent sees", "angle", "unbiased return", "lost to the bias"], rows)
 
 # %% [markdown]
-# Here is the whole report for the worst of them.
+# On firm ice the bias costs up to 3% of the return. The worst case is the agent that sees only its column. Its best policy must randomise its actions, and the bias shifts their probabilities. Here is its whole report.
 
 # %%
 aliased["firm", "column"]
 
 # %% [markdown]
 # <a id="fig-lake-report"></a>
-# **An exact report.** The agent is on firm ice, and sees only its column. The best aliased policy must mix its actions, and the bias shifts the mixture. That costs up to 3% of the return.
+# **An exact report,** for the agent on firm ice that sees only its column. Left: the two updates at the start, drawn in the plane that they span. Right: the biased update converges to a slightly lower return.
 
 # %% [markdown]
-# On slippery ice the updates also start several degrees apart, but both end at the same deterministic policy, and nothing is lost. [Pan et al. (2023)](https://arxiv.org/abs/2301.08442) conclude that under an alias the biased update *always* does worse. That is true of their example, but in general an alias makes a loss possible, not certain.
+# On slippery ice the updates also start several degrees apart. But both converge to the same deterministic policy, and nothing is lost. [Pan et al. (2023)](https://arxiv.org/abs/2301.08442) conclude that under state aliasing the biased update *always* does worse. That is true of their example, but in general aliasing makes a loss possible, and not certain.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert all(end.value > 0.999 * best for end in free.ends.values())
@@ -365,7 +428,7 @@ for sense in senses:
 # %% [markdown]
 # ## CartPole, from samples
 #
-# Most environments have no table, and the two updates must be estimated from episodes. We train the small policy of Pan et al. on CartPole for a few epochs, and ask at that point.
+# Most environments do not reveal their transition probabilities, so the report must estimate the two updates from episodes. We train the small policy of Pan et al. on CartPole for five epochs, and ask for a report at that point.
 
 # %%
 from rlbias_core.policy import PolicyConfig, train_policy
@@ -378,20 +441,23 @@ sampled
 
 # %% [markdown]
 # <a id="fig-sampled-report"></a>
-# **A sampled report.** The bias is real, since its interval excludes zero, and it is a few degrees. Sampling noise is about as large even with 2,000 episodes, and training uses 10 at a time.
+# **A sampled report.** Left: the updates are a few degrees apart. Right: the biased update gives the late time steps more of its weight than the unbiased one does.
+
+# %% [markdown]
+# The bias is real, since the angle's 95% confidence interval excludes zero. But it is small beside the sampling noise. That noise is about as large as the bias even with 2,000 episodes, and training uses only 10 for each update.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert 0 < sampled.angle.low < sampled.angle.high < 15 and sampled.ratio.low > 1
 assert 0.5 < sampled.noise / sampled.angle.mean < 2
 
 # %% [markdown]
-# Noise lengthens an average of gradients and bends the angle between two of them, so the report subtracts what the noise adds. Its intervals are cautious, because a few long episodes carry most of the difference between the two updates, and a sample can miss them. The [API page](api.md) gives their measured coverage.
+# Sampling noise inflates both the norm of an estimated gradient and the angle between two estimates, so the report subtracts its expected effect. The intervals are deliberately wide. A few long episodes carry most of the difference between the two updates, and a sample can miss them. The [API page](api.md) says how often the intervals contained the true value in our tests.
 #
-# For your own agent, pass a function that makes the environment, and your own module. It should return logits, or a torch distribution. `train_policy` takes the same two. The report also allows for masked actions, and for a `TanhTransform` that saturates.
+# For your own agent, pass a function that makes the environment, and your own module. The module should return logits, or a torch distribution. `train_policy` takes the same two arguments. The report also allows for masked actions, and for a `TanhTransform` that saturates.
 #
 # ## A PPO, with its critic
 #
-# `policy_of` takes the policy, the critic and $\gamma$ from a PPO or an A2C, as in [Chapter 17](17_ppo.ipynb). Here is an untrained one, on Pendulum, a swing-up task that is not Part II's:
+# `policy_of` takes the policy, the critic and $\gamma$ from Stable-Baselines3's PPO or A2C, as in [Chapter 17](17_ppo.ipynb). Here is an untrained PPO on Pendulum. (This is the swing-up task, and not the pendulum of Part II.)
 
 # %%
 from stable_baselines3 import PPO
@@ -406,13 +472,13 @@ print(pendulum)
 assert pendulum.angle.high < 5 and pendulum.truncated == 200
 
 # %% [markdown]
-# Pendulum's returns depend far more on where an episode starts than on any one action. So the report subtracts a [baseline](07_alias.ipynb#baselines), the return to be expected from each state and time, which leaves the mean gradient as it was. Every episode here meets a time limit, and the critic values what would have followed, as it does in training.
+# The report's last paragraph names two things that this task needs. First, Pendulum's returns depend far more on where an episode starts than on any one action. So the report subtracts a [baseline](07_alias.ipynb#baselines): the expected return from each state and time. That reduces the variance, and leaves the mean gradient unchanged. Second, a time limit truncates every episode. So the critic estimates the return that would have followed, as it does in training.
 #
-# Where learning has slowed, the gradient is small, and 200 episodes may not be enough. The report then says that the angle is unknown. Like the report on a Q-network, it has `as_dict` and `save`.
+# Where learning has slowed, the gradient is small, and the default 200 episodes may be too few to estimate it. The report then says that the angle is unknown. Like the report on a Q-network, it has `as_dict` and `save`.
 #
 # ## A PPO of your own
 #
-# A single-file PPO has already played its episodes, so the report needs no new ones. Keep two things beside the usual arrays: what each step led to, and each environment's $t$. Gymnasium spends the step after an episode's end on the reset, and a $t$ of −1 marks it.
+# A single-file PPO has already collected a rollout, so the report needs no new episodes. Record two things beside the usual arrays: the observation that each step led to, and each environment's time step $t$. Gymnasium's vector environments spend the step after an episode's end on the reset. Mark that step with $t = -1$.
 
 # %%
 import gymnasium
@@ -439,7 +505,7 @@ own = diagnose_policy(rollout, ActorCritic(actor, critic, gamma=0.9))
 print(own)
 
 # %% [markdown]
-# Ask before the update, while the policy is still the one that played. The critic values the episodes that the rollout cut short, and the report allows for those missing ends. The critic may have learnt from normalised or rescaled rewards, since the report fits its units to the rewards that it is given.
+# Ask for the report before PPO's update, while the policy is still the one that collected the rollout. The end of the rollout cuts some episodes short. The critic estimates the rest of their returns, and the report corrects for the late time steps that are missing. The critic may have learnt from normalised or rescaled rewards, since the report fits the critic's scale to the rewards that you pass.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 afresh = diagnose_policy("CartPole-v1", actor, gamma=0.9, episodes=1000)
@@ -449,7 +515,7 @@ assert abs(own.mean_return / afresh.mean_return - 1) < 0.1
 # %% [markdown]
 # ## In a running notebook
 #
-# This panel trains a few epochs with and without $\gamma^t$. Give it your own environment and settings, as here.
+# This panel trains a policy for a few epochs, with and without $\gamma^t$. Give it your own environment and settings, as here.
 
 # %%
 from rlbias_core.views import live
@@ -459,9 +525,9 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 # %% [markdown]
 # ## What to keep in mind
 #
-# - **A report is local.** It describes one point in the parameters, and one batch or one policy's episodes. Ask at several times in training.
-# - **The forecast is a warning, and no proof.** [Chapter 16](16_forecast.ipynb) counts its misses and false alarms. An agent whose alarm is off can still diverge after its horizon, or learn a poor policy.
-# - **An angle is not a loss.** Only the exact report follows both updates to their ends. [Chapter 17](17_ppo.ipynb) sets the sampled one against what PPO really loses.
+# - **A report is local.** It describes one value of the parameters, and one batch or one policy's episodes. Ask at several times in training.
+# - **The forecast is a warning, and not a proof.** [Chapter 16](16_forecast.ipynb) measures its true-positive and false-positive rates. An agent whose alarm is off can still diverge after the forecast horizon, or learn a poor policy.
+# - **An angle does not say how much return is lost.** Only the exact report follows both updates until they converge. [Chapter 17](17_ppo.ipynb) compares the sampled report with the return that PPO really loses.
 #
 # ## Exercises
 #
@@ -469,15 +535,21 @@ live.policy_panel("CartPole-v1", PolicyConfig(epochs=15, optimizer="rmsprop", kl
 #
 # ### Exercise 1: derive
 #
-# An episode has $n$ steps, and all look alike. At each, one action pays 1 and the other nothing, and neither changes what comes next. Derive the angle between the two updates, and the ratio of their lengths. Check them with an exact report.
+# An episode passes through $n$ states, which are all aliased. In each, one action has reward 1 and the other has reward 0, and neither changes the next state. Derive the angle between the biased and the unbiased update, and the ratio of their norms. Check them with an exact report.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Let $u$ be the gradient of the probability of the rewarded action. The states share their logits, and an action changes only its own reward, so every time step contributes the same vector $u$. The biased update is therefore $n u$, and the unbiased update is
+#
+# $$
+# (1 + \gamma + \dots + \gamma^{n - 1})\, u = \frac{1 - \gamma^n}{1 - \gamma}\, u .
+# $$
+#
+# The angle is 0, and the ratio of the norms is $n (1 - \gamma) / (1 - \gamma^n)$. So a ratio above 1 is no sign of harm by itself.
+
 # %%
-# Every step pulls the shared logits with the same vector u. So the biased update
-# is n u, and the gradient is (1 + γ + … + γⁿ⁻¹) u. The angle is 0, and the ratio
-# is n (1 − γ) / (1 − γⁿ). A ratio above 1 is no sign of harm by itself.
 n = 20
 onward = np.eye(n, k=1)  # the last state leads nowhere
 chain = FiniteMDP(
@@ -494,10 +566,13 @@ print(f"The angle is 0. The ratio is {derived:.2f}, and the report agrees.")
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# `TDUpdate.q_learning` is a shortcut. Write the two sides of the diverging agent's `update` yourself, as `predict(q, rows)` and `target(q, lagged, rows)`, and make a `TDUpdate` of them. Does `forecast` give the same verdict? What does it assume, if you do not give it the optimiser and the schedule?
+# `TDUpdate.q_learning` is a shortcut. Rebuild the diverging DQN's `update` without it: write the functions `predict(q, rows)` and `target(q, lagged, rows)`, where `rows` is a dictionary of transitions, and make a `TDUpdate` of them. Does `forecast` give the same verdict? What does it assume, if you do not give it the optimiser, the period and the minibatch size?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# The entry `rows["discounts"]` is $\gamma$, or 0 where the episode terminated, so the target needs no flag. Given the same settings, the forecast is the same as before. Without them it makes three assumptions, and lists them.
 
 
 # %%
@@ -506,7 +581,6 @@ def predict(q, rows):
 
 
 def target(q, lagged, rows):
-    # Each row's discount is γ, or 0 where the episode ended.
     return rows["rewards"] + rows["discounts"] * lagged(rows["next_states"]).amax(1)
 
 
@@ -521,16 +595,20 @@ print(told, untold, sep="\n\n")
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# How does the CartPole report of [the small policy](#fig-sampled-report) change at $\gamma = 0.9$?
+# Repeat [the sampled report](#fig-sampled-report) on CartPole with $\gamma = 0.9$ in place of 0.99. How do the angle and the ratio of the norms change?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Both grow. The effective horizon $1 / (1 - \gamma)$ is now 10 steps, and the episodes last longer than that. The unbiased update all but ignores their late steps, while the biased update counts them in full. So the biased update has a larger norm, and depends more on different states.
+
 # %%
 short = diagnose_policy("CartPole-v1", run.policy, gamma=0.9, episodes=2000)
 assert short.ratio.low > sampled.ratio.high and short.angle.low > sampled.angle.high
-print(f"The ratio grows to {short.ratio:.1f}, as episodes now outlast the horizon.")
-print(f"The angle is {short.angle:.0f} degrees: only γᵗ ignores the late steps.")
+assert short.mean_return > 10
+print(f"The ratio of the norms is {short.ratio:.1f}.")
+print(f"The angle is {short.angle:.0f} degrees.")
 
 # %% [markdown]
 # ## Further reading
@@ -538,4 +616,4 @@ print(f"The angle is {short.angle:.0f} degrees: only γᵗ ignores the late step
 # - [Raffin et al. (2021)](https://github.com/DLR-RM/stable-baselines3) describe Stable-Baselines3, whose tested agents are a good thing to compare your own with.
 # - [Pardo et al. (2017)](https://arxiv.org/abs/1712.00378) explain why a time limit is not the end of an episode, and how confusing the two makes training unstable.
 # - [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) make the case for LayerNorm, if your agent learns from a fixed batch and diverges.
-# - [Agarwal et al. (2021)](https://arxiv.org/abs/2108.13264) show how to judge a remedy from a handful of runs. This chapter's reruns have only one seed.
+# - [Agarwal et al. (2021)](https://arxiv.org/abs/2108.13264) show how to judge a change from a handful of runs. This chapter's reruns have only one seed.

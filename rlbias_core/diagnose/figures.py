@@ -1,7 +1,6 @@
 """The figures of the two reports."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from textwrap import fill
 
@@ -41,46 +40,37 @@ DIRECTIONS = ("parameter change along direction 1", "parameter change along dire
 UPDATES = {"biased": "biased (no γᵗ)", "unbiased": "unbiased (with γᵗ)"}
 
 
-@dataclass(frozen=True)
-class Portrait:
-    """The semi-gradient on a line or a plane through the parameters.
-
-    Attributes:
-        land: Its force and effective landscape, with the present parameters at 0.
-        eigenvector: At a fixed point, the top unit eigenvector's projection.
-    """
-
-    land: Landscape
-    eigenvector: Array | None = None
-
-
-def q_figure(portrait: Portrait, rows: Array, growth: Array) -> Figure:
+def q_figure(land: Landscape, eigenvector: Array, rows: Array, growth: Array) -> Figure:
     """Draw the flow around a fixed point, and the transitions that contribute most and least to its top eigenvalue.
 
     Args:
-        portrait: The flow.
+        land: On a line or a plane, with the present parameters at 0.
+        eigenvector: The top unit eigenvector's projection on it.
         rows: The indices of the transitions.
         growth: Each one's contribution.
     """
     figure, (left, right) = panels(2, height=3.9)
-    _draw_portrait(left, portrait)
+    _draw_portrait(left, land)
+    if len(eigenvector) == 2 and np.isclose(np.linalg.norm(eigenvector.real), 1):  # it is real, and in the plane
+        left.axline((0, 0), tuple(eigenvector.real), color=PURPLE, linewidth=3, zorder=2.4)
+        label_at(left, 0.6 * land.grid.bounds[0][1] * eigenvector.real, "top eigenvector", (0, 11))
     _draw_contributions(right, rows, growth)
     return figure
 
 
-def forecast_figure(risk: Forecast, portrait: Portrait | None = None) -> Figure:
+def forecast_figure(risk: Forecast, land: Landscape | None = None) -> Figure:
     """Draw a look-ahead run, beside the predicted peak with each cure, or else any phase portrait.
 
     Args:
         risk: The forecast.
-        portrait: As in ``q_figure``.
+        land: As in ``q_figure``.
     """
     if risk.remedies:
         figure, (left, right) = panels(2)
         _draw_cures(right, risk)
-    elif portrait is not None:
+    elif land is not None:
         figure, (left, right) = panels(2, height=3.9)
-        _draw_portrait(right, portrait)
+        _draw_portrait(right, land)
     else:
         figure, left = panels()
     _draw_look_ahead(left, risk)
@@ -113,8 +103,7 @@ def _draw_cures(ax: Axes, risk: Forecast) -> None:
     finish(ax, "Possible cures, best first", xscale="log", xlabel=f"peak |Q| ÷ {risk.scale_name}", **limits)
 
 
-def _draw_portrait(ax: Axes, portrait: Portrait) -> None:
-    land = portrait.land
+def _draw_portrait(ax: Axes, land: Landscape) -> None:
     if len(land.grid.cells) == 1:
         curves(ax, land.grid.axes[0], {"": land.potential}, xlabel="parameter change", ylabel="U")
         ax.plot(0, land.potential[len(land.potential) // 2], "o", color=INK, label="present parameter")
@@ -125,16 +114,11 @@ def _draw_portrait(ax: Axes, portrait: Portrait) -> None:
         draw_field(ax, land.grid, land.potential)
         title = "Phase portrait, over the effective landscape"
     draw_streamlines(ax, land.grid, land.force)
-    reach = land.grid.bounds[0][1]
-    vector = portrait.eigenvector
-    if vector is not None and np.isclose(np.linalg.norm(vector.real), 1):  # it is real, and lies in the plane
-        ax.axline((0, 0), tuple(vector.real), color=PURPLE, linewidth=3, zorder=2.4)
-        label_at(ax, 0.6 * reach * vector.real, "top eigenvector", (0, 11))
     ax.plot(0, 0, "o", color="white", mec=INK, markersize=8, zorder=5)
     label_at(ax, (0, 0), "present parameters", (0, -13))
     ax.locator_params(nbins=4)
-    box = {"xlim": (-reach, reach), "ylim": (-reach, reach), "box_aspect": 1}
-    finish(ax, title, xlabel=DIRECTIONS[0], ylabel=DIRECTIONS[1], **box)
+    xlim, ylim = land.grid.bounds
+    finish(ax, title, xlabel=DIRECTIONS[0], ylabel=DIRECTIONS[1], xlim=xlim, ylim=ylim, box_aspect=1)
 
 
 def _draw_contributions(ax: Axes, rows: Array, parts: Array) -> None:
@@ -204,7 +188,7 @@ def _draw_two_updates(ax: Axes, angle: Interval, ratio: float, noise: float) -> 
         wedge = partial(Wedge, center=(0, 0), alpha=0.2, linewidth=0)
         low, high = map(float, (angle.low, angle.high))
         ax.add_patch(wedge(r=ratio, theta1=low, theta2=high, color=RESERVED["biased"], label="95% confidence interval"))
-        ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="typical sampling error"))
+        ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="sampling noise"))
     ax.set_aspect("equal", "datalim")
 
 
@@ -222,5 +206,5 @@ def _draw_ends(ax: Axes, ends: Mapping[str, Ascent]) -> None:
 def _draw_weights(ax: Axes, visits: Array, gamma: float) -> None:
     weights = {"biased": visits, "unbiased": visits * gamma ** np.arange(len(visits))}
     shares = {UPDATES[name]: each / each.sum() for name, each in weights.items()}
-    labels = {"xlabel": "time step t in the episode", "ylabel": "share of the update's total weight"}
-    curves(ax, range(len(visits)), shares, title="How each update weights the time steps", **labels)
+    curves(ax, range(len(visits)), shares, xlabel="time step t in the episode", ylabel="share of the total weight")
+    finish(ax, "How each update weights the time steps")

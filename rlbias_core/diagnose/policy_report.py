@@ -110,7 +110,7 @@ class PolicyReport(Report):
             rows.append(("return lost to the bias", self.lost if self._is_decided else "undecided"))
         else:
             source = f"{self.episodes:,} episodes"
-            rows.append(("typical sampling error, in degrees", self.noise))
+            rows.append(("sampling noise, in degrees", self.noise))
             rows.append(("mean undiscounted return", f"{self.mean_return:,.5g}"))
         return table(["Policy gradient", f"{source}, γ = {self.gamma:g}"], rows)
 

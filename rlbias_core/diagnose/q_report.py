@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, table
-from rlbias_core.diagnose.figures import Portrait, forecast_figure, q_figure
+from rlbias_core.diagnose.figures import forecast_figure, q_figure
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import Report, largest_first, ranks
@@ -136,10 +136,11 @@ class QReport(Report):
         Away from a fixed point the force is nearly constant over a small box, whether or not the values will diverge.
         So the portrait is drawn there only if the force turns round within the box, and no cure was tried.
         """
-        portrait = self._portrait
-        if self._fixed_point is not None and portrait is not None and self.growth is not None:
-            return q_figure(portrait, self.rows, self.growth)
-        return forecast_figure(self.forecast, portrait)
+        land, found = self._portrait, self._fixed_point
+        if land is None or found is None or self.plane is None or self.growth is None:
+            return forecast_figure(self.forecast, land)
+        eigenvector = self.plane @ found.modes[0] if len(found.modes) else np.zeros(2)
+        return q_figure(land, eigenvector, self.rows, self.growth)
 
     @property
     def reading(self) -> list[str]:
@@ -162,15 +163,13 @@ class QReport(Report):
         return None if self.stability is None or self.stability.verdict == "not a fixed point" else self.stability
 
     @property
-    def _portrait(self) -> Portrait | None:
-        """What the figure shows of the plane, if anything."""
-        if self.landscape is None or self.plane is None or self.leak > LEAKY:
+    def _portrait(self) -> Landscape | None:
+        """The landscape, if the figure draws its plane."""
+        if self.landscape is None or self.leak > LEAKY:
             return None
-        if (found := self._fixed_point) is not None:
-            return Portrait(self.landscape, self.plane @ found.modes[0] if len(found.modes) else None)
-        force = self.landscape.force.reshape(-1, len(self.plane))
-        points_one_way = (force @ force.mean(0) > 0).all()
-        return None if points_one_way or self.forecast.remedies else Portrait(self.landscape)
+        force = self.landscape.force.reshape(-1, len(self.landscape.grid.cells))
+        turns_round = (force @ force.mean(0) <= 0).any()
+        return self.landscape if self._fixed_point or (turns_round and not self.forecast.remedies) else None
 
     @property
     def _updates_differ(self) -> bool:
@@ -206,7 +205,7 @@ class QReport(Report):
             cause = "it grows even without bootstrapping: the network's own curvature has a part"
         idealised = "With small steps and no target network, a" if np.isfinite(found.multiplier) else "A"
         return (
-            f"{idealised} change along the top eigenvector doubles in about {np.log(2) / top:.2g} / η steps, at a "
+            f"{idealised} change along the top eigenvector doubles in about {np.log(2) / top:.3g} / η steps, at a "
             f"learning rate of η. With constant targets its growth rate would be {self.frozen_rate:+.2g}, so {cause}. "
             f"Its growth comes from {_numbered(self.drivers, self.growth)}."
         )
@@ -223,9 +222,8 @@ class QReport(Report):
     def _plane(self) -> str:
         if self._portrait is None:
             return ""
-        if self.leak < 0.5:
-            return "The figure shows the update on a slice through the parameters, which holds most of its motion."
-        return "The figure shows the update on a slice through the parameters, and much of its motion leaves the slice."
+        share = "most" if self.leak < 0.5 else "only part"
+        return f"The figure shows the update on a slice through the parameters, which holds {share} of its motion."
 
     def _target_network(self) -> str:
         if not self.has_target_network or (self._fixed_point is None and self._portrait is None):

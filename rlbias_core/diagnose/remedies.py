@@ -24,12 +24,12 @@ LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 NORMALISERS = re.compile("(Batch|Group|Instance|Layer|RMS)(Norm|Renorm)")  # by name, since people write their own
 IN_WORDS = {
     "layer_norm": "LayerNorm on each hidden layer",
-    "residual_mix": f"a mix with {MIX:.0%} of the residual gradient",
+    "residual_mix": f"{MIX:.0%} of the residual gradient mixed in",
     "squared_loss": "the squared loss",
     "smaller_gamma": f"the discount γ × {SMALLER_GAMMA}",
     "slower_target": "ten times the target-update period",
     "smaller_lr": "a tenth of the learning rate",
-    "without_drivers": "the driving transitions left out",
+    "without_drivers": "a batch without the driving transitions",
 }
 
 

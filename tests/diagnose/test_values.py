@@ -166,7 +166,7 @@ def test_each_remedy_is_the_forecast_of_the_changed_update():
     assert remedies["smaller_gamma"] == pytest.approx(star_report(0.01, 0.891, refresh_every=10).forecast.score)
     assert "smaller_lr" not in remedies and "squared_loss" not in remedies
     assert list(remedies) == ["residual_mix", "without_drivers", "smaller_gamma", "slower_target"]
-    advice = r"First try a mix with 80% of the residual gradient.*also off with .*ten times the target-update period"
+    advice = r"First try 80% of the residual gradient.*also off with .*ten times the target-update period"
     assert re.search(advice, str(report))
 
 
