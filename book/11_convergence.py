@@ -9,16 +9,16 @@
 # %% [markdown]
 # # Why TD usually converges
 #
-# Part I showed that the semi-gradient descends no loss, and can run away from a perfect solution. Yet temporal-difference (TD) learning trains agents every day. **What keeps it stable, and what has to change before it fails?**
+# Part I showed that the semi-gradient need not be the gradient of any loss, and that it can diverge from a point where every TD error is zero. Yet temporal-difference (TD) learning, which uses the same update, trains agents every day. **What keeps TD stable, and what has to change before it fails?**
 #
-# Below, TD learns the values of three states with two parameters. The dial changes one thing: how much of the data comes from the first state. Turn it, and watch the bowl.
+# Below, TD learns the values of a random walk on three states, with two parameters. The slider sets one thing: the share of the data that comes from the first state, $s_1$. Raise it, and watch the minimum.
 
 # %% tags=["hide-input"]
 import numpy as np
 
 from rlbias_core import views
 from rlbias_core.landscape import Grid
-from rlbias_core.views import explorers
+from rlbias_core.views import explorers, style
 
 
 def ring_scene(clockwise, first):
@@ -36,10 +36,12 @@ def ring_scene(clockwise, first):
     for _ in range(300):
         path.append(path[-1] + 0.02 * force(path[-1]))
     paths = np.stack(path[::5], axis=1)
-    rest, rates = np.linalg.solve(key, b), np.linalg.eigvals(-2 * key).real
+    fixed_point, rates = np.linalg.solve(key, b), np.linalg.eigvals(-2 * key).real
     note = f"The Jacobian's eigenvalues have real parts {rates.min():+.2f} and {rates.max():+.2f}."
-    distances = np.linalg.norm(paths - rest, axis=-1)
-    return explorers.Scene(force, paths, distances, [(rest, rates.max() < 0)], note)
+    distances = np.linalg.norm(paths - fixed_point, axis=-1)
+    return explorers.Scene(
+        force, paths, distances, [(fixed_point, rates.max() < 0)], note
+    )
 
 
 shares = {"33%, on-policy": 1 / 3} | {f"{n}%": n / 100 for n in range(40, 95, 5)}
@@ -58,25 +60,27 @@ explorers.scene_explorer(
 
 # %% [markdown]
 # <a id="fig-bowl-to-saddle"></a>
-# **From a bowl to a saddle.** The effective landscape of [Chapter 2](02_landscape.ipynb), with six runs of the mean update. While the data are near the walk's own proportions, every run ends at one point. As $s_1$ takes over, the bowl flattens, and its bottom slides out of the picture. Then it comes back from the other side, as a saddle. The features, the rewards and the update never changed.
+# **Off-policy data turn a minimum into a saddle.** The effective landscape of [Chapter 2](02_landscape.ipynb), with six noise-free runs of TD. The walk spends a third of its time in $s_1$. While the data are near that share, every run converges to one fixed point. As the share grows, the fixed point moves out of the picture, and then returns from the other side as a saddle. The features, the rewards and the update never change.
 
 # %% [markdown]
 # ## The TD fixed point
 #
-# We fix the policy, so there is no maximum over actions, and we only have to learn its values. This is called *policy evaluation*. The policy moves from state $s$ to $s'$ with probability $P(s, s')$, and is paid $r(s)$ on average. A vector $v$ gives each state a value, and the **Bellman operator** $T$ replaces each value by its mean target:
+# This chapter studies **policy evaluation**: the policy is fixed, and we only have to learn its values. So the target has no maximum over actions, and the states form a Markov chain. The chain goes from $s$ to $s'$ with probability $P(s, s')$, and the mean reward on leaving $s$ is $r(s)$.
+#
+# A vector $v$ gives each state a value. The **Bellman operator** $T$ replaces each of those values by its mean target:
 #
 # $$
 # T v = r + \gamma P v .
 # $$
 #
-# The true values $V$ are the solution of $V = TV$. Our example is a walk round a ring of three states, with $\gamma = 0.9$.
+# The true values $V$ satisfy the Bellman equation, $V = TV$. Our example is a random walk on a ring of three states, with $\gamma = 0.9$.
 
 # %%
 import numpy as np
 
 gamma = 0.9
 r = np.array([1.0, 1.0, -1.0])
-Phi = np.array([[1.0, 0.0], [2.0, 1.0], [2.0, -1.0]])  # a row of features a state
+Phi = np.array([[1.0, 0.0], [2.0, 1.0], [2.0, -1.0]])  # one row for each state
 
 
 def ring(clockwise=0.5, states=3):
@@ -99,12 +103,14 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-ring"></a>
-# **The ring,** with each state's two features and its reward $r$, and the chance of each move. The explorer's other walk always goes from $s_1$ to $s_2$ to $s_3$, and back to $s_1$.
+# **The ring, walked either way.** Each state shows its two features and its reward $r$. Each arrow shows its transition probability.
 
 # %% [markdown]
-# The model is linear: its values are $v = \Phi\theta$, where row $s$ of $\Phi$ is the feature vector $\phi(s)$. Two parameters cannot fit three values, so some error must remain.
+# The model is linear. Its values are $v = \Phi\theta$, where row $s$ of the matrix $\Phi$ is the feature vector $\phi(s)$. Two parameters cannot fit these three values, so some TD error must remain.
 #
-# The data hold state $s$ with probability $\mu(s)$. This is their **state distribution**, and $D$ is the diagonal matrix that holds it. Each transition has the **TD error** $\delta = v(s) - r - \gamma v(s')$. (That is prediction minus target. Sutton and Barto use the opposite sign.) Its mean in state $s$ is $(v - Tv)(s)$, so the mean of [the semi-gradient](01_bellman_loss.ipynb#one-loss-two-updates), $-2\delta\,\phi(s)$, is
+# The data have a state distribution $\mu$: a share $\mu(s)$ of the transitions start in $s$. Let $D$ be the diagonal matrix with $\mu$ on its diagonal. A transition's TD error is $\delta = v(s) - r - \gamma v(s')$. (As in Chapter 1, that is prediction minus target, the opposite sign to Sutton and Barto's.) The mean of $\delta$ in state $s$ is $(v - Tv)(s)$.
+#
+# TD's update for one transition is [the semi-gradient](01_bellman_loss.ipynb#one-loss-two-updates), $-2\delta\,\phi(s)$. Its mean over the data is the force:
 #
 # <a id="eq-td-force"></a>
 #
@@ -115,9 +121,9 @@ views.show(
 # \end{aligned}
 # $$
 #
-# If $K$ is invertible, the force vanishes at the **TD fixed point**, $\theta_\text{TD} = K^{-1} b$. Its Jacobian is $A = -2K$, so the matrix $K$ decides both where TD rests and whether it stays. (Sutton and Barto write $\mathbf{A}$ for our $K$.)
+# If $K$ is invertible, the force is zero at just one point, the **TD fixed point** $\theta_\text{TD} = K^{-1} b$. The force's Jacobian is $A = -2K$. So the matrix $K$ decides both where the fixed point lies and whether it is stable. (Sutton and Barto write $\mathbf{A}$ for our $K$.)
 #
-# The data are **on-policy** if $\mu$ is the walk's own *stationary distribution* $d$: the share of its time that it spends in each state. One more step leaves that unchanged, so $P^\top d = d$. On the ring, $d$ is a third for each state.
+# One choice of $\mu$ is special. The chain's **stationary distribution** $d$ is the share of its time that a long walk spends in each state. One more transition leaves those shares unchanged, so $P^\top d = d$. The data are on-policy if $\mu = d$, so $d$ is also called the on-policy distribution. On the ring, $d$ is a third for each state.
 
 
 # %%
@@ -137,7 +143,7 @@ theta_td = np.linalg.solve(K, b)
 print("The TD fixed point:", theta_td.round(3))
 
 # %% [markdown]
-# The package works from transitions. We give it one for each move, weighted by how often the data hold that move, and let it train.
+# Training should converge to that point. To check, we build a batch that has each possible transition once, with the weight $\mu(s)\, P(s, s')$, and train on it.
 
 # %%
 from rlbias_core.mdp import Transitions
@@ -146,14 +152,14 @@ from rlbias_core.value import Phase, linear_q, train_q
 
 def batch_of(mu, P, Phi=Phi, r=r):
     s, after = np.nonzero(P)
-    never = np.zeros(len(s), bool)  # no move ends the walk
+    never = np.zeros(len(s), bool)  # no transition is terminal
     weights = mu[s] * P[s, after]
     return Transitions(Phi[s], 0 * s, r[s], Phi[after], never, weights=weights)
 
 
 q = linear_q(batch_of(d, P), [4, 4])
 train_q(q, batch_of(d, P), gamma, [Phase("semi", steps=500, lr=0.02)])
-print("Training ends at:", q.weight.detach().numpy()[0].round(3))
+print("Training converges to:", q.weight.detach().numpy()[0].round(3))
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from rlbias_core.value import linear_force, stability
@@ -166,17 +172,17 @@ for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
         assert np.allclose(
             scene.force(scene.paths), linear_force(batch, gamma)(scene.paths)
         )
-        ((rest, attracts),) = scene.points
-        verdict = stability(linear_q(batch, rest), batch, gamma).verdict
+        ((fixed_point, attracts),) = scene.points
+        verdict = stability(linear_q(batch, fixed_point), batch, gamma).verdict
         assert verdict == ("stable" if attracts else "saddle")
         assert walk == "clockwise" or attracts == (share < 0.62)
 
 # %% [markdown]
-# ## What that point means
+# ## The projected Bellman equation
 #
-# Measure the length of a vector of values as the data do: $\|v\|_\mu^2 = \sum_s \mu(s)\, v(s)^2$. The **projection** $\Pi v$ is the model's best fit to $v$ in that length. It is a weighted least-squares fit, $\Pi = \Phi\,(\Phi^\top D \Phi)^{-1} \Phi^\top D$.
+# At the TD fixed point the TD errors are not zero, so in what sense does it fit? The answer is geometric. Define the norm of a vector of values by weighting each state as the data do: $\|v\|_\mu^2 = \sum_s \mu(s)\, v(s)^2$. The **projection** $\Pi v$ is the closest vector to $v$, in that norm, that the model can represent. It is a weighted least-squares fit, $\Pi = \Phi\,(\Phi^\top D \Phi)^{-1} \Phi^\top D$.
 #
-# The factor $\Phi^\top D$ is also in [the force](#eq-td-force). So the force vanishes exactly when $\Pi(v - Tv) = 0$. Since $\Pi v = v$ for the model's own values, this is
+# Both $\Pi$ and [the force](#eq-td-force) contain the factor $\Phi^\top D$. So the force is zero exactly when $\Pi(v - Tv) = 0$. The model's own values have $\Pi v = v$, which gives the **projected Bellman equation**:
 #
 # <a id="eq-projected-bellman"></a>
 #
@@ -184,73 +190,90 @@ for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
 # v = \Pi\, T v .
 # $$
 #
-# **TD rests where the best fit to the targets is the model itself.** That gives us three different errors, each with its own best $\theta$.
+# **At the TD fixed point, the best fit to the model's targets is the model itself.** We now have three measures of a model's error. In general a different $\theta$ minimises each.
 #
-# | Name | Definition | Who minimises it |
+# | Name | Definition | What minimises it |
 # |---|---|---|
-# | Value error | $\lVert v - V \rVert_\mu^2$ | Regression on true returns (Monte Carlo), which finds $\Pi V$ |
-# | Bellman error | $\lVert v - Tv \rVert_\mu^2$ | The residual gradient, given two samples of each move (see below) |
-# | Projected Bellman error | $\lVert \Pi(v - Tv) \rVert_\mu^2$ | It is zero at the TD fixed point |
+# | Value error | $\lVert v - V \rVert_\mu^2$ | Regression on sampled returns (Monte Carlo), which finds $\Pi V$ |
+# | Bellman error | $\lVert v - Tv \rVert_\mu^2$ | The residual gradient, given [two independent next states](#it-needs-double-sampling) for each state |
+# | Projected Bellman error | $\lVert \Pi(v - Tv) \rVert_\mu^2$ | The TD fixed point, where it is zero |
 #
-# The ring's values need three axes. To draw the whole geometry on a page, take two states and one parameter, with features 1 and 2. The first pays 1, and from either the walk goes to the second with probability 0.8.
+# A picture of the ring's values would need three axes. So we draw the geometry for a smaller chain, with two states and one parameter.
 
 # %% tags=["hide-input"]
-line, pays = np.array([1.0, 2.0]), np.array([1.0, 0.0])
-moves = np.array([[0.2, 0.8], [0.2, 0.8]])
-truth = np.linalg.solve(np.eye(2) - gamma * moves, pays)
-growth = {}
-figure, axes = views.panels(2, height=4.6)
-for ax, mu, title in zip(
-    axes,
-    ([0.2, 0.8], [0.9, 0.1]),
-    ("On-policy data", "90% of the data from s₁"),
-    strict=True,
-):
+s1, s2 = "s₁\nφ = 1\nr = 1", "s₂\nφ = 2\nr = 0"
+edges = [(s1, s1, "0.2"), (s1, s2, "0.8"), (s2, s1, "0.2"), (s2, s2, "0.8")]
+views.show(
+    views.mdp_diagram({s1: (0, 0), s2: (2.4, 0)}, edges),
+    "Two states. From either, the chain goes to the first with probability 0.2 and to the second with probability 0.8.",
+)
+
+# %% [markdown]
+# <a id="fig-two-state-chain"></a>
+# **A chain of two states,** each with its one feature $\phi$ and its reward $r$. From either state it goes to $s_2$ with probability 0.8, so on-policy data have 20% from $s_1$.
+
+# %% tags=["hide-input"]
+line, rewards = np.array([1.0, 2.0]), np.array([1.0, 0.0])
+chain = np.array([[0.2, 0.8], [0.2, 0.8]])
+truth = np.linalg.solve(np.eye(2) - gamma * chain, rewards)
+
+
+def draw_iteration(ax, mu, start, repeats):
+    """Draw v → Tv → ΠTv, repeatedly. Return the slope of that map."""
     fit = np.outer(line, line * mu) / (line**2 @ mu)
-    growth[title] = np.trace(fit @ moves) * gamma
-    ax.axline((0, 0), line, color=views.style.GREY, label="the model's values, Φθ")
-    v = line * (2.6 if mu[0] < 0.5 else 0.1)
-    ax.plot(*v, "o", color=views.style.INK, label="start")
-    for _ in range(22 if mu[0] < 0.5 else 3):
-        target = pays + gamma * moves @ v
-        for start, end, colour in (
-            (v, target, views.style.GREEN),
-            (target, fit @ target, views.style.PURPLE),
-        ):
-            arrow = dict(arrowstyle="-|>", color=colour, shrinkA=0, shrinkB=0)
-            ax.annotate("", end, start, arrowprops=arrow, annotation_clip=False)
+    ax.axline((0, 0), line, color=style.GREY)
+    v = start * line
+    ax.plot(*v, "o", color=style.INK)
+    style.label_at(ax, v, "start", (-20, 0))
+    arrows = []
+    for _ in range(repeats):
+        target = rewards + gamma * chain @ v
+        arrows.append(
+            [(v, target, "T", style.GREEN), (target, fit @ target, "Π", style.PURPLE)]
+        )
         v = fit @ target
-    ax.plot([], [], color=views.style.GREEN, label="Bellman operator T")
-    ax.plot([], [], color=views.style.PURPLE, label="projection Π")
-    rest = np.linalg.solve(np.eye(2) - gamma * fit @ moves, fit @ pays)
-    for point, name in ((truth, "V"), (fit @ truth, "ΠV"), (rest, "TD fixed point")):
-        ax.plot(
-            *point, "*", color="white", mec=views.style.INK, markersize=13, zorder=5
-        )
-        shift = (
-            dict(xytext=(8, -10), ha="left")
-            if name != "ΠV"
-            else dict(xytext=(-8, 0), ha="right")
-        )
-        ax.annotate(name, point, textcoords="offset points", **shift)
-    ax.set(xlim=(-2.6, 6.2), ylim=(-4.6, 7.2), xlabel="v(s₁)", ylabel="v(s₂)")
-    ax.set_title(title, fontsize=10)
-    views.style.legend(ax, loc="lower right")
+    for tail, head, _, colour in sum(arrows, []):
+        arrow = dict(arrowstyle="-|>", color=colour, shrinkA=0, shrinkB=0)
+        ax.annotate("", head, tail, arrowprops=arrow)
+    longest = max(arrows, key=lambda pair: pair[0][1][0])
+    for (tail, head, name, colour), along in zip(longest, (0.6, 0.7), strict=True):
+        style.label_at(ax, tail + along * (head - tail), name, colour=colour)
+    fixed_point = np.linalg.solve(np.eye(2) - gamma * fit @ chain, fit @ rewards)
+    for point, name, offset in (
+        (truth, "true values V", (38, -6)),
+        (fit @ truth, "best fit ΠV", (-36, 0)),
+        (fixed_point, "TD fixed point", (38, -12)),
+    ):
+        ax.plot(*point, "*", color="white", mec=style.INK, markersize=13, zorder=5)
+        style.label_at(ax, point, name, offset)
+    ax.set(xlabel="value of s₁", ylabel="value of s₂")
+    return np.trace(fit @ chain) * gamma
+
+
+figure, (left, right) = views.panels(2, height=4.1)
+on_policy_slope = draw_iteration(left, [0.2, 0.8], start=2.6, repeats=22)
+off_policy_slope = draw_iteration(right, [0.9, 0.1], start=0.1, repeats=3)
+style.label_at(left, (3.05, 6.1), "the model's values, Φθ", (-56, 0), style.GREY)
+style.label_at(right, (-0.9, -1.8), "the model's values, Φθ", (58, 0), style.GREY)
+style.finish(left, "On-policy data: ΠT converges", xlim=(-0.8, 5.6), ylim=(-0.2, 6.5))
+style.finish(
+    right, "90% of the data from s₁: ΠT diverges", xlim=(-2.6, 6.2), ylim=(-4.8, 7.2)
+)
 views.show(
     figure,
-    "A zigzag leaves the line of the model's values and returns to it. On-policy it closes in on the TD fixed point. Off-policy it climbs away.",
+    "A zigzag leaves the line of the model's values and returns to it. On-policy it converges to the TD fixed point. Off-policy it moves ever further away.",
 )
 
 # %% [markdown]
 # <a id="fig-projection"></a>
-# **Back up, and project.** The model can only give values on the grey line. $T$ takes them off it, towards the true values $V$, and $\Pi$ brings them back, at an angle that the weights $\mu$ set. Left: the data are mostly from $s_2$, so the projection keeps $v(s_2)$ nearly as it is, and the zigzag closes in. Right: they are mostly from $s_1$, so the projection keeps $v(s_1)$. It does so by raising $v(s_2)$, which is the main part of the next target. Compare the picture in section 11.4 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
+# **The Bellman operator and the projection, applied in turn.** The model can represent only the grey line. $T$ moves the values off that line, and $\Pi$ brings them back, at an angle that $\mu$ sets. Left: most of the data are from $s_2$, so $\Pi$ hardly changes $v(s_2)$, and the values converge. Right: most are from $s_1$, so $\Pi$ preserves $v(s_1)$ by raising $v(s_2)$. That raises the next targets, and the values diverge. Compare section 11.4 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
 
 # %% [markdown]
-# ## Why on-policy data are safe
+# ## Why on-policy TD is stable
 #
-# Let $u = \theta - \theta_\text{TD}$. Small steps follow $\dot u = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. If that is negative for every $u \ne 0$, we call $K$ **positive definite**, whether or not it is symmetric. Then every step leads closer.
+# We will show that on-policy TD always reduces the distance to its fixed point. Let $u = \theta - \theta_\text{TD}$. With a small learning rate, $u$ follows $\dot u = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. The distance therefore shrinks if $u^\top K u > 0$ for every $u \ne 0$. We call such a $K$ **positive definite**, whether or not it is symmetric.
 #
-# Write $e = \Phi u$ for the change in the values. Then $u^\top K u = \sum_s \mu(s)\, e(s)^2 - \gamma \sum_{s, s'} \mu(s) P(s, s')\, e(s)\, e(s')$. Replace each product by $e\,e' = \tfrac12\big(e^2 + e'^2 - (e - e')^2\big)$, and collect the squares of each state:
+# To find the sign of $u^\top K u$, write $e = \Phi u$ for the displacement of the values. Then $u^\top K u = \sum_s \mu(s)\, e(s)^2 - \gamma \sum_{s, s'} \mu(s) P(s, s')\, e(s)\, e(s')$. Rewrite each product with the identity $xy = \tfrac12\big(x^2 + y^2 - (x - y)^2\big)$, and collect the squares of each state:
 #
 # <a id="eq-balance"></a>
 #
@@ -261,15 +284,48 @@ views.show(
 # \end{aligned}
 # $$
 #
-# Here $\mu' = P^\top \mu$ is the distribution of the *next* states. The second sum is never negative. So everything turns on the bracket, which compares how often a state is **corrected**, $\mu$, with how often it is **used as a target**, $\mu'$. On-policy the two are equal, since every state that the walk reaches is also one that it leaves. Each bracket is then $(1 - \gamma)\, d(s)$.
+# Here $\mu' = P^\top \mu$ is the distribution of the *next* states. The second sum is never negative, so it is enough that every square bracket is positive. A bracket compares how often a state is **updated**, $\mu(s)$, with how often it is **used in a target**, $\mu'(s)$. On-policy the two are equal, because the walk leaves every state that it enters. Each bracket is then $(1 - \gamma)\, d(s)$.
 #
 # <a id="thm-on-policy"></a>
 #
-# > **Theorem (on-policy TD is stable).** Let $\gamma < 1$, let the columns of $\Phi$ be independent, and let every state have some weight. If $\mu'(s) < (2/\gamma - 1)\,\mu(s)$ in every state, as holds on-policy, then $K$ is positive definite. So small steps of the mean update converge to the TD fixed point, from any start.
+# > **Theorem (on-policy TD is stable).** Let $\gamma < 1$, let the columns of $\Phi$ be independent, and let every state have $\mu(s) > 0$. If $\mu'(s) < (2/\gamma - 1)\,\mu(s)$ in every state, as is true on-policy, then $K$ is positive definite. So with a small learning rate, the mean update converges to the TD fixed point from any start.
 #
-# It asks nothing else of the features, however badly they fit. [Tsitsiklis and Van Roy (1997)](https://www.mit.edu/~jnt/Papers/J063-97-bvr-td.pdf) prove the harder half: with shrinking step sizes, the noisy update along one long walk converges too.
+# The theorem asks nothing else of the features, however badly they fit the true values. It covers only the mean update. [Tsitsiklis and Van Roy (1997)](https://www.mit.edu/~jnt/Papers/J063-97-bvr-td.pdf) prove the harder result: with a decreasing learning rate, TD also converges on the sampled transitions of one long walk.
+
+# %% tags=["hide-input"]
+plane = Grid([(-6, 6)] * 2, 48)
+figure, (left, right) = views.panels(2, height=4.1)
+for ax, first, title, name in (
+    (left, 1 / 3, "On-policy: the distance always shrinks", "stable fixed point"),
+    (right, 0.9, "90% of the data from s₁: it can grow", "saddle"),
+):
+    matrix, constant = td_system(lopsided(first), P)
+    fixed_point = np.linalg.solve(matrix, constant)
+    distance = np.linalg.norm(plane.points - fixed_point, axis=-1)
+    ax.contour(*plane.axes, distance.T, [2, 4], colors=style.GREY, linewidths=1)
+    style.draw_streamlines(ax, plane, 2 * (constant - plane.points @ matrix.T))
+    ax.plot(*fixed_point, "*", color="white", mec=style.INK, markersize=13, zorder=5)
+    style.label_at(ax, fixed_point, name, (0, -16))
+    style.label_at(ax, fixed_point + [2.8, 2.8], "|u| = 4", colour=style.GREY)
+    style.finish(ax, title, xlabel="θ₁", ylabel="θ₂", box_aspect=1)
+    ax.set(xlim=(-6, 6), ylim=(-6, 6))
+right.axvline(fixed_point[0], color=style.INK, linestyle="--", linewidth=2)
+style.label_at(right, (fixed_point[0], -4.8), "separatrix")
+views.show(
+    figure,
+    "On-policy, every streamline crosses the circles round the fixed point inwards. Off-policy the fixed point is a saddle, and the streamlines leave to the left and right.",
+)
+
+# %% [markdown]
+# <a id="fig-ring-portraits"></a>
+# **Phase portraits of TD on the ring.** Grey circles are at constant distances $|u|$ from the TD fixed point. Left: $K$ is positive definite, so every streamline crosses them inwards. Right: $s_2$ and $s_3$ are used in targets far more often than they are updated. The fixed point is a saddle, and every run that is not on its separatrix diverges.
+
+# %% [markdown]
+# ### How far off-policy can the data be?
 #
-# The margin that it grants is thin: at $\gamma = 0.99$, a state may be a target only 2% more often than it is corrected. But the second sum helps as well. On the ring the theorem covers up to 42% of the data from $s_1$, and TD is in fact stable up to 62%. How much slack is usual? We draw 2,000 chains with 10 states and 3 features, and move their data from $d$ towards a lopsided random distribution.
+# The theorem allows very little. At $\gamma = 0.99$, a state may be used in a target only 2% more often than it is updated. But that condition ignores the second sum, which also helps. On the ring, the theorem covers up to 42% of the data from $s_1$, and TD is in fact stable up to 62%.
+#
+# To see what is typical, we draw 2,000 random chains, each with 10 states and 3 features. The data of each are a mixture of its on-policy distribution $d$ and a random, very uneven distribution. TD diverges if an eigenvalue of $K$ has a negative real part.
 
 # %%
 rng = np.random.default_rng(0)
@@ -277,12 +333,12 @@ off_policy = np.linspace(0, 1, 11)
 
 
 def diverges(features):
-    moves = rng.dirichlet(np.full(10, 0.2), size=10)
-    own = np.linalg.matrix_power((np.eye(10) + moves) / 2, 2**20)[0]  # d
+    chain = rng.dirichlet(np.full(10, 0.2), size=10)
+    stationary = np.linalg.matrix_power((np.eye(10) + chain) / 2, 2**20)[0]
     other = rng.dirichlet(np.full(10, 0.2))
-    mixtures = [(1 - share) * own + share * other for share in off_policy]
-    keys = [td_system(mu, moves, features, np.zeros(10), 0.99)[0] for mu in mixtures]
-    return np.linalg.eigvals(keys).real.min(1) < 0
+    mixtures = [(1 - share) * stationary + share * other for share in off_policy]
+    Ks = [td_system(mu, chain, features, np.zeros(10), 0.99)[0] for mu in mixtures]
+    return np.linalg.eigvals(Ks).real.min(1) < 0
 
 
 kinds = {"of either sign": rng.standard_normal, "between 0 and 1": rng.random}
@@ -295,11 +351,17 @@ unstable = {
 from rlbias_core.statistics import proportion
 
 figure, ax = views.panels()
-for (kind, found), colour in zip(unstable.items(), views.style.SERIES, strict=False):
+for (kind, found), colour in zip(
+    unstable.items(), (style.INK, style.PURPLE), strict=True
+):
     views.draw_estimates(ax, off_policy, [proportion(each) for each in found.T], colour)
-    ax.plot(off_policy, found.mean(0), color=colour, label=f"features {kind}")
-views.style.finish(
+    ax.plot(off_policy, found.mean(0), color=colour)
+    style.label_at(ax, (0.8, found.mean(0)[8]), f"features {kind}", (-45, 22), colour)
+for axis in (ax.xaxis, ax.yaxis):
+    axis.set_major_formatter("{x:.0%}")
+style.finish(
     ax,
+    "Off-policy, positive features diverge far more often",
     xlabel="share of the data that is off-policy",
     ylabel="share of chains on which TD diverges",
 )
@@ -310,7 +372,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-slack"></a>
-# **The slack depends on the features.** Random chains at $\gamma = 0.99$, with 95% intervals. None diverges on-policy. With features of either sign, under 1% do when half of the data are off-policy. With positive features, like those after a ReLU, over 10% do. Such features can nearly make a constant, and for a constant $e$ the second sum is zero.
+# **The risk of off-policy data depends on the features.** Random chains at $\gamma = 0.99$; bars are 95% confidence intervals. No chain diverges on-policy. When half of the data are off-policy, under 1% diverge with features of either sign, and over 10% with positive features, like those after a ReLU. Positive features can nearly represent a constant $e$, for which the second sum in [the expansion](#eq-balance) is zero.
 
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -320,50 +382,55 @@ def both_sums(mu, P, e):
 
 
 for _ in range(20):
-    mu, moves, u = rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, 3), rng.normal(size=2)
-    assert np.isclose(u @ td_system(mu, moves)[0] @ u, both_sums(mu, moves, Phi @ u))
+    mu, chain, u = rng.dirichlet([1] * 3), rng.dirichlet([1] * 3, 3), rng.normal(size=2)
+    assert np.isclose(u @ td_system(mu, chain)[0] @ u, both_sums(mu, chain, Phi @ u))
 covered = [
     np.all(P.T @ lopsided(x) < (2 / gamma - 1) * lopsided(x)) for x in (0.415, 0.425)
 ]
 assert covered == [True, False] and round(2 / 0.99 - 1, 2) == 1.02
 lowest = [np.linalg.eigvals(td_system(lopsided(x), P)[0]).min() for x in (0.615, 0.625)]
 assert lowest[0] > 0 > lowest[1]
-assert growth["On-policy data"] < 1 < growth["90% of the data from s₁"]
+assert on_policy_slope < 1 < off_policy_slope
 signed, positive = (each.mean(0) for each in unstable.values())
 assert signed[0] == positive[0] == 0 and signed[5] < 0.01 and positive[5] > 0.1
 
 # %% [markdown]
 # ## How good is the fixed point?
 #
-# Stable is not the same as right. To bound the error we need one more fact: on-policy, $P$ makes no vector longer. A mean's square is at most the mean of the squares, so
+# A stable fixed point need not be an accurate one. On-policy, however, we can bound its value error. We first show that multiplying by $P$ increases no vector's norm. The square of a mean is at most the mean of the squares, and $P^\top d = d$, so for any vector $e$
 #
 # $$
 # \|P e\|_d^2 \le \sum_{s, s'} d(s)\, P(s, s')\, e(s')^2 = \|e\|_d^2 .
 # $$
 #
-# A projection makes none longer either. Now let $v$ be the TD fixed point. By [its equation](#eq-projected-bellman), $v - \Pi V = \Pi\,(Tv - TV) = \gamma\, \Pi P\,(v - V)$, whose length is at most $\gamma \|v - V\|_d$. That vector lies among the model's values, and $\Pi V - V$ is at right angles to them, when angles too are measured with the weights $d$. So by Pythagoras $\|v - V\|_d^2 \le \gamma^2 \|v - V\|_d^2 + \|\Pi V - V\|_d^2$, which gives:
+# A projection increases no norm either. Now let $v$ be the values at the TD fixed point, and split their error $v - V$ into two parts.
+#
+# - The first is $v - \Pi V$. By [the projected Bellman equation](#eq-projected-bellman), it equals $\Pi\,(Tv - TV) = \gamma\, \Pi P\,(v - V)$. So its norm is at most $\gamma \|v - V\|_d$.
+# - The second is $\Pi V - V$, the error of the best fit. It is orthogonal to every vector that the model can represent, in the inner product with weights $d$. The first part is such a vector.
+#
+# So by Pythagoras, $\|v - V\|_d^2 \le \gamma^2 \|v - V\|_d^2 + \|\Pi V - V\|_d^2$. Rearranging gives the bound.
 #
 # <a id="thm-td-bound"></a>
 #
-# > **Theorem (the error bound).** On-policy, the TD fixed point $v$ has $\|v - V\|_d \le \|\Pi V - V\|_d \,/\, \sqrt{1 - \gamma^2}$.
+# > **Theorem (the error bound).** On-policy, the values $v$ at the TD fixed point have $\|v - V\|_d \le \|\Pi V - V\|_d \,/\, \sqrt{1 - \gamma^2}$.
 #
-# So TD's error is within a fixed factor of the least that the features allow: 2.3 at $\gamma = 0.9$, and 7.1 at 0.99. If the model can hold the true values, TD finds them. Off-policy there is no such factor.
+# So TD's error is at most a fixed multiple of the best fit's: 2.3 times at $\gamma = 0.9$, and 7.1 times at 0.99. In particular, if the model can represent the true values, then TD finds them. Off-policy there is no such bound. Here is the ratio of the two errors on the ring.
 
 
 # %%
 def error_ratio(mu):
     fixed_point = np.linalg.solve(*td_system(mu, P))
     best_fit = np.linalg.solve(Phi.T * mu @ Phi, Phi.T * mu @ V)
-    td_error, least = (mu @ (Phi @ each - V) ** 2 for each in (fixed_point, best_fit))
-    return np.sqrt(td_error / least)
+    by_td, least = (mu @ (Phi @ each - V) ** 2 for each in (fixed_point, best_fit))
+    return np.sqrt(by_td / least)
 
 
 for first in (1 / 3, 0.6, 0.618):
     ratio = error_ratio(lopsided(first))
-    print(f"With {first:.1%} of the data from s₁, the factor is {ratio:.1f}.")
+    print(f"{first:.1%} from s₁: TD's error is {ratio:.1f} times the best fit's.")
 
 # %% [markdown]
-# All three are stable. As an eigenvalue of $K$ nears zero, $K^{-1}b$ grows without limit, which is why the bottom of the bowl slid away in [the explorer](#fig-bowl-to-saddle). **Before off-policy TD diverges, it can converge to values that are as wrong as you like.**
+# The fixed point is stable in all three cases. But as an eigenvalue of $K$ nears zero, $K^{-1}b$ grows without limit. That is why the fixed point left the picture in [the explorer](#fig-bowl-to-saddle). **Before off-policy TD diverges, it can converge to values that are arbitrarily wrong.**
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert (1 / np.sqrt(1 - np.array([0.9, 0.99]) ** 2)).round(1).tolist() == [2.3, 7.1]
@@ -374,15 +441,27 @@ assert np.linalg.eigvals(td_system(lopsided(0.618), P)[0]).min() > 0
 # %% [markdown]
 # ## When TD is a true gradient
 #
-# A linear force is a gradient exactly when its Jacobian is symmetric. For $K$ that holds, whatever the features, if $DP$ is symmetric. With on-policy data, that asks for
+# On some chains, TD does descend a loss. A linear force is a gradient exactly when its Jacobian is symmetric. The matrix $K$ is symmetric, whatever the features, if $DP$ is. With on-policy data, that condition is
 #
 # $$
 # d(s)\, P(s, s') = d(s')\, P(s', s) .
 # $$
 #
-# Such a chain is **reversible**: each move is made as often as its opposite. The ring that is walked either way is reversible, and the clockwise one is not.
-#
-# Which loss is it? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, and [the force](#eq-td-force) is $-2\,\Phi^\top D (I - \gamma P)\, e$. With a symmetric matrix in the middle, that is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. [The balance](#eq-balance) spells it out:
+# Such a chain is **reversible**: each transition occurs as often as its reverse. The ring that is walked either way is reversible. The explorer's other walk, which goes only clockwise, is not.
+
+# %% tags=["hide-input"]
+edges = [(names[i], names[j], "1") for i, j in np.argwhere(ring(clockwise=1.0))]
+views.show(
+    views.mdp_diagram(places, edges),
+    "Three states in a ring. The first leads to the second, the second to the third, and the third to the first.",
+)
+
+# %% [markdown]
+# <a id="fig-clockwise-ring"></a>
+# **The clockwise ring.** Its features, rewards and stationary distribution are those of [the first ring](#fig-ring), but no transition is ever reversed.
+
+# %% [markdown]
+# Which loss does TD descend on a reversible chain? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, so [the force](#eq-td-force) is $-2\,\Phi^\top D (I - \gamma P)\, e$. The matrix $D (I - \gamma P)$ is symmetric, so this force is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. By [the expansion above](#eq-balance), that loss is
 #
 # <a id="eq-dirichlet"></a>
 #
@@ -393,9 +472,9 @@ assert np.linalg.eigvals(td_system(lopsided(0.618), P)[0]).min() > 0
 # \end{aligned}
 # $$
 #
-# The second term is the *Dirichlet form*. It measures the error in the *differences* between neighbouring states, and for $\gamma$ near 1 it is most of the loss. TD descends $E$ although it never sees $V$. This is due to [Ollivier (2018)](https://arxiv.org/abs/1805.00869). We used only that $\Phi$ is the derivative of $v$, so it holds for a neural network too.
+# The first sum is the value error. The second is called the **Dirichlet form**. It measures the error in the *differences* between neighbouring states' values, and for $\gamma$ near 1 it is most of the loss. So TD descends a distance from $V$, although it never sees $V$. This result is due to [Ollivier (2018)](https://arxiv.org/abs/1805.00869). It is true of a neural network too, because we used only that $\Phi$ is the derivative of $v$.
 #
-# It also gives an exact test of [the landscape solver](02_landscape.ipynb#solving-it-on-a-grid), on a real TD update. For a gradient, the landscape is the loss over the noise, $U = E / \sigma$, and the flux of [Chapter 2](02_landscape.ipynb#from-the-density-to-a-landscape) is zero.
+# The result also gives an exact test of [the landscape solver](02_landscape.ipynb#solving-it-on-a-grid) on a TD update. When the force is a gradient, the effective landscape is the loss divided by the noise's strength, $U = E / \sigma$. And [the flux](02_landscape.ipynb#from-the-density-to-a-landscape), the part of the force that circulates, is zero.
 
 # %%
 from rlbias_core.landscape import Grid, solve_landscape
@@ -410,29 +489,32 @@ for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
 e = grid.points @ Phi.T - V
 differences = e[..., :, None] - e[..., None, :]
 E = (1 - gamma) * e**2 @ d + gamma / 2 * (P * differences**2).sum(-1) @ d
-gap = np.abs(lands["either way"].potential - (E - E.min())).max()
-print(f"E spans {np.ptp(E):.0f}, and U differs from it by at most {gap:.0e}.")
+worst = np.abs(lands["either way"].potential - (E - E.min())).max()
+print(f"E has a range of {np.ptp(E):.0f}. U differs from E by at most {worst:.0e}.")
 
 # %% tags=["hide-input"]
 figure, axes = views.panels(2, height=4.1)
-titles = ("Either way: all gradient", "Clockwise: gradient and flux")
+titles = ("Either way: TD goes straight downhill", "Clockwise: TD spirals downhill")
 for ax, land, title in zip(axes, lands.values(), titles, strict=True):
     views.draw_field(ax, grid, land.potential, title, ("θ₁", "θ₂"))
-    views.draw_arrows(ax, grid, {"gradient": land.gradient, "flux": land.flux})
+    style.draw_streamlines(ax, grid, land.force)
+    lowest_point = grid.points.reshape(-1, 2)[land.potential.argmin()]
+    ax.plot(*lowest_point, "*", color="white", mec=style.INK, markersize=13, zorder=5)
+    style.label_at(ax, lowest_point, "TD fixed point", (0, -17))
 views.show(
     figure,
-    "Both landscapes are bowls. On the reversible ring the force points straight downhill. On the clockwise one a flux circles the bottom.",
+    "Both landscapes have one minimum. On the reversible ring the streamlines cross the contours at right angles. On the clockwise ring they spiral inwards.",
 )
 
 # %% [markdown]
 # <a id="fig-reversible"></a>
-# **Two on-policy bowls.** Left: the reversible ring has no flux, and its landscape is $E$. Right: a walk with a direction gives $K$ an antisymmetric part, so the parameters circle as they descend. That part adds nothing to $u^\top K u$, so it cannot undo [the theorem](#thm-on-policy). An update need not be a gradient to be safe.
+# **On-policy TD converges, whether or not it is a gradient.** Contours show the effective landscape $U$, and blue streamlines follow the force. Left: on the reversible ring $U = E$ (up to a constant), and there is no flux. Right: on the clockwise ring $K$ has an antisymmetric part, and a flux turns the streamlines. That part adds nothing to $u^\top K u$, so [the theorem](#thm-on-policy) still applies.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 straight, circling = (
     np.abs(land.flux).max() / np.abs(land.force).max() for land in lands.values()
 )
-assert gap < 1e-9 and straight < 1e-9 and circling > 0.2
+assert worst < 1e-9 and straight < 1e-9 and circling > 0.2
 
 # %% [markdown]
 # ## Why not the residual gradient?
@@ -441,15 +523,31 @@ assert gap < 1e-9 and straight < 1e-9 and circling > 0.2
 #
 # ### It is slow
 #
-# Give each of $n$ states a parameter of its own, on a reversible ring. $P$ has real eigenvalues $p$ between −1 and 1, and each is a mode of the error. TD applies $I - \gamma P$ to the error once, so that mode decays at the rate $\tfrac{2}{n}(1 - \gamma p)$. The gradient of the Bellman error applies it twice, so there the rate is $\tfrac{2}{n}(1 - \gamma p)^2$.
+# Take a reversible ring of $n$ states, and a tabular model, which has one parameter for each state. Split the error $v - V$ along the eigenvectors of $P$, whose eigenvalues $p$ lie between −1 and 1. TD's force applies $I - \gamma P$ to the error once, so the component with eigenvalue $p$ decays at the rate $\tfrac{2}{n}(1 - \gamma p)$. The gradient of the Bellman error applies that matrix twice, so its rate is $\tfrac{2}{n}(1 - \gamma p)^2$.
 #
-# The fastest mode limits the step size, and the slowest, with $p = 1$, sets the time. So the steps needed grow as the ratio of the two rates, the *condition number*. A ring of even length has $p = -1$, so there it is $(1 + \gamma)/(1 - \gamma)$ for TD, and **the square of that** for the residual gradient. We count them on a ring of 20 states that each pay 1. Each update gets one over its own fastest rate as its step size, and the exact mean of the next state's features.
+# The fastest component limits the learning rate, and the slowest, with $p = 1$, decides when training is done. So the number of steps is proportional to the ratio of the fastest rate to the slowest, which is called the **condition number**. If $n$ is even, the fastest component has $p = -1$. The condition number is then $(1 + \gamma)/(1 - \gamma)$ for TD, and **the square of that** for the residual gradient.
+
+# %% tags=["hide-input"]
+stops = ["s₂₀", "s₁", "s₂", "s₃ to\ns₁₉"]
+around = dict(zip(stops, [(0, 0), (2, 1), (4, 0), (2, -1)], strict=True))
+edges = [(stops[i], stops[j], "½") for i, j in np.argwhere(ring(states=4))]
+views.show(
+    views.mdp_diagram(around, edges),
+    "A ring of 20 states, 17 of them drawn as one. Each leads to each of its two neighbours with probability one half.",
+)
+
+# %% [markdown]
+# <a id="fig-long-ring"></a>
+# **A ring of 20 states,** with 17 of them drawn as one. Each leads to either neighbour, and every reward is 1.
+
+# %% [markdown]
+# On this ring, we count the steps until every value is within 1% of the truth. Each update's learning rate is the reciprocal of its own fastest rate of decay. Each is also given the exact mean of the next state's features, so that there is no sampling.
 
 # %%
 from rlbias_core.value import trajectories
 
-table, ones = np.eye(20), np.ones(20)
-exact = Transitions(table, [0] * 20, ones, ring(states=20) @ table, [False] * 20)
+one_hot, ones = np.eye(20), np.ones(20)
+exact = Transitions(one_hot, [0] * 20, ones, ring(states=20) @ one_hot, [False] * 20)
 
 
 def steps_to_converge(method, gamma):
@@ -476,11 +574,11 @@ views.table(
 )
 
 # %% [markdown]
-# At $\gamma = 0.99$ it takes 200 times as long.
+# At $\gamma = 0.99$, the residual gradient takes 200 times as many steps as TD.
 #
-# ### It needs two samples of each move
+# ### It needs double sampling
 #
-# We just handed it a model of the moves. With one sampled move, it descends the mean of $\delta^2$, and a mean square is the square of the mean plus the variance. If the state fixes the reward, the only random part of $\delta$ is $\gamma v(s')$, so
+# That comparison gave the residual gradient the transition probabilities, which an agent does not have. With one sampled next state, the residual gradient descends the mean of $\delta^2$. A mean square is the square of the mean plus the variance. If the state determines the reward, the only random part of $\delta$ is $\gamma v(s')$, so
 #
 # <a id="eq-two-parts"></a>
 #
@@ -491,24 +589,26 @@ views.table(
 # \end{aligned}
 # $$
 #
-# The first part is the Bellman error, which we want to vanish. But the update also shrinks the second, by pulling together the values of the states that might come next. The gradient of the first part alone is $2\,\mathbb{E}[\delta]\; \mathbb{E}[\nabla \delta]$. A product of two means needs two independent draws of $s'$ from the same $s$. This is **double sampling**: a simulator can do it, and an agent in the world cannot. TD's $\delta\,\phi(s)$ has $s'$ in only one factor, so one draw is enough.
+# The first term is the Bellman error in state $s$, which we want to be zero. But the update also reduces the second term, by moving the values of the possible next states towards each other. So it converges to the wrong values.
 #
-# Here is the ring of three with a table, which could hold the true values. For two samples we take their mean update, which uses the mean of the next state's features.
+# The gradient of the first term alone is $2\,\mathbb{E}[\delta]\; \mathbb{E}[\nabla \delta]$. Both factors depend on $s'$, so an unbiased estimate of their product needs two independent draws of $s'$ from the same $s$. This is **double sampling**. A simulator can be reset to $s$ for the second draw, but a real environment cannot. TD needs only one draw, because its update $\delta\,\phi(s)$ has $s'$ in only one factor.
+#
+# We test this on [the ring of three states](#fig-ring), with a tabular model, which can represent the true values. For double sampling we use its mean update, which depends only on the mean of the next state's features. The table shows the values that each update converges to.
 
 # %%
 sampled = batch_of(d, P, Phi=np.eye(3))
 twice = Transitions(np.eye(3), [0] * 3, r, P, [False] * 3)  # the mean over two draws
 
 
-def end_of(batch, method):
+def final_values(batch, method):
     run = trajectories(batch, gamma, [0, 0, 0], steps=20_000, lr=0.5, method=method)
     return run.theta[-1]
 
 
 ends = {
-    "semi-gradient": end_of(sampled, "semi"),
-    "residual gradient, one sample": end_of(sampled, "residual"),
-    "residual gradient, two samples": end_of(twice, "residual"),
+    "semi-gradient": final_values(sampled, "semi"),
+    "residual gradient, one sample": final_values(sampled, "residual"),
+    "residual gradient, double sampling": final_values(twice, "residual"),
 }
 
 # %% tags=["hide-input"]
@@ -529,14 +629,18 @@ assert np.allclose(by_td, V) and np.allclose(by_two, V)
 assert np.ptp(by_one) < 0.8 * np.ptp(V)
 
 # %% [markdown]
+# With one sample, the residual gradient's values are too close together. The other two updates find the true values.
+#
 # ## What held
 #
-# - **On-policy, linear TD converges,** to values within a known factor of the best. The reason is a balance: each state is corrected as often as it is used as a target.
-# - **On-policy and on a reversible chain, it is gradient descent,** and the solver finds that loss to rounding error.
-# - **Off-policy it has some slack, and no guarantee.** Its fixed point can be very wrong while it is still stable.
-# - **The residual gradient pays for its safety** with a squared condition number, and with wrong values unless each move is sampled twice.
+# - **On-policy, linear TD converges,** because each state is updated as often as it is used in a target. Its error is within a known multiple of the best fit's.
+# - **On-policy and on a reversible chain, TD is gradient descent.** The landscape solver recovers its loss to within rounding error.
+# - **Off-policy, TD is often stable, but has no guarantee.** Its fixed point can be very inaccurate while it is still stable.
+# - **The residual gradient has two costs.** Its condition number is the square of TD's, and without double sampling it converges to the wrong values.
 #
-# The theorems are for a linear model and a fixed policy. Tsitsiklis and Van Roy also give a nonlinear model that diverges on-policy, on a chain that is not reversible. And Q-learning is off-policy by design, since its target follows the greedy action whatever the data did. An agent that keeps acting on its own values tends to go and correct the states that it overrates. One that learns from a fixed batch cannot, and [among our agents](15_cures.ipynb#which-cure-works-on-real-agents) those diverged over three times as often. [The next chapter](12_counterexamples.ipynb) breaks the balance on purpose, and [Chapter 15](15_cures.ipynb) restores it.
+# The two theorems assume a linear model and a fixed policy, and both assumptions matter. Tsitsiklis and Van Roy give a nonlinear model that diverges on-policy, on a chain that is not reversible. And Q-learning is off-policy by design, since its target uses the greedy action, whichever action the data took.
+#
+# Even so, a Q-learning agent that collects its own data tends to visit the states that it overvalues, and so to correct them. An agent that learns from a fixed batch cannot. Among [the agents that we train later](15_cures.ipynb#which-cure-works-on-real-agents), those with a fixed batch diverged over three times as often. [The next chapter](12_counterexamples.ipynb) shows the classic examples of off-policy divergence, and [Chapter 15](15_cures.ipynb) shows how to prevent it.
 #
 # ## Exercises
 #
@@ -544,29 +648,41 @@ assert np.ptp(by_one) < 0.8 * np.ptp(V)
 #
 # ### Exercise 1: derive
 #
-# On the reversible ring, let $s_1$ have a share $x$ of the data, and the others $(1 - x)/2$ each. Work out $K$ by hand, and find the $x$ at which the bowl becomes a saddle.
+# On [the reversible ring of three states](#fig-ring), let a share $x$ of the data come from $s_1$, and $(1 - x)/2$ from each other state. Work out $K$ by hand, and find the $x$ at which the TD fixed point becomes a saddle.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The rows of $P\Phi$ are the mean features of the next state: $(2, 0)$, $(1.5, -0.5)$ and $(1.5, 0.5)$. The terms of $s_2$ and $s_3$ cancel off the diagonal, so $K$ is diagonal, with
+#
+# $$
+# \begin{aligned}
+# K_{11} &= x\,(1 - 1.8) + 2\,(1 - x)(2 - 1.35) \\
+# &= 1.3 - 2.1\,x, \\
+# K_{22} &= (1 - x)(1 + 0.45) .
+# \end{aligned}
+# $$
+#
+# $K_{22}$ stays positive, and $K_{11}$ turns negative at $x = 13/21$.
+
 # %%
-# The mean next features are (2, 0), (1.5, −0.5) and (1.5, 0.5).
-# By symmetry K is diagonal:
-#     K₁₁ = x (1 − 1.8) + (1 − x) 2 (2 − 1.35) = 1.3 − 2.1 x
-#     K₂₂ = (1 − x) (1 + 0.45)
-# K₁₁ changes sign at x = 13/21.
 for x in (0.2, 13 / 21, 0.9):
     by_hand = np.diag([1.3 - 2.1 * x, 1.45 * (1 - x)])
     assert np.allclose(td_system(lopsided(x), P)[0], by_hand)
-print(f"At x = {13 / 21:.3f}.")
+print(f"The fixed point becomes a saddle at x = {13 / 21:.3f}.")
 
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Run TD along one walk of 50,000 steps on the clockwise ring, one transition at a time, with the step size $1 / (20 + t)$ at step $t$. Then do the same with states that are drawn 80% from $s_1$. Compare each end with its TD fixed point.
+# Run TD along one walk of 50,000 transitions on [the clockwise ring](#fig-clockwise-ring). Update after each transition, with the learning rate $1 / (20 + t)$ at step $t$. Then repeat, but draw each transition's state at random, with probability 0.8 for $s_1$ and 0.1 for each other state. How far does each run finish from its own TD fixed point?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+
+# %% [markdown]
+# The walk's data are on-policy, so the first run converges, as Tsitsiklis and Van Roy's theorem says it must. With 80% of the data from $s_1$, the fixed point is unstable, and the second run diverges in spite of its decreasing learning rate.
 
 
 # %%
@@ -581,15 +697,19 @@ def distance_at_the_end(states, mu):
 walked = distance_at_the_end(np.arange(50_000) % 3, d)
 drawn = distance_at_the_end(rng.choice(3, 50_000, p=lopsided(0.8)), lopsided(0.8))
 assert walked < 0.01 and drawn > 10
-print(f"On-policy it ends {walked:.4f} away. Off-policy it ends {drawn:.0f} away.")
+assert np.linalg.eigvals(td_system(lopsided(0.8), ring(1.0))[0]).real.min() < 0
+print(f"The distance is {walked:.4f} on-policy, and {drawn:.0f} off-policy.")
 
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# An $n$-step target adds up $n$ of the policy's rewards before it uses the model. That replaces $\gamma P$ by $(\gamma P)^n$ in $K$. With 90% of the starting states at $s_1$, which $n$ make the reversible ring stable? Is a longer return always safer?
+# An $n$-step target adds up $n$ of the policy's rewards before it bootstraps from the model's value. That replaces $\gamma P$ by $(\gamma P)^n$ in $K$. On the reversible ring of three states, let 90% of the data start in $s_1$. For which $n$ is TD stable? Does a larger $n$ always help?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# A large enough $n$ is always stable. As $\gamma^n \to 0$, the matrix $K$ tends to $\Phi^\top D \Phi$, which is positive definite. But the lowest eigenvalue of $K$ need not rise at every $n$ on the way, as the code shows.
 
 # %%
 lowest = {}
@@ -598,8 +718,8 @@ for n in range(1, 13):
     lowest[n] = np.linalg.eigvals(key).min()
 stable = [n for n, rate in lowest.items() if rate > 0]
 assert stable == list(range(4, 13)) and lowest[3] < lowest[2]
-print("From n = 4 on. A long enough return is always safe, since γⁿ vanishes.")
-print("But on the way there, n = 3 diverges faster than n = 2.")
+print(f"TD is stable from n = {stable[0]} on.")
+print("But it diverges faster with n = 3 than with n = 2.")
 
 # %% [markdown]
 # ## Further reading
