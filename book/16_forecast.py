@@ -9,8 +9,21 @@
 # %% [markdown]
 # # Forecasting divergence
 #
-# Your Q-network has trained for 200 steps, and its values look reasonable. **Can you tell now whether they are going to blow up?**
-# Below, each dot is an agent at step 200, placed by a measure that might tell. Its row says what became of it. Pick a measure, move its threshold, and click a dot to see that agent's run.
+# Your Q-network has trained for 200 steps, and its values look reasonable. **Can you tell now whether they will diverge?**
+#
+# We test the answers on [the zoo](15_cures.ipynb#the-zoo), Chapter 15's benchmark of agents. Recall that an agent's [normalised \|Q\|](15_cures.ipynb#measuring-divergence) is the largest magnitude of its values, divided by the value bound $r_\text{max} / (1 - \gamma)$. A run is *healthy* if that never exceeds 2, and has *diverged* if it reaches 10. Otherwise its outcome is *unclear*.
+#
+# To predict the outcome, we measure one number at step 200, and raise an **alarm** if it exceeds a threshold. The **true-positive rate** is the share of the diverging agents that get an alarm. An alarm on a healthy agent is a **false alarm**, and the share of the healthy agents that get one is the **false-positive rate**. We compare five measures.
+#
+# | Measure | What it is |
+# |---|---|
+# | forecast | The peak of normalised \|Q\| in a short, accelerated trial of the agent's own update. This is the chapter's method |
+# | top eigenvalue | The largest real part among the eigenvalues of the update's Jacobian |
+# | SEEM | That eigenvalue, divided by a power of the parameters' norm |
+# | \|Q\| | Normalised \|Q\| at step 200 |
+# | growth of \|Q\| | Normalised \|Q\| at step 200, divided by that at step 100 |
+#
+# We designed the forecast and chose the thresholds on nine **development tasks**, and tested them on five **held-out tasks**. In the explorer, pick a measure and move its threshold. Click an agent's dot to see its run.
 
 # %% tags=["hide-input"]
 from rlbias_core import results, views
@@ -23,14 +36,16 @@ explorers.zoo_explorer(fates, Forecast.threshold)
 
 # %% [markdown]
 # <a id="fig-zoo-explorer"></a>
-# **Measures and fates.** A lower threshold catches more of the diverging agents, and raises more false alarms on the healthy ones. Scores beyond the axis, negative ones too, are drawn at its edge. The **size** of $|Q|$ is the largest value as a share of the largest that the rewards allow, which is $r / (1 - \gamma)$ for the largest reward $r$.
+# **Five measures against the outcomes.** Each dot is an agent, placed across by its measure at step 200, in the row of its outcome. Agents in the shaded region get an alarm. A lower threshold raises both the true-positive rate and the false-positive rate. Measures beyond the axis, including negative ones, are drawn at its edge.
 
 # %% [markdown]
 # ## The idea: an eigenvalue
 #
-# Baird's star in [Chapter 12](12_counterexamples.ipynb) diverged because the [deadly triad](01_bellman_loss.ipynb#the-deadly-triad) was whole. Every DQN has all three parts too, and many do not diverge. To tell them apart we need a quantity, and the star suggests one: the top eigenvalue of its Jacobian. For small moves a network is a linear model too, whose features are its gradients.
+# Baird's star, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-bairds-star), diverges because it has the whole [deadly triad](01_bellman_loss.ipynb#the-deadly-triad). But every DQN has the whole triad too, and many do not diverge. To tell them apart we need a quantity. The star suggests one: the top eigenvalue of the force's Jacobian.
 #
-# As in [Chapter 5](05_switching.ipynb), let $G$ have a row $\nabla Q(s, a)$ for each of the $N$ transitions, and let $G'$ have the rows $\nabla \max Q(s', \cdot)$. Move the parameters by a small vector $u$. The predictions then change by $G u$, and their targets by $\gamma G' u$. The semi-gradient moves each prediction towards its target, so a step of size $\eta$ takes
+# That eigenvalue also exists for a network. For small changes of its parameters, a network is a linear model whose features are its gradients. As in [Chapter 5](05_switching.ipynb), let $G$ hold the prediction gradients, with a row $\nabla Q(s, a)$ for each of the $N$ transitions. Let $G'$ hold the target gradients, with the rows $\nabla \max Q(s', \cdot)$.
+#
+# Now displace the parameters by a small vector $u$. The predictions change by $G u$, and their targets by $\gamma G' u$. The semi-gradient moves each prediction towards its target, so one step at the learning rate $\eta$ takes
 #
 # <a id="eq-forecast-step"></a>
 #
@@ -38,7 +53,9 @@ explorers.zoo_explorer(fates, Forecast.threshold)
 # u \;\leftarrow\; u + \frac{2\eta}{N}\, G^\top (\gamma G' - G)\, u .
 # $$
 #
-# The part $-G^\top G$ is plain regression, which shrinks $u$. The part $\gamma G^\top G'$ is the targets running away. If the whole matrix has an eigenvalue with a positive real part, some change in the values feeds itself. In a linear model the gradients are just the features, so here is the star's.
+# The term $-G^\top G$ is plain regression, which shrinks $u$. The term $\gamma G^\top G'$ comes from the movement of the targets, and can enlarge $u$. If their sum has an eigenvalue with a positive real part, a displacement along its eigenvector grows exponentially.
+#
+# In a linear model the gradients are the features. So the star's top eigenvalue takes two lines to compute.
 
 # %%
 import numpy as np
@@ -53,19 +70,19 @@ top = np.linalg.eigvals(matrix).real.max()
 print(f"The top eigenvalue is {top:.4f}.")
 
 # %% [markdown]
-# [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it SEEM.
+# [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it the self-excite eigenvalue measure, **SEEM**.
 #
-# For a linear model, with small steps and fixed greedy actions, its sign settles the matter. For a real agent it does not. The gradients change as the network learns, so a mode can appear or fade. And the matrix knows nothing of Adam, of a target network, or of an actor.
+# The sign of the top eigenvalue decides the outcome for a linear model, given a small learning rate and fixed greedy actions. For a deep agent it does not, for two reasons. First, the gradients change as the network learns, so a growing eigenmode can appear or disappear. Second, the matrix leaves out the optimiser, the target network and any actor.
 #
-# ## Running ahead
+# ## Look-ahead runs
 #
-# There is a way to take all of those in: **let the agent's own update run, and look.** Applying a matrix again and again is the *power method*, which brings out its top eigenvector. Taking the update's steps does the same, with nothing left out.
+# One method accounts for all of those: **run the agent's own update for a while, and see whether the values grow.** We call this a **look-ahead run**. It extends the eigenvalue test. Multiplying a vector by a matrix again and again, which is **power iteration**, brings out the eigenvector that grows fastest. Repeating the update does the same, with nothing left out.
 #
-# A real run takes thousands of steps to diverge, so we speed it up. Ten times the learning rate, with a tenth of the steps between refreshes of the target network, covers the same ground in a tenth of the steps. Here is that on the star, for an SGD rate of 0.01 and two periods.
+# Training can take thousands of steps to diverge, so we accelerate the look-ahead run. We multiply the learning rate by ten, and divide the target-update period by ten. Each step then stands for ten steps of training. Here are 320 such steps on the star, for gradient descent at a learning rate of 0.01, with two different periods.
 
 
 # %%
-def run_ahead(period, lr=0.01, speed=10, steps=320):
+def look_ahead(period, lr=0.01, speed=10, steps=320):
     w = star.q.weight[0].detach().numpy()
     for step in range(steps):
         if step % (period // speed) == 0:
@@ -76,10 +93,14 @@ def run_ahead(period, lr=0.01, speed=10, steps=320):
 
 
 for period in (10, 100):
-    print(f"With a period of {period}, the largest value is {run_ahead(period):,.0f}.")
+    print(f"With a period of {period}, the largest |Q| is {look_ahead(period):,.0f}.")
 
 # %% [markdown]
-# The eigenvalue is the same for both, and their fates differ. `forecast` does this for any `TDUpdate`, and then puts everything back as it was. It sets off an **alarm** if the size passes 2.
+# The two updates have the same top eigenvalue, yet only the first diverges. The look-ahead run sees the effect of the target network, and the eigenvalue does not.
+#
+# The function `forecast` makes a look-ahead run of any `TDUpdate`, and then restores the agent. Its measure is the **predicted peak**: the largest normalised \|Q\| in that run (`score` in code). It raises an alarm if the predicted peak exceeds 2. Its 320 steps stand for up to 3,200 steps of training, and that span is the **forecast horizon**.
+#
+# The star's rewards are all zero, so its value bound is zero too. In such a case `forecast` divides by a *reference value* instead: the present largest \|Q\|, plus ten times the largest TD error.
 
 # %%
 from copy import deepcopy
@@ -100,15 +121,13 @@ def star_update(period):
 print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
 
 # %% [markdown]
-# It takes 320 steps, so its **horizon** is up to 3,200 of the agent's own. It adds three things to our loop.
+# `forecast` adds three things to our loop.
 #
-# - **It controls its speed.** Long steps can blow up where short ones would not. If the values jump by half within 16 steps, it undoes those steps, and halves the speed.
-# - **It shortens every memory.** Momentum fades ten times as fast. Under Adam, whose long steps fit the targets early, the target network's lag is cut by about 30, and not 10.
-# - **It names the transitions that drive the growth.** The run has moved along the top eigenvector, so each transition's part in the eigenvalue, as in [its formula](12_counterexamples.ipynb#eq-row-growth), can be read from how its prediction and its target changed.
+# - **It adapts its acceleration.** A tenfold learning rate can diverge where the agent's own would not. So if the values grow by half within 16 steps, `forecast` undoes those steps and halves the acceleration.
+# - **It shortens the optimiser's time scales too.** Momentum decays ten times as fast. Adam at a high learning rate fits its targets early, so under Adam the target network's lag is divided by about 30, and not by 10.
+# - **It names the transitions that drive the growth.** The look-ahead run has moved along the top eigenvector. So the changes in a transition's prediction and target give its contribution to the eigenvalue, by [Chapter 12's formula](12_counterexamples.ipynb#eq-row-growth).
 #
-# The star pays no reward, so it has no range. There the size is measured against the present values, plus ten times the largest TD error.
-#
-# Here is the forecast on two small DQNs, which learn CartPole from the same fixed batch of random play. They differ only in how often they refresh the target network. Both use the Huber loss.
+# Next we forecast two small DQNs, at five points of their training. We call each call of `forecast` a **check**. Both DQNs learn CartPole from the same fixed batch of random play, with the Huber loss. They differ only in their target-update period.
 
 # %%
 from rlbias_core.problems import zoo
@@ -117,37 +136,41 @@ runs = {}
 for period in (500, 20):
     recipe = zoo.Recipe("CartPole-v1", data="random", period=period, huber=True)
     agent = zoo.Agent(recipe)
-    looks = runs[f"a period of {period}"] = {}
+    checks = runs[f"Target-update period {period}"] = {}
     for step in (200, 500, 1000, 2000, 4000):
         agent.train(step - agent.steps)
-        looks[step] = forecast(agent.update())
+        checks[step] = forecast(agent.update())
 
 # %% tags=["hide-input"]
+figure = views.watched_runs(runs)
+for ax, point in zip(figure.axes, ("no alarm", "an alarm at step 200"), strict=True):
+    ax.set_title(f"{ax.get_title()}: {point}", fontsize=10)
+figure.axes[1].set_xlim(0, 1200)
 views.show(
-    views.watched_runs(runs),
-    "With the short period each run ahead shoots up, and the real values follow. With the long one both stay low.",
+    figure,
+    "With the long period, the training run and every look-ahead run stay within the value bound. With the short period, the first look-ahead run passes the alarm threshold, and the training run follows it.",
 )
 
 # %% [markdown]
 # <a id="fig-two-agents"></a>
-# **Two agents, watched.** Black is the real run, and each coloured line is a run ahead from one of its dots. At step 200 both agents have possible values. The one with the short period leaves the range within a few hundred steps, as its first run ahead says. Two agents prove nothing, and we chose these to make the point.
+# **Two agents, checked as they train.** A look-ahead run starts from each dot. At step 200 both agents are within the value bound. The agent on the right exceeds it within a few hundred steps, as its first check predicts. We chose these two agents as an illustration, so they are no evidence of accuracy.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert round(top, 4) == 0.4785 and run_ahead(10) > 10_000 and run_ahead(100) < 30
+assert round(top, 4) == 0.4785 and look_ahead(10) > 10_000 and look_ahead(100) < 30
 assert forecast(star_update(10)).alarm and not forecast(star_update(100)).alarm
 
-slow, hasty = runs.values()
+long, short = runs.values()
 assert (
-    hasty[200].alarm and hasty[200].size < 1 < hasty[500].size and hasty[2000].diverged
+    short[200].alarm and short[200].size < 1 < short[500].size and short[2000].diverged
 )
-assert not any(risk.alarm for risk in slow.values())
+assert not any(risk.alarm for risk in long.values())
 
 # %% [markdown]
 # ## An agent with an actor
 #
-# A *critic* is a network $Q(s, a)$ that takes a continuous action as an input. It cannot try every action for the $\max$ in its target, so a second network, the *actor*, learns to propose the best. An actor seeks out its critic's errors, so a forecast must train it too.
+# With continuous actions, a critic $Q(s, a)$ cannot try every action to find the maximum in its target. So an actor learns to propose the best action. The actor also finds the actions that the critic overestimates, which affects divergence. A look-ahead run must therefore train the actor too.
 #
-# Here is soft actor–critic (SAC), on a batch of random play in Pendulum. It has two critics, whose lesser value makes the target, and it adds a bonus for the actor's entropy, with the weight `alpha`. None of this uses our package.
+# Our example is **soft actor–critic** (SAC), on a fixed batch of random play in Pendulum. SAC has two critics, and its target uses the lesser of their values. The target also includes a bonus for the entropy of the actor's policy, with the coefficient `alpha`. The next two cells build SAC in plain PyTorch, without our package, and train it for 200 steps.
 
 # %%
 import gymnasium
@@ -210,11 +233,11 @@ def learn():
 
 for _ in range(200):
     learn()
-    for behind, own in zip(lagged.parameters(), critics.parameters(), strict=True):
-        behind.data.lerp_(own.data, tau)
+    for old, new in zip(lagged.parameters(), critics.parameters(), strict=True):
+        old.data.lerp_(new.data, tau)
 
 # %% [markdown]
-# To forecast it, give `TDUpdate` the two sides of the TD error, from which it finds the values and their range, and the agent's own `step`. You need not list the actor or the optimisers: whatever the step calls is found, sped up and restored.
+# To forecast this agent, we describe it by a `TDUpdate`. The functions `predict` and `target` give the two sides of the TD error, from which `forecast` finds the values and the value bound. The argument `step` is the agent's own training step. We need not list the actor or the optimisers: `forecast` finds whatever `step` calls, accelerates it, and restores it afterwards.
 
 # %%
 update = TDUpdate(
@@ -235,16 +258,18 @@ assert not risk.alarm and not risk.assumed and -1700 < risk.possible[0] < -1400
 assert all(each["step"] == 200 for adam in adams for each in adam.state.values())
 
 # %% [markdown]
-# A quantile DQN goes the same way, with the mean of its quantiles in the two sides. Conservative Q-learning (CQL) needs no `step`, since its extra term is a `penalty`.
+# Other agents are described in the same way. A quantile DQN (QR-DQN) predicts quantiles of the return, so `predict` and `target` take the mean of those quantiles. Conservative Q-learning (CQL) only adds a term to the loss, so it needs a `penalty` and no `step`.
 #
 # ## The zoo
 #
-# To judge a forecast we need many agents whose fate is known, so we use all 720 of [the zoo](15_cures.ipynb#which-cure-works-on-real-agents). As there, an agent **diverged** if its size reached 10, and is **healthy** if that never passed 2. Its fate is otherwise **unclear**. We judge the agents whose size at step 200 was at most 1. For the others no forecast is needed.
+# To evaluate the forecast we use all 720 agents of the zoo, whose outcomes are known. The two rates count only the agents that were within the bound at step 200, with a normalised \|Q\| of at most 1. The other agents already have impossible values, and need no forecast.
 #
-# We tried about thirty-five ways to run ahead on nine tasks, and a method that was picked on some tasks is bound to look good on them. So we then froze it, and ran it once on five **fresh** tasks: MountainCarContinuous, InvertedDoublePendulum, Pusher, HalfCheetah and Ant. That study is stored, and `rlbias reproduce zoo` makes it again in about an hour and a half on one core. We have loaded it as `fates`, whose arrays have one entry for each agent.
+# We tried about thirty-five variants of the look-ahead run on the nine development tasks. A method that is chosen on some tasks is bound to look good on them. So we then froze the method, and ran it once on the five held-out tasks: MountainCarContinuous, InvertedDoublePendulum, Pusher, HalfCheetah and Ant.
+#
+# That study is stored, and `rlbias reproduce zoo` repeats it in about an hour and a half on one core. We have loaded its outcomes as `fates`, whose arrays have one entry for each agent. The array `in_range` marks the agents that were within the bound at step 200.
 
 # %%
-fresh = fates.held_out
+held_out = fates.held_out
 diverged = fates.diverged & fates.in_range
 healthy = fates.healthy & fates.in_range
 
@@ -253,92 +278,99 @@ outcomes = {
     "healthy": healthy,
     "unclear": fates.in_range & ~diverged & ~healthy,
     "diverged": diverged,
-    "out of range at step 200": ~fates.in_range,
+    "beyond the bound at step 200": ~fates.in_range,
 }
 rows = []
 for name, agents in outcomes.items():
-    rows.append((name, np.sum(agents & ~fresh), np.sum(agents & fresh)))
-views.table(["of 720 agents", "design tasks", "fresh tasks"], rows)
+    rows.append((name, np.sum(agents & ~held_out), np.sum(agents & held_out)))
+views.table(["number of agents", "development tasks", "held-out tasks"], rows)
 
 # %% [markdown]
 # ## How well does it do?
 #
-# An alarm's **hits** are the share of the diverging agents on which it goes off. Its **false alarms** are the share of the healthy ones on which it does.
+# We evaluate the forecast on the held-out tasks, in two ways.
 #
-# People do not look once. So the study **watched** each run: it looked at step 200, and every 2,500 steps after that. (`Watch` does so with `every=2500`. By default it looks less often, and so has fewer hits and fewer false alarms.) Any alarm on a healthy agent is then a false alarm, and a hit must come while the size is still at most 1. All intervals are 95%.
+# - **One check** is a single forecast, at step 200.
+# - **Repeated checks** are forecasts at step 200 and every 2,500 steps after it, as a user might make during training. An alarm at any check on a healthy agent is a false alarm. An alarm on a diverging agent counts only if it comes while the agent is still within the bound.
+#
+# The package's `Watch` repeats checks in this way if it is given `every=2500`. By default it checks less often, which lowers both rates. The brackets in the tables are 95% confidence intervals. The row "long lag" has the agents whose target network lags by 50 steps or more.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
 
 
 def rates(study, scores, among, threshold=Forecast.threshold):
-    """The share of hits, and that of false alarms."""
+    """The true-positive rate and the false-positive rate."""
     judged = among & study.in_range
-    fated = (study.diverged & judged, study.healthy & judged)
+    outcomes = (study.diverged & judged, study.healthy & judged)
     return [
-        proportion(scores[each] > threshold) if each.any() else None for each in fated
+        proportion(scores[each] > threshold) if each.any() else None
+        for each in outcomes
     ]
+
+
+RATES = ["true-positive rate", "false-positive rate"]
 
 
 def rates_table(study, groups):
     rows = []
     for name, among in groups.items():
-        for looks, scores in (
-            ("watched", study.watched),
-            ("one look", study.measures["forecast"]),
+        for checks, scores in (
+            ("repeated", study.watched),
+            ("one", study.measures["forecast"]),
         ):
             found = rates(study, scores, among)
             cells = [
                 "none diverged" if each is None else f"{each:.0%}" for each in found
             ]
-            rows.append((name if looks == "watched" else "", looks, *cells))
-    return views.table(["agents", "", "hits", "false alarms"], rows)
+            rows.append((name if checks == "repeated" else "", checks, *cells))
+    return views.table(["agents", "checks", *RATES], rows)
 
 
 groups = {
-    "all": fresh,
-    "DQNs": fresh & ~fates["critic"],
-    "critics": fresh & fates["critic"],
-    "slow target": fresh & fates["slow"],
+    "all": held_out,
+    "DQNs": held_out & ~fates["critic"],
+    "critics": held_out & fates["critic"],
+    "long lag": held_out & fates["slow"],
 }
 rates_table(fates, groups)
 
 # %% [markdown]
-# **Watching catches three in four of the diverging agents, with a false alarm in one healthy run in ten.** We aimed for 80% at that rate, and for 90% on DQNs. Both aims are inside the intervals, and the estimates fall short of both. Critics are clearly harder.
+# **Repeated checks detect three in four of the diverging agents, and raise a false alarm on one healthy agent in ten.** At that false-positive rate, we had aimed for a true-positive rate of 80% overall, and of 90% on DQNs. Both estimates fall short of those aims, although both aims are inside the confidence intervals. Critics are clearly harder to forecast than DQNs.
 #
-# ### The ceiling
+# Two audits support this result. The first shows that [most missed divergences were predictable in principle](#the-outcome-is-mostly-decided-by-step-200). The second finds [similar rates on the agents of a public library](#the-rates-are-similar-on-stable-baselines3), Stable-Baselines3.
 #
-# No forecast can be perfect, because the fate itself depends on which minibatches are drawn. To see how much, the study reran each agent from its snapshot at step 200, to the very end, with other minibatches. That is the best forecast that one could buy.
-
-# %%
-again = proportion(fates["rerun"][diverged & fresh] >= 10)
-still = proportion(fates["rerun"][healthy & fresh] <= 2)
-print(f"The rerun also diverged for {again:.0%} of the diverging agents,")
-print(f"and also stayed healthy for {still:.0%} of the healthy ones.")
-
-# %% [markdown]
-# So most of an agent's fate is already fixed at step 200, and most of the forecast's misses are its own.
+# ### Comparison with the other measures
 #
-# ### The rivals
+# To judge a measure at every threshold at once, plot its true-positive rate against its false-positive rate as the threshold falls. That plot is the **ROC curve** (receiver operating characteristic). The area under the curve, the **AUC**, is the probability that the measure is higher on a random diverging agent than on a random healthy one. A perfect measure has an AUC of 1, and a random guess has 0.5.
 #
-# To judge a measure apart from any threshold, plot its hits against its false alarms as the threshold falls. That is the **ROC curve**. The area under it is the chance that a random diverging agent scores higher than a random healthy one: 1 for a perfect measure, and 0.5 for a coin. We compare, at step 200:
-#
-# - the top eigenvalue, on a sample of 256 transitions;
-# - that eigenvalue over $|\theta|^4$, which is our reading of Yue et al.'s normalised SEEM;
-# - the size of $|Q|$, and its growth since step 100.
+# We compare the five measures at step 200. The top eigenvalue is computed on a sample of 256 transitions. Our SEEM is that eigenvalue divided by $|\theta|^4$, which is how we read the normalised SEEM of Yue et al.
 
 # %% tags=["hide-input"]
+figure = views.zoo_figure(fates, Forecast.threshold)
+left, right = figure.axes
+left.set_title("The eigenvalues do about as well as the forecast", fontsize=10)
+right.set_title("Training takes about twice as long as predicted", fontsize=10)
+true_rate, false_rate = rates(fates, fates.measures["forecast"], held_out)
+point = false_rate.mean, true_rate.mean
+left.plot(*point, "o", color=views.style.INK)
+arrow = dict(arrowstyle="-", color=views.style.INK, linewidth=0.6)
+left.annotate(
+    "the alarm's\nthreshold of 2", point, (0, 0.9), arrowprops=arrow, fontsize=8
+)
 views.show(
-    views.zoo_figure(fates, Forecast.threshold),
-    "The ROC curves of the forecast and SEEM are close, and above the others. Real runs take about twice as long as forecast.",
+    figure,
+    "Left: the ROC curves of the forecast, SEEM and the top eigenvalue are close, and above the others. Right: training takes about twice as many steps to pass the threshold as the forecast predicts.",
 )
 
 # %% [markdown]
 # <a id="fig-roc"></a>
-# **The forecast and its rivals,** on the fresh tasks. Left: the forecast and SEEM run close together, and the plain eigenvalue catches up as false alarms grow. Right: for the agents that it caught, the real run took about twice as many steps as the run ahead said. So the forecast's sentence gives a span, from one to three times its own figure.
+# **The five measures on the held-out tasks.** Left: ROC curves, of which a higher one is better. The forecast and SEEM are close, and the top eigenvalue catches up at higher false-positive rates. Right: each dot is a diverging agent that got an alarm at step 200, and both axes count steps from then.
 
 # %% [markdown]
-# A rival needs a threshold. Each gets the one that 8% of the healthy agents pass on the design tasks.
+# Training took about twice as many steps to pass the threshold as the look-ahead run predicted. So the printed forecast gives an interval, from one to three times the look-ahead run's own figure.
+#
+# To raise alarms, each of the other four measures needs a threshold. We give each the threshold that has a false-positive rate of 8% on the development tasks, and then apply it to the held-out tasks.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import area_under_roc
@@ -346,13 +378,17 @@ from rlbias_core.statistics import area_under_roc
 areas, alarms, rows = {}, {}, []
 for name, scores in fates.measures.items():
     level = Forecast.threshold if name == "forecast" else fates.threshold(name)
-    areas[name] = area_under_roc(scores[diverged & fresh], scores[healthy & fresh])
-    alarms[name] = rates(fates, scores, fresh, level)
+    areas[name] = area_under_roc(
+        scores[diverged & held_out], scores[healthy & held_out]
+    )
+    alarms[name] = rates(fates, scores, held_out, level)
     rows.append((name, f"{areas[name]:.2f}", *(f"{each:.0%}" for each in alarms[name])))
-views.table(["one look", "area", "hits", "false alarms"], rows)
+views.table(["measure, at one check", "AUC", *RATES], rows)
 
 # %% [markdown]
-# As an alarm, the forecast catches about twice as many agents as either eigenvalue. But that comes mostly from their thresholds, which do not carry over to new tasks. **By area it is no better than they are,** and at an equal rate of false alarms SEEM is close behind. What running ahead buys is a threshold that means the same everywhere, a time, and a view of the whole update.
+# The forecast detects about twice as many diverging agents as the top eigenvalue or SEEM. But most of that advantage comes from their thresholds, which do not transfer to new tasks. **By AUC the forecast is no better than they are,** and at an equal false-positive rate SEEM is close behind it.
+#
+# A look-ahead run has three other advantages. Its threshold means the same on every task. It predicts when the divergence will come. And it accounts for the whole update, including the optimiser and the target network.
 
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -360,37 +396,121 @@ def percents(found):
     return [round(100 * each.mean) for each in found]
 
 
-assert len(fresh) == 720 and fresh.sum() == 480
+assert len(held_out) == 720 and held_out.sum() == 480
 watched = {name: rates(fates, fates.watched, among) for name, among in groups.items()}
 assert percents(watched["all"]) == [75, 10] and percents(watched["DQNs"]) == [87, 9]
 assert watched["all"][0].high > 0.8 and watched["DQNs"][0].high > 0.9
 assert watched["critics"][0].high < watched["DQNs"][0].low
-assert percents([again, still]) == [88, 98]
 
-hits, false_alarms = alarms["forecast"]
+true_positives, false_positives = alarms["forecast"]
 assert all(
-    1.8 < hits.mean / alarms[name][0].mean < 2.2 for name in ("top eigenvalue", "SEEM")
+    1.8 < true_positives.mean / alarms[name][0].mean < 2.2
+    for name in ("top eigenvalue", "SEEM")
 )
 assert all(
     areas["forecast"].low < areas[name].mean < areas["forecast"].high
     for name in ("top eigenvalue", "SEEM")
 )
 seem = fates.measures["SEEM"]
-equal = np.quantile(seem[healthy & fresh], 1 - false_alarms.mean)
-assert 0 < hits.mean - np.mean(seem[diverged & fresh] > equal) < 0.15
+equal = np.quantile(seem[healthy & held_out], 1 - false_positives.mean)
+assert 0 < true_positives.mean - np.mean(seem[diverged & held_out] > equal) < 0.15
 alarm = fates.measures["forecast"] > Forecast.threshold
 waited = fates.first_step_above(2) - 200
-caught, missed = diverged & fresh & alarm, diverged & fresh & ~alarm
+caught, missed = diverged & held_out & alarm, diverged & held_out & ~alarm
 assert round(np.median(waited[caught] / fates["onsets"][caught, 0])) == 2
 
 # %% [markdown]
-# ### On Stable-Baselines3
+# ## Which cure to try
 #
-# The zoo's agents are ours. The study `zoo-sb3` gives the same frozen method 322 agents of Stable-Baselines3 and sb3-contrib, which learn online for 5,000 or 10,000 gradient steps. The forecast runs each model's own `train()`, as [Chapter 18](18_your_agent.ipynb#in-stable-baselines3) shows.
+# A look-ahead run can also test a cure before we commit to it. After an alarm, `diagnose_update` makes one such run for each change that it can apply directly. It stores their predicted peaks in `remedies`, under these names.
 #
-# - **Varied** agents draw their rate, $\gamma$ and $n$-step returns, and a target period of up to 2,500 or a Polyak rate. They are DQNs on CartPole, MountainCar and Acrobot, and DDPG, TD3 and SAC on four of the fresh tasks.
-# - **Image** agents are such DQNs with a convolutional network, which see CartPole as two frames of 36 × 36 pixels.
-# - **Published** agents have the settings of [RL Baselines3 Zoo](https://github.com/DLR-RM/rl-baselines3-zoo), for DQN, QR-DQN, DDPG, TD3, SAC, TQC and CrossQ.
+# | Name | The change |
+# |---|---|
+# | `layer_norm` | LayerNorm on the hidden layers |
+# | `residual_mix` | [The residual mix](15_cures.ipynb#bairds-residual-mix). An update with its own `step` keeps its own loss, so it cannot take this |
+# | `smaller_gamma` | A smaller discount |
+# | `slower_target` | A longer lag of the target network |
+# | `squared_loss` | The squared TD error, in place of the Huber loss |
+# | `smaller_lr` | A lower learning rate, if the steps overshoot |
+# | `without_drivers` | Leaving out the transitions that drive the growth |
+#
+# The changes that remove the alarm come first, ranked by their predicted peaks. A longer lag comes last among them, because merely delaying the divergence also lowers the predicted peak. The other changes follow, ordered by the same rule.
+#
+# Three of Chapter 15's cures are not tried. TDC needs a second model, and $n$-step returns need the order of the transitions. Weight decay [stabilised agents only by stopping their learning](15_cures.ipynb#what-the-study-says). Here is the ranking for the diverging DQN of [the two-agent example](#fig-two-agents).
+
+# %%
+from rlbias_core.diagnose import diagnose_update
+
+agent = zoo.Agent(zoo.Recipe("CartPole-v1", data="random", period=20, huber=True))
+agent.train(200)
+report = diagnose_update(agent.update(), max_rows=500, probes=3)
+for change, peak in report.forecast.remedies.items():
+    print(f"{change:14} predicted peak {peak:5.2f}")
+
+# %% [markdown]
+# Does the first choice stabilise the agent? We fixed the ranking rule on the agents of [Chapter 15](15_cures.ipynb), and then tested it on 750 new agents, drawn from the zoo's settings. Each was diagnosed at step 200. After an alarm, we trained the agent again from its start for 20,000 steps: once unchanged, and once with each change that had been tried.
+#
+# We count the 120 agents that got an alarm, and whose unchanged rerun exceeded a normalised \|Q\| of 2. A change stabilised an agent if the rerun with that change was healthy.
+#
+# **The first choice stabilised 111 of the 120 agents,** or 92%, against our aim of 85%. On three agents in four, it also earned a higher return than the unchanged rerun. The first choice was nearly always LayerNorm or the mix. Following the ranking [did better than always choosing LayerNorm, but no better than always choosing the mix](#the-ranking-beats-always-choosing-layernorm-but-not-the-mix). We did not repeat this study on Stable-Baselines3.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert next(iter(report.forecast.remedies)) in ("layer_norm", "residual_mix")
+
+# %% [markdown]
+# ## Where it fails
+#
+# - **Slow divergence.** One check misses agents that diverge after its forecast horizon. The agents that it missed took a median of 4,700 further steps to exceed twice the value bound, against 700 for those that it detected. Of the diverging agents that did so within the forecast horizon, it detected 82%.
+# - **Long target-update periods.** No agent of the zoo with a period of 1,000 or more diverged in its 20,000 steps. So for such agents we have measured few false alarms, and no true-positive rate. If they diverge, they do so far beyond the forecast horizon.
+# - **New data.** The look-ahead run learns from a frozen replay buffer, whereas new experience can stop an online agent from diverging. With repeated checks, the false-positive rate was 15% on online agents, against 8% on agents with a fixed batch.
+# - **An incompletely described update.** Given only the TD error and the loss, `forecast` assumes Adam and a target network with no lag. One check then has a true-positive rate of 64%, and a false-positive rate of 11%.
+# - **Agents unlike ours.** Our agents are small and train briefly, and the confidence intervals apply only to these tasks. Also, a healthy agent has bounded values, but need not have a good policy.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert np.median(waited[missed]) == 4700 and np.median(waited[caught]) == 700
+assert round(alarm[diverged & held_out & (waited <= 3200)].mean(), 2) == 0.82
+assert not fates.diverged[fates["period"] >= 1000].any()
+online = fates["data"] == "online"
+assert [
+    percents(rates(fates, fates.watched, held_out & each))[1]
+    for each in (online, ~online)
+] == [15, 8]
+assert percents(rates(fates, fates["untold"], held_out)) == [64, 11]
+normalised = fates["layer_norm"] & held_out
+assert normalised.sum() == 135 and not fates.diverged[normalised].any()
+
+# %% [markdown]
+# ## Audits
+#
+# These sections ask how accurate any forecast could be, whether ours works on agents that we did not write, and whether its ranking of cures is needed.
+
+# %% [markdown] tags=["fold"]
+# ### The outcome is mostly decided by step 200
+
+# %% [markdown]
+# No forecast can be perfect, because a run's outcome depends on the minibatches that it will draw. To measure that dependence, we reran each held-out agent from its state at step 200 to the end of training, with other minibatches. Such a full rerun is the best forecast that one could make, at any cost.
+
+# %%
+again = proportion(fates["rerun"][diverged & held_out] >= 10)
+still = proportion(fates["rerun"][healthy & held_out] <= 2)
+print(f"The rerun also diverged for {again:.0%} of the diverging agents,")
+print(f"and also stayed healthy for {still:.0%} of the healthy ones.")
+
+# %% [markdown]
+# The rerun usually has the same outcome as the first run. So minibatch sampling noise explains few of the divergences that the forecast misses. Most of those misses are the method's own fault.
+
+# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
+assert percents([again, still]) == [88, 98]
+
+# %% [markdown] tags=["fold"]
+# ### The rates are similar on Stable-Baselines3
+
+# %% [markdown]
+# We wrote the zoo's agents ourselves. So the study `zoo-sb3` applies the same frozen method to 322 agents from the libraries Stable-Baselines3 and sb3-contrib. They learn online, for 5,000 or 10,000 gradient steps. The look-ahead run calls each agent's own `train()`, as [Chapter 18](18_your_agent.ipynb#in-stable-baselines3) shows. There are three groups of agents.
+#
+# - **Varied** agents draw their learning rate, $\gamma$ and $n$-step returns at random. They also draw a target-update period of up to 2,500, or a Polyak coefficient $\tau$. They are DQNs on CartPole, MountainCar and Acrobot, and the actor–critic algorithms DDPG, TD3 and SAC on four of the held-out tasks.
+# - **Image** agents are such DQNs with a convolutional network. They see CartPole as two frames of 36 × 36 pixels.
+# - **Published** agents have the settings of [RL Baselines3 Zoo](https://github.com/DLR-RM/rl-baselines3-zoo), for the algorithms DQN, QR-DQN, DDPG, TD3, SAC, TQC and CrossQ.
 #
 # Only 9 of the first 148 agents diverged, so we added seeds to the first two groups, once. `rlbias reproduce zoo-sb3` needs sb3-contrib, and takes about an hour on one core.
 
@@ -402,7 +522,7 @@ kinds |= {kind: library["kind"] == kind for kind in ("images", "published")}
 rates_table(library, kinds)
 
 # %% [markdown]
-# The rates are close to the zoo's, with wider intervals, since only 27 agents diverged. No agent with published settings did, and 4 of those 18 runs had a false alarm. So where divergence is rare, most alarms are false, as Exercise 3 works out.
+# Both rates are close to the zoo's. The confidence intervals are wider, because only 27 agents diverged. None of the 18 agents with published settings diverged, yet repeated checks raised a false alarm on 4 of them. Where divergence is rare, most alarms are false, as Exercise 3 works out.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert len(is_dqn) == 322 and np.sum(library.diverged & library.in_range) == 27
@@ -411,24 +531,11 @@ published = kinds["published"]
 assert published.sum() == 18 and library.healthy[published].all()
 assert np.sum(library.watched[published] > Forecast.threshold) == 4
 
-# %% [markdown]
-# ## Which cure to try
-#
-# A run ahead can also take a *changed* update. After an alarm, `diagnose_update` tries each change that it can make on the spot: LayerNorm on the hidden layers, [the residual mix](15_cures.ipynb#bairds-residual-mix), a smaller $\gamma$, a slower target, and a few others. It ranks those that end the alarm by their scores. A slower target comes last among them, since a delay also lowers a score.
-#
-# It does not try TDC, which needs a second model, or $n$-step returns, which need the order of the transitions. Nor does it try weight decay, which [held agents only by stopping their learning](15_cures.ipynb#what-the-study-says). An update with its own `step` keeps its own loss, so it cannot be given the mix.
-
-# %%
-from rlbias_core.diagnose import diagnose_update
-
-agent = zoo.Agent(zoo.Recipe("CartPole-v1", data="random", period=20, huber=True))
-agent.train(200)
-report = diagnose_update(agent.update(), max_rows=500, probes=3)
-for change, score in report.forecast.remedies.items():
-    print(f"{change:14} {score:6.2f}")
+# %% [markdown] tags=["fold"]
+# ### The ranking beats always choosing LayerNorm, but not the mix
 
 # %% [markdown]
-# Does the first choice hold? We fixed that ranking on the agents of [Chapter 15](15_cures.ipynb), and then drew 750 new ones from the zoo's settings. Each got a report at step 200. After an alarm it was trained again from its start for 20,000 steps, once as it was, and once with each change that the report had tried. We count the 120 alarms whose unchanged rerun passed a size of 2, and a change **held** if its rerun did not. `rlbias reproduce advice` takes under an hour on one core.
+# The table compares [the first choice of cure](#which-cure-to-try) with always making the same change. Its last column counts only the agents on which that change had removed the alarm. `rlbias reproduce advice` repeats this study in under an hour on one core.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import bootstrap
@@ -440,18 +547,18 @@ rank, score, largest, returns, changes = (
 )
 counted = largest[:, 0] > 2  # the first column is the unchanged rerun
 tried = np.isfinite(rank) & counted[:, None]
-choices = {"its first choice": tried & (rank == 1)}
+choices = {"the first choice": tried & (rank == 1)}
 for column, name in enumerate(changes[0][1:], 1):
     if tried[:, column].any():
         choices[f"always {name}"] = tried & (changes == name)
-held = {name: proportion(largest[chosen] <= 2) for name, chosen in choices.items()}
+stabilised = {name: proportion(largest[each] <= 2) for name, each in choices.items()}
 views.table(
-    ["rerun with", "agents", "held", "if it had ended the alarm"],
+    ["rerun with", "agents", "stabilised", "stabilised, if it removed the alarm"],
     [
         (
             name,
             chosen.sum(),
-            f"{held[name]:.0%}",
+            f"{stabilised[name]:.0%}",
             f"{proportion(largest[chosen & (score <= 2)] <= 2):.0%}",
         )
         for name, chosen in choices.items()
@@ -459,18 +566,19 @@ views.table(
 )
 
 # %% [markdown]
-# **The first choice held for 111 of the 120,** against our aim of 85%, and gave three in four of them a higher return than the unchanged rerun. It was nearly always LayerNorm or the mix. Always choosing the mix would have done as well, for the agents that can take it. None of the zoo's 135 fresh agents that were built with LayerNorm diverged. But added to these agents it held 83%, against 97% in Chapter 15, whose agents were chosen otherwise. Of its 20 failures, 19 were DQNs. So it is no guarantee, and the ranking is better than always choosing it. Trust the lesser changes less: a smaller $\gamma$ or a slower target that ends the alarm holds only about half of the time. We did not repeat this study on Stable-Baselines3.
+# - **Always choosing the mix** would have done as well as the ranking, on the agents that can take it.
+# - **Always choosing LayerNorm** does worse than the ranking. It stabilised 83% of these agents, and 19 of its 20 failures were DQNs. LayerNorm did better elsewhere: it stabilised 97% of Chapter 15's agents, which were selected differently, and none of the zoo's 135 held-out agents with LayerNorm diverged. But it is no guarantee.
+# - **A smaller discount or a longer lag** deserves less trust. Even when it removes the alarm, it stabilises only about half of the agents.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert next(iter(report.forecast.remedies)) in ("layer_norm", "residual_mix")
-first = choices["its first choice"]
+first = choices["the first choice"]
 assert len(rank) == 750 and first.sum() == 120 and np.sum(largest[first] <= 2) == 111
-assert held["its first choice"].low > 0.85 and first[:, 1:3].sum() == 118
+assert stabilised["the first choice"].low > 0.85 and first[:, 1:3].sum() == 118
 assert round(np.mean(returns[first] > returns[counted, 0]), 1) in (0.7, 0.8)
-assert held["always residual_mix"].mean > held["its first choice"].mean
+assert stabilised["always residual_mix"].mean > stabilised["the first choice"].mean
 is_critic = np.repeat([each["critic"] for each in advice.config.values()], 15)
 failed = tried[:, 1] & (largest[:, 1] > 2)
-assert round(held["always layer_norm"].mean, 2) == 0.83
+assert round(stabilised["always layer_norm"].mean, 2) == 0.83
 assert failed.sum() == 20 and is_critic[failed].sum() == 1
 both = tried[:, 1]
 gain = (largest[first] <= 2).astype(int)[both[counted]] - (largest[both, 1] <= 2)
@@ -479,35 +587,14 @@ for name in ("always smaller_gamma", "always slower_target"):
     assert 0.4 < np.mean(largest[choices[name] & (score <= 2)] <= 2) < 0.6
 
 # %% [markdown]
-# ## Where it fails
-#
-# - **Slow divergence.** The agents that the first look missed took a median of 4,700 steps to pass twice their range, against 700 for those that it caught. Of those that passed it within the horizon, it caught 82%.
-# - **Long periods.** No agent of the zoo with a period of 1,000 or more diverged in 20,000 steps. So for those we have measured few false alarms, and no hits. Their divergence, if it comes, is far past the horizon.
-# - **New data.** The run ahead learns from a frozen buffer, and fresh experience can rescue an agent. Watching raised a false alarm on 15% of the healthy online agents, and 8% of the offline ones.
-# - **An update that is not described.** Told only the TD error and the loss, the forecast assumes Adam and a target network with no lag. One look then has 64% hits, and 11% false alarms.
-# - **Agents unlike these.** Ours are small and short-lived, and the intervals are for these tasks. "Healthy" means only in range, and not a good policy.
-
-# %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert np.median(waited[missed]) == 4700 and np.median(waited[caught]) == 700
-assert round(alarm[diverged & fresh & (waited <= 3200)].mean(), 2) == 0.82
-assert not diverged[fresh & (fates["period"] >= 1000)].any()
-online = fates["data"] == "online"
-assert [
-    percents(rates(fates, fates.watched, fresh & each))[1] for each in (online, ~online)
-] == [15, 8]
-assert percents(rates(fates, fates["untold"], fresh)) == [64, 11]
-normalised = fates["layer_norm"] & fresh
-assert normalised.sum() == 135 and not fates.diverged[normalised].any()
-
-# %% [markdown]
 # ## What held
 #
-# - **A short, fast run of the agent's own update foresees most quick divergence,** while the size of $|Q|$ still says nothing.
-# - **An alarm says more than silence does,** since silence covers only the horizon. Keep looking.
-# - **The eigenvalue is the right idea, and ranks agents as well.** But its threshold depends on the task, and it cannot see a remedy such as a slower target.
-# - **Running the cures ahead picks one that holds,** for over nine diverging agents in ten.
+# - **A short, accelerated run of the agent's own update predicts most quick divergences,** at a step when normalised \|Q\| itself still predicts nothing.
+# - **An alarm is more informative than its absence,** because a check covers only the forecast horizon. So repeat the checks during training.
+# - **The top eigenvalue ranks agents as well as the forecast does.** But its threshold depends on the task, and it cannot see the effect of a cure such as a longer lag.
+# - **Look-ahead runs can choose a cure.** Their first choice stabilised over nine diverging agents in ten.
 #
-# [Chapter 18](18_your_agent.ipynb) uses the forecast on an agent of your own.
+# [Chapter 18](18_your_agent.ipynb) applies the forecast to an agent of your own.
 #
 # ## Exercises
 #
@@ -515,13 +602,21 @@ assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 #
 # ### Exercise 1: derive
 #
-# The example $w \to 2w$ has one transition. From [the step](#eq-forecast-step), after how many steps has $w$ grown by a factor $F$? At $\gamma = 0.9$ the alarm needs $F = 18$. Check the forecast's `onset` for $\eta = 0.001$.
+# The example $w \to 2w$, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-w-to-2w), has one transition with no reward, from the value $w$ to the value $2w$. At $\gamma = 0.9$, its alarm is raised once $w$ has grown by a factor of 18. Use [the linearised update](#eq-forecast-step) to find how many steps that takes at the learning rate $\eta = 0.001$. Compare your answer with the forecast's `onset`, the predicted number of steps until the threshold is passed.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Here $N = 1$, $G = 1$ and $G' = 2$, so each step multiplies $w$ by $1 + 2\eta\,(2\gamma - 1)$. The number of steps is therefore
+#
+# $$
+# \frac{\ln 18}{\ln\big(1 + 2\eta\,(2\gamma - 1)\big)} \approx 1{,}808 .
+# $$
+#
+# The forecast measures the values only once in every 160 steps of training, so its `onset` can be up to 160 steps later.
+
 # %%
-# G = 1 and G′ = 2, so a step multiplies w by 1 + 2η(2γ − 1).
 derived = np.log(18) / np.log(1 + 2 * 0.001 * (2 * 0.9 - 1))
 example = counterexamples.w_to_2w()
 sgd = torch.optim.SGD(example.q.parameters(), 0.001)
@@ -529,52 +624,62 @@ onset = forecast(
     TDUpdate.q_learning(example.q, example.batch, 0.9, optimizer=sgd)
 ).onset
 assert 0 <= onset - derived < 160
-print(f"{derived:,.0f} steps. The forecast, which looks every 160, says {onset:,.0f}.")
+print(f"The formula gives {derived:,.0f} steps, and the forecast {onset:,.0f}.")
 
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Write a search for the shortest period at which the star's alarm is off. How near is it to 39, from which the star is stable? Why need the two not agree?
+# Write a search for the shortest target-update period at which `forecast` raises no alarm on Baird's star, at a learning rate of 0.01. [Chapter 15](15_cures.ipynb#target-networks) found that the star is stable from a period of 39. How close is your result? Why might the two differ?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# A period of 10 raises an alarm and a period of 100 does not, so we bisect between them. The result need not be 39, for two reasons. An unstable update may grow too slowly to pass the threshold within the forecast horizon. And a stable update may take the values past the threshold before it brings them back.
+
 # %%
-loud, quiet = 10, 100
-while quiet - loud > 1:
-    period = (loud + quiet) // 2
+alarmed, quiet = 10, 100
+while quiet - alarmed > 1:
+    period = (alarmed + quiet) // 2
     if forecast(star_update(period)).alarm:
-        loud = period
+        alarmed = period
     else:
         quiet = period
 assert 35 <= quiet <= 43
-print(f"{quiet}. Slow growth may not show within the horizon,")
-print("and a stable update may carry the values far before it brings them back.")
+print(f"The shortest period with no alarm is {quiet}.")
 
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Suppose that only one in twenty of your runs diverges. With the rates of one look, how often is an alarm right? What if half of them diverge?
+# One check has a true-positive rate of 57%, and a false-positive rate of 4%. Suppose that one in twenty of your runs diverges, and that the others are healthy. What is the probability that a run with an alarm diverges? What is it if half of your runs diverge?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# This probability is the alarm's **precision**. Let $p$ be the share of the runs that diverge, and write TPR and FPR for the two rates. By Bayes' rule, the precision is
+#
+# $$
+# \frac{p \cdot \text{TPR}}{p \cdot \text{TPR} + (1 - p) \cdot \text{FPR}} .
+# $$
+#
+# At $p = 0.05$ it is below a half, and at $p = 0.5$ it is above 90%. So where divergence is rare, check again before you act on an alarm.
+
 
 # %%
-def chance_that_it_is_right(share):
-    true_alarms = share * hits.mean
-    return true_alarms / (true_alarms + (1 - share) * false_alarms.mean)
+def precision(share):
+    true_alarms = share * true_positives.mean
+    return true_alarms / (true_alarms + (1 - share) * false_positives.mean)
 
 
-rare = chance_that_it_is_right(0.05)
-common = chance_that_it_is_right(0.5)
+rare = precision(0.05)
+common = precision(0.5)
 assert 0.3 < rare < 0.5 and common > 0.9
-print(f"{rare:.0%} of the time, and {common:.0%} if half diverge.")
-print("Where divergence is rare, look again before you act.")
+print(f"The precision is {rare:.0%} if 1 in 20 diverges, and {common:.0%} if half do.")
 
 # %% [markdown]
 # ## Further reading
 #
 # - [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearise the update, ask when it is a contraction, and build a stable algorithm from the answer.
-# - [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) introduce SEEM, predict how fast the values will grow, and propose LayerNorm as a remedy.
+# - [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) introduce SEEM, predict how fast the values will grow, and propose LayerNorm as a cure.
 # - [van Hasselt et al. (2018)](https://arxiv.org/abs/1812.02648) study how each part of a DQN contributes to the triad, and to the agent's performance.
