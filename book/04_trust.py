@@ -9,8 +9,8 @@
 # %% [markdown]
 # # When to trust a landscape
 #
-# A landscape depends on more than the force. We also chose a box, a noise level, a grid and a way to solve the equation. Here is the first of those choices at work: one force, one $\sigma$, and a box that you can widen.
-# **Which features of a landscape belong to the update, and which to us?**
+# The effective landscape $U = -\ln \rho$ of [Chapter 2](02_landscape.ipynb) depends on more than the update's force. To compute the stationary density $\rho$, we also chose a box, a noise level $\sigma$, a grid and a numerical method.
+# The explorer keeps the force and the noise fixed, and lets you change only the box. **Which features of a landscape belong to the update, and which to our choices?**
 
 # %% tags=["hide-input"]
 import warnings
@@ -28,17 +28,19 @@ explorers.wall_explorer()
 
 # %% [markdown]
 # <a id="fig-widen-the-box"></a>
-# **Widen the box.** The batch $(s_1, s_1)$, of the paper's Figure 4. In the paper's box, 9.5 wide, the mass gathers around the orange star. Widen the box to 16, and it is at the top wall, beyond the saddle.
+# **Widen the box.** The semi-gradient on the batch $(s_1, s_1)$, as in Figure 4 of Yin et al. In their box, 9.5 wide, the probability mass gathers around the stable solution $\theta_{\pi_1}$. Widen the box to 16, and the mass moves to the top wall, beyond the saddle.
 
 # %% [markdown]
-# We take the choices in turn. Each time we change one of them, and compare the result with something that we know to be right. The starting point is always the setting of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148): a box 9.5 wide, 100 cells an axis, and $\sigma = 1/256$.
+# We test the choices in turn: the box, the noise, the grid, and then two other numerical methods. Each test starts from the settings of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148): a box 9.5 wide, 100 cells along each axis, and $\sigma = 1/256$.
 #
 # ## The walls
 #
-# A saddle has two ways down. In [Chapter 3](03_saddles.ipynb) we followed the one that leads to the stable solution. On the other, the force points away from both solutions, and grows with distance.
-# A run that gets well past the saddle almost never returns, and noise takes every run there in the end. So without walls there is no stationary density at all.
+# Without the box's reflecting walls, this batch has no stationary density at all. The reason is the saddle $\theta_{\pi_2}$, which a run can leave in two opposite directions.
+# [Chapter 3](03_saddles.ipynb) followed the direction that leads to the stable solution. In the other direction the force points away from both solutions, and grows with distance.
+# Sooner or later, noise carries every run out that way. A run that gets well past the saddle almost never returns.
 #
-# With walls, the runs that escape pile up against one. The farther away it is, the fewer come back. To see it, we solve the landscape in boxes of several widths, and add up the mass above the saddle.
+# A wall stops those runs, and they accumulate against it. The farther the wall is from the saddle, the fewer of them come back.
+# To measure this, we compute the density in boxes of several widths. In each we add up the *mass*, or probability, of the cells whose $\theta(a_2)$ is above the saddle's.
 
 # %%
 from rlbias_core.landscape import solve_landscapes
@@ -61,54 +63,78 @@ for width, land in zip(widths, lands, strict=True):
     escaped[width] = land.density[beyond].sum() * land.grid.cell_volume
 
 # %% tags=["hide-input"]
-figure, ax = views.panels()
-views.curves(
-    ax,
-    widths,
-    {
-        "beyond the saddle": list(escaped.values()),
-        "held_mass": [land.held_mass for land in lands],
-    },
-    dashed={"wall_mass": [land.wall_mass for land in lands]},
-    marker="o",
+figure, (left, right) = views.panels(2, height=4)
+views.draw_flow(
+    left, batch, gamma, boxes[6], "Beyond the saddle, runs flow to the wall"
+)
+(x0, x1), (y0, y1) = boxes[0].bounds
+left.fill(
+    [x0, x1, x1, x0], [y0, y0, y1, y1], fill=False, color=views.style.PURPLE, lw=2
+)
+views.style.label_at(left, (x0 + 3.2, y0 - 0.8), "Yin et al.'s box, 9.5 wide")
+
+percent = {width: 100 * mass for width, mass in escaped.items()}
+right.plot(widths, list(percent.values()), "o-", color=views.style.INK)
+views.style.label_at(right, (9.5, percent[9.5]), "Yin et al.'s box", (26, 14))
+for width in (14, 16):
+    views.style.label_at(
+        right, (width, percent[width]), f"{percent[width]:.0f}%", (-18, 5)
+    )
+views.style.finish(
+    right,
+    "A wide box moves the mass beyond the saddle",
     xlabel="width of the box",
-    ylabel="share of the mass",
+    ylabel="stationary mass beyond the saddle (%)",
 )
 views.show(
     figure,
-    "The mass beyond the saddle rises from almost none to almost all as the box "
-    "widens from 13 to 16.",
+    "Left: streamlines above the separatrix lead to the top wall. Right: the mass "
+    "beyond the saddle rises from almost none to almost all as the box widens from 13 "
+    "to 16.",
 )
 
 # %% [markdown]
 # <a id="fig-mass-beyond-saddle"></a>
-# **The box decides where the mass is.** The mass beyond the saddle is under 0.1% in the paper's box, 14% at width 14 and 95% at width 16. The other two curves are the solver's own measures, described below.
+# **The box decides where the mass is.** Left: the phase portrait in a box 16 wide. The top wall of Yin et al.'s box is close to the saddle, so runs that cross the separatrix soon return. Right: the mass beyond the saddle is under 0.1% in their box, 14% at width 14 and 95% at width 16.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert escaped[9.5] < 0.001
 assert round(escaped[14], 2) == 0.14 and round(escaped[16], 2) == 0.95
 
-# At width 9.5, the lowest cell is in the bottom row, and the star is barely higher.
+# At width 9.5, the lowest cell is in the bottom row, and θ_π1 is barely higher.
 U = lands[0].potential
 assert U[:, 0].min() == 0 and U[boxes[0].cell_of(stable.theta)] < 0.01
 
 # %% [markdown]
-# So "$\theta_{\pi_1}$ is the global minimum" is a fact about the box. That it attracts, and that $\theta_{\pi_2}$ is a saddle, are facts about the force.
-# Even in the paper's box it is a close call: on these 120² cells, a spot where the flux meets the bottom wall is lower than the star, by less than 0.01.
+# Yin et al. call $\theta_{\pi_1}$ the global minimum of $U$. That statement depends on the box, and even in their box it is a close call. On our 120² cells, $U$ is lower by less than 0.01 at a spot where the flux meets the bottom wall.
+# The semi-gradient's implicit bias, in contrast, does not depend on the box: $\theta_{\pi_1}$ is stable and $\theta_{\pi_2}$ is a saddle because of the force alone.
 #
-# You seldom know where the saddle is, so each landscape carries two measures that need no such knowledge.
+# In a new problem you seldom know where the saddle is. So the solver reports two diagnostics that do not need its position.
 #
-# - `wall_mass` is the mass in the outer 5% of the box along each axis. It is also high when a harmless basin merely lies near a wall, as in the paper's box.
-# - `held_mass` is the part of that which the force presses into a wall. The solver warns when it passes 10%.
+# - `wall_mass` is the mass in the outer 5% of the box along each axis. It is high when runs accumulate at a wall, but also when a stable solution merely lies near one, as in Yin et al.'s box.
+# - `held_mass` is the part of `wall_mass` that the force presses into a wall. The solver warns when it exceeds 10% of all the mass.
+
+# %% tags=["hide-input"]
+rows = []
+for width, land in zip(widths, lands, strict=True):
+    if width in (9.5, 12, 14, 16):
+        shares = (escaped[width], land.wall_mass, land.held_mass)
+        rows.append((f"{width}", *(f"{share:.2%}" for share in shares)))
+views.table(
+    ["width of the box", "mass beyond the saddle", "wall_mass", "held_mass"], rows
+)
+
+# %% [markdown]
+# In the narrow boxes, `held_mass` is the better guide to the mass beyond the saddle. In the wide ones, both diagnostics detect it.
 #
-# There is also a better question, whose answer does not depend on the walls: how *long* does a run stay? [Chapter 13](13_noise.ipynb) answers it, for this noise and for Q-learning's own.
+# To avoid the walls altogether, ask instead how *long* a run stays near the stable solution. [Chapter 13](13_noise.ipynb) computes that time, for this added noise and for Q-learning's own.
 #
 # ## Less noise
 #
-# We added the noise only to get a picture, so we would like to take it away again. But $U$ grows like $1 / \sigma$: for a force with a loss it is $L / \sigma$. The thing that can converge as $\sigma \to 0$ is $\sigma U$.
+# We added the noise only to get a picture, so we would like to let $\sigma \to 0$. But $U$ grows like $1 / \sigma$: for gradient descent on a loss $L$, it equals $L / \sigma$. The quantity that can have a limit is therefore $\sigma U$.
 #
-# Near a stable solution we know its limit. The force there is $Ax$, where $A$ is the Jacobian and $x$ the displacement. For such a force the density is a Gaussian, with a covariance $\sigma C$ that [an exercise of Chapter 2](02_landscape.ipynb#exercises) derives.
-# Minus the logarithm of a Gaussian is a quadratic, so
+# Near a stable solution we can derive that limit. The force there is $Ax$, where $A$ is its Jacobian and $x$ is the displacement from the solution.
+# The stationary density of such a force is a Gaussian, whose covariance $\sigma C$ is derived in [an exercise of Chapter 2](02_landscape.ipynb#exercises). Minus the logarithm of a Gaussian is a quadratic, so
 #
 # <a id="eq-basin-limit"></a>
 #
@@ -119,7 +145,7 @@ assert U[:, 0].min() == 0 and U[boxes[0].cell_of(stable.theta)] < 0.01
 # \end{aligned}
 # $$
 #
-# The second line is called a Lyapunov equation, and SciPy solves it. We take $A$ from [Chapter 3's proposition](03_saddles.ipynb#which-one-attracts), and work out the limit in every cell.
+# The second line is a **Lyapunov equation**, a linear equation for the matrix $C$, which SciPy can solve. We take $A$ from [Chapter 3](03_saddles.ipynb#which-one-attracts), and evaluate the quadratic in every cell.
 
 # %%
 import numpy as np
@@ -135,37 +161,39 @@ x = fine.points - stable.theta
 limit = np.sum(x @ np.linalg.inv(C) * x, axis=-1) / 2
 
 # %% [markdown]
-# Now we lower the noise, and compare $\sigma U$ with that limit within a distance 0.7 of the solution. We also follow the height of the pass.
+# Now we lower the noise, and follow two numbers. The first compares $\sigma U$ with the quadratic, within a distance 0.7 of the stable solution: it is the range of their difference, as a share of the quadratic's largest value there.
+# The second is $\sigma U$ at the saddle. Since the minimum of $U$ is 0, this is the height of the **barrier** that a run must cross to leave the basin of attraction.
 
 # %% tags=["hide-input"]
 from rlbias_core.landscape import solve_landscape
 
 near = np.linalg.norm(x, axis=-1) < 0.7
-pass_height = {}
+barriers = {}
 basin_error = {}
 for inverse in (64, 256, 1024, 4096):
     height = solve_landscape(force, fine, 1 / inverse).potential / inverse
-    pass_height[inverse] = height[fine.cell_of(saddle.theta)]
+    barriers[inverse] = height[fine.cell_of(saddle.theta)]
     basin_error[inverse] = np.ptp((height - limit)[near]) / limit[near].max()
 
 views.table(
-    ["σ", "σU at the saddle", "relative distance from the limit, in the basin"],
-    [(f"1/{n}", pass_height[n], basin_error[n]) for n in pass_height],
+    ["σ", "relative difference from the quadratic", "barrier: σU at the saddle"],
+    [(f"1/{n}", f"{basin_error[n]:.2%}", barriers[n]) for n in barriers],
 )
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(force(stable.theta + 0.1 * np.eye(2)).T / 0.1, A)
 assert basin_error[256] > 0.1 and basin_error[4096] < 0.02
-assert round(pass_height[256] / pass_height[4096], 1) == 0.9
-assert abs(pass_height[1024] / pass_height[4096] - 1) < 0.02
+assert round(barriers[256] / barriers[4096], 1) == 0.9
+assert abs(barriers[1024] / barriers[4096] - 1) < 0.02
 
 # %% [markdown]
-# The basin does reach its limit. At the paper's $\sigma = 1/256$ it is still more than 10% away, probably because the cloud is wide enough to feel the wall below it.
-# The height of the pass rises by about a tenth from there, and then settles. [Chapter 13](13_noise.ipynb) finds its limit without a grid.
+# Near the solution, $\sigma U$ does converge to the quadratic. At Yin et al.'s $\sigma = 1/256$ the two still differ by more than 10%, probably because the density is wide enough to reach the bottom wall.
+# With less noise than theirs, the barrier rises by about a tenth and then levels off. [Chapter 13](13_noise.ipynb) finds its limit without a grid.
 #
 # ## The grid
 #
-# Less noise needs smaller cells. In [Chapter 2](02_landscape.ipynb) we matched the rates of [the jump formula](02_landscape.ipynb#eq-jump-rate) to the force by putting $e^x \approx 1 + x$, which needs a small exponent. The measure of that is the **Péclet number**,
+# Less noise needs smaller cells. The solver replaces a run's motion by jumps between cells of width $h$, at the rates of [the jump formula](02_landscape.ipynb#eq-jump-rate).
+# Those jumps have the mean velocity $(2\sigma / h) \sinh(hF / 2\sigma)$ along an axis. This is close to the force $F$ only while $hF / \sigma$ is small, and is otherwise too fast. The largest value of that ratio is the **Péclet number**,
 #
 # <a id="eq-peclet"></a>
 #
@@ -173,11 +201,13 @@ assert abs(pass_height[1024] / pass_height[4096] - 1) < 0.02
 # \text{Pe} = \frac{h \max |F|}{\sigma} .
 # $$
 #
-# It says how strongly the force outweighs the noise across one cell of width $h$. Without the approximation, the jumps' mean velocity along an axis is $(2\sigma / h) \sinh(hF / 2\sigma)$, which is faster than $F$.
-# Between two walls on a line that does no harm, since only the ratio of the jumps up and down matters. Wherever the force circulates, it does: runs are hurried most where the force is strongest, and in a plane they drift in the wrong direction.
-# So the Péclet number warns of trouble, but cannot say how much. This **discretisation error** has to be measured.
+# It says how strongly the force outweighs the noise across one cell.
 #
-# Take a force with a *limit cycle*. It draws runs to the unit circle, and carries them round it. The rotation leaves a round density as it is, so $U = (r^2 - 1)^2 / 4\sigma$ exactly, at the radius $r$.
+# A large Péclet number may or may not matter. On a line between two walls it does no harm, because the density depends only on the ratio of the jump rates up and down.
+# Where the force circulates, it distorts the density: the grid speeds runs up most where the force is strongest, and in a plane it also changes their direction.
+# So the Péclet number warns of a **discretisation error**, the error due to the cells' width, but cannot say how large it is. We have to measure it.
+#
+# Our test is a force with a *limit cycle*: it draws runs to the unit circle, and carries them round it. Rotation does not change a round density, so the landscape has a closed form, $U = (|x|^2 - 1)^2 / 4\sigma$. We take $\sigma = 0.03$.
 
 # %%
 from rlbias_core.landscape import Grid, solve_landscape
@@ -199,9 +229,10 @@ def exact_masses(cells):
 
 
 # %% [markdown]
-# That is for $\sigma = 0.03$. With `tolerance=None`, the solver takes our cells as they are. We measure its error by the share of the mass that it puts in the wrong cell.
+# We measure the solver's error by the *misplaced* mass: the share that must move to make its density agree with the exact one. The argument `tolerance=None` makes the solver use our cells as they are.
 #
-# For most forces there is no exact answer to compare with. But the error falls as $h^2$, so cells twice as wide have four times the error. The two solutions then differ by three times the error of the finer one, and that difference needs no exact answer. This is **Richardson's estimate**:
+# Most forces have no closed form to compare with, but two grids are enough to estimate the error. The error is proportional to $h^2$, so cells twice as wide have four times as much.
+# The densities on the two grids then differ by three times the error of the finer one. This is **Richardson's estimate**, and `difference` computes it.
 
 
 # %%
@@ -229,17 +260,22 @@ figure, ax = views.panels()
 views.curves(
     ax,
     sizes,
-    {"difference from half the cells": differences, "true error": true_errors},
-    dashed={"falling as h²": true_errors[-1] * (sizes[-1] / np.array(sizes)) ** 2},
+    {
+        "difference from cells twice as wide": differences,
+        "true error, from the closed form": true_errors,
+    },
+    dashed={"proportional to h²": true_errors[-1] * (sizes[-1] / np.array(sizes)) ** 2},
     marker="o",
-    xlabel="cells an axis",
-    ylabel="share of the mass",
+    title="On fine grids, the difference is about 3 × the error",
+    xlabel="cells along each axis",
+    ylabel="share of the mass misplaced",
     xscale="log",
     yscale="log",
     ylim=(0.002, 1),
 )
 ax.set_xticks(sizes, labels=map(str, sizes))
 ax.set_xticks([], minor=True)
+views.style.legend(ax, loc="lower left")
 views.show(
     figure,
     "On fine grids the true error falls as the square of the cell's width, and the "
@@ -248,20 +284,22 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-richardson"></a>
-# **An error that can be seen without the answer.** On fine grids, the difference from a grid of half the cells is about three times the true error. On coarse ones the law of $h^2$ fails, and that margin is lost. But the difference is then large, so it still says that the cells are too wide.
+# **Two grids reveal the error.** On fine grids the true error is proportional to $h^2$, and the difference between two grids is about three times as large. On coarse grids that factor is lost. But the difference is then large, so it still shows that the cells are too wide.
 #
-# The solver does this on every call, and returns the whole difference as `error`, to keep the margin. It compares $U$ too, in every cell, because a picture shows $U$ where there is next to no mass. And it caps the rates of the coarser solve. Without that, two grids that are both far too coarse could agree on a wrong $U$.
-# While `error` is above the `tolerance`, which is 2% by default, it splits each cell and solves again. The law of $h^2$ tells it how finely. The result comes back on our own cells:
+# The solver makes this comparison on every call. It reports the whole difference as `error`, and so keeps the factor of three as a safety margin.
+# It also compares $U$ in every cell, because a picture shows $U$ even where there is almost no mass. For that comparison it caps the jump rates on the coarser grid: otherwise two grids that are both far too coarse could agree on a wrong $U$.
+#
+# While `error` is above `tolerance`, which is 2% by default, the solver splits each cell and solves again. It uses the $h^2$ law to choose how finely to split, and returns the result on the cells that we gave it.
 
 # %%
 land = solve_landscape(cycle, square(100), sigma=0.03)
 refined = misplaced(land.density * land.grid.cell_volume, exact_masses(100))
 plain = misplaced(plain_masses(100), exact_masses(100))
-print(f"As they are, 100² cells misplace {plain:.1%} of the mass.")
-print(f"Refined, they misplace {refined:.1%}, and the estimate is {land.error:.1%}.")
+print(f"Without splitting, 100² cells misplace {plain:.1%} of the mass.")
+print(f"With splitting, {refined:.1%}. The solver's own estimate is {land.error:.1%}.")
 
 # %% [markdown]
-# With much less noise, even the limit of 2048² cells is too few. Then the solver refuses:
+# With much less noise, the tolerance would need more cells than the limit of 2048². The solver then raises an error, and says what to change:
 
 # %%
 try:
@@ -271,7 +309,7 @@ except ValueError as error:
     print(refusal)
 
 # %% [markdown]
-# The [API page](api.md#landscapes-rlbias_corelandscape) says how often the estimate bounds the true error. The paper's nine landscapes need no refinement: on its grid, each has an estimated error of about 1% or less.
+# The nine landscapes of Yin et al. need no splitting: on their grid, each has an estimated error of about 1% or less. The [API page](api.md#landscapes-rlbias_corelandscape) says how often the estimate bounds the true error.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 margins = differences / true_errors
@@ -289,12 +327,13 @@ for data in nine.values():
 # %% [markdown]
 # ## Is time 100,000 long enough?
 #
-# The paper does not solve for the stationary state. It starts from a cloud, follows [the Fokker–Planck equation](02_landscape.ipynb#from-noisy-steps-to-a-density) to $t = 10^5$, and takes the result as stationary. We can do the same, and see how close it comes.
+# Yin et al. do not solve for the stationary density directly. They *propagate* a starting density: they follow [the Fokker–Planck equation](02_landscape.ipynb#from-noisy-steps-to-a-density) to the time $t = 10^5$, and take the result as stationary. We do the same, to see how close it comes.
 #
-# List the cells' masses in a vector $p$. Each cell gains what jumps in and loses what jumps out, so $dp/dt = Rp$ for a matrix $R$, the **generator**.
-# Off its diagonal are the jump rates. On its diagonal is minus each cell's total rate of leaving. To advance by a time $\tau$, we solve $(I - \tau R)\, p_\text{new} = p$, which is stable however long the step is.
+# List the cells' masses in a vector $p$. Each cell gains the mass that jumps in, and loses the mass that jumps out. So $dp/dt = Rp$ for a matrix $R$, the **generator** of the jumps.
+# Its off-diagonal entries are the jump rates between cells. Each diagonal entry is minus that cell's total rate of leaving.
+# To advance by a time $\tau$, we solve $(I - \tau R)\, p_\text{new} = p$. This is the *implicit Euler* method, which is numerically stable however large $\tau$ is.
 #
-# The paper does not give its start. In the [authors' code](https://github.com/dayhost/FPE) it is the Gaussian $\exp(-|x|^2 / w^2)$, where $x$ is measured from the centre of the box and $w = 0.3$.
+# Their text does not give the starting density. In [their code](https://github.com/dayhost/FPE) it is the Gaussian $\exp(-|x|^2 / w^2)$, where $x$ is measured from the centre of the box and the width is $w = 0.3$.
 
 # %%
 from scipy import sparse
@@ -317,7 +356,7 @@ def propagate(force, box, noise, w, time=1e5, steps=200):
 
 
 # %% [markdown]
-# We compare the result with the stationary state in two ways: by the share of the mass that is still in the wrong place, and by the largest error in $U$. We also try a broader start, $w = 1.5$.
+# The table compares the propagated density with the stationary one in two ways: by the share of the mass that is still misplaced, and by the largest error in $U$. Its last column tries a broader start, $w = 1.5$.
 
 
 # %% tags=["hide-input"]
@@ -331,10 +370,10 @@ def shortfall(data, width, noise, w):
 
 
 settings = {
-    "the paper's Figure 4": (batch, 9.5, sigma),
-    "in a box 16 wide": (batch, 16.0, sigma),
-    "with a quarter of the noise": (batch, 9.5, sigma / 4),
-    "the paper's Figure 11": (four_states.batch(2, 1), 9.5, sigma),
+    "their Figure 4": (batch, 9.5, sigma),
+    "the same, in a box 16 wide": (batch, 16.0, sigma),
+    "the same, with a quarter of the noise": (batch, 9.5, sigma / 4),
+    "their Figure 11": (four_states.batch(2, 1), 9.5, sigma),
 }
 narrow = [shortfall(*setting, w=0.3) for setting in settings.values()]
 broad = [shortfall(*setting, w=1.5) for setting in settings.values()]
@@ -363,17 +402,18 @@ for number in nine.keys() - {4, 11}:
     assert error < 1e-3
 
 # %% [markdown]
-# For the paper's Figure 4 the time is long enough, from either start. From the authors' start it is also enough for seven of the other eight batches. The exception is their Figure 11, where a fifth of the mass has yet to settle.
+# With Yin et al.'s settings, the time is long enough for eight of the nine batches. For their Figure 4 it is long enough from the broader start too. The exception is their Figure 11, where a fifth of the mass is still misplaced.
 #
-# The time needed to cross a pass grows exponentially with its height, so the answer changes quickly with the settings. In the wider box most of the mass has yet to escape, and propagation would hide the trouble with the walls.
+# With other settings the time can be far too short, because the time needed to cross a barrier grows exponentially with the barrier's height in $U$.
+# In the box 16 wide, most of the mass has yet to cross the saddle. Propagation would therefore hide the effect of the walls that we found above.
 #
-# With a quarter of the noise the mass looks settled, and yet $U$ is wrong beyond the saddle. A little of the starting mass is trapped there: too little to see, but far more than belongs there, and $U$ is a logarithm.
-# **There the error depends on the start:** it is about 4 from the authors' Gaussian, and over 10 from the broader one.
+# With a quarter of the noise, almost no mass is misplaced, and yet $U$ is wrong beyond the saddle. A tiny part of the starting mass is trapped there. It is far more than the stationary density puts there, and $U$, being a logarithm, shows the ratio.
+# **That error depends on the start:** it is about 4 from Yin et al.'s Gaussian, and over 10 from the broader one.
 #
 # ## What an eigen-solve gets wrong
 #
-# The stationary masses obey $Rp = 0$. They are the generator's eigenvector with eigenvalue zero, so why not call an eigen-solver?
-# Because its errors can be as large as $10^{-16}$ of the *largest* entry, and we take the logarithm of the smallest. A cell with $U = 60$ holds only $10^{-26}$ of the peak density. Here is the attempt.
+# The stationary masses obey $Rp = 0$, so they form the generator's eigenvector with eigenvalue zero. Why not call a standard eigen-solver?
+# The trouble is that its rounding errors can be as large as $10^{-16}$ of the *largest* entry, and $U$ takes the logarithm of the smallest entries too. A cell with $U = 60$ has only $10^{-26}$ of the peak density. We try it, and compare the result with `solve_landscape`.
 
 # %%
 from scipy.sparse.linalg import eigs
@@ -403,47 +443,58 @@ views.table(
         "σ",
         "highest U",
         "cells where the eigenvector is ≤ 0",
-        "cells where its U is off by 0.01",
+        "cells where its U is off by over 0.01",
     ],
     rows,
 )
 
 # %% [markdown]
-# At the paper's $\sigma$ the eigen-solve is still right in nearly every cell. With less noise it is not, and many of its "masses" are negative.
+# At Yin et al.'s $\sigma = 1/256$, the eigen-solve is still right in nearly every cell. With less noise it fails, and gives many cells a negative mass.
 
 # %% tags=["hide-input"]
-# The last row of the table, along the box's other diagonal.
+# The last row of the table, along the diagonal from the top left of the box.
+along = grid.axes[0]
+true_cut = np.fliplr(exact).diagonal()
+eigs_cut = np.fliplr(by_eigs).diagonal()
+no_logarithm = np.isnan(eigs_cut)
+
 figure, ax = views.panels()
-views.curves(
+purple = {"color": views.style.PURPLE, "markersize": 4}
+ax.plot(along, true_cut, color=views.style.INK, label="U from solve_landscape")
+ax.plot(along, eigs_cut, "o", label="U from the eigen-solve", **purple)
+ax.plot(
+    along[no_logarithm],
+    np.full(no_logarithm.sum(), -40),
+    "|",
+    label="eigenvector ≤ 0, so no U",
+    **purple,
+)
+views.style.finish(
     ax,
-    grid.axes[0],
-    {
-        "solve_landscape": np.fliplr(exact).diagonal(),
-        "eigen-solve, where positive": np.fliplr(by_eigs).diagonal(),
-    },
-    marker=".",
-    xlabel="θ(a₁), from the top left corner to the bottom right",
+    "The eigen-solve finds U only where the density is high",
+    xlabel="θ(a₁), from the box's top left corner to its bottom right",
     ylabel="U at σ = 1/4096",
 )
+views.style.legend(ax, loc="upper center")
 views.show(
     figure,
-    "Along a diagonal of the box, the eigen-solve's potential departs from the true "
-    "one or is missing.",
+    "Along a diagonal of the box, the eigen-solve's landscape matches the true one "
+    "near the bottom, and elsewhere is wrong or missing.",
 )
 
 # %% [markdown]
 # <a id="fig-eigen-solve"></a>
-# **A cut across the box.** The eigen-solve follows $U$ only near the bottom. Higher up, its eigenvector is rounding error; where that is negative it has no logarithm, and no point is drawn.
+# **A cut across the box.** The eigen-solve follows $U$ only near the bottom. Higher up, its eigenvector is rounding error. Ticks mark the cells where that is not positive, and so has no logarithm.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert wrong > 0.3
 assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the least float64
 
 # %% [markdown]
-# The error comes from subtraction. Ordinary elimination updates the generator's diagonal by subtracting nearly equal numbers, and that loses their digits.
+# The error comes from subtraction. The eigen-solver relies on Gaussian elimination, which updates the generator's diagonal by subtracting nearly equal numbers. Such a subtraction loses most of their digits.
 #
-# `solve_landscape` uses the method of Grassmann, Taksar and Heyman, which never needs the diagonal. Write $k_{ij}$ for the rate of jumps from cell $i$ to cell $j$.
-# To remove a cell $n$, send every run that would enter it straight on to wherever it would go next:
+# `solve_landscape` uses the **GTH algorithm**, of Grassmann, Taksar and Heyman, which eliminates cells without using the diagonal. Write $k_{ij}$ for the rate of jumps from cell $i$ to cell $j$.
+# To eliminate a cell $n$, send every run that would enter it straight on to the cell that it would visit next:
 #
 # <a id="eq-reroute"></a>
 #
@@ -451,16 +502,16 @@ assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the le
 # k_{ij} \leftarrow k_{ij} + k_{in}\, \frac{k_{nj}}{\sum_{l \ne n} k_{nl}} .
 # $$
 #
-# The sum is over the cells that remain. Those cells keep their masses, up to a common factor. When only one is left, put the others back in reverse order: each one's mass is its inflow, divided by its rate of leaving.
+# The sum is over the cells that remain, and their stationary masses change only by a common factor. When one cell is left, put the others back in reverse order. The mass of each is its inflow, divided by its total rate of leaving.
 #
-# There are only sums, products and quotients of positive numbers here, so every cell keeps nearly all its digits. When the densities span more than float64 can hold, `solve_landscape` takes the same steps with numbers that cannot underflow, such as their logarithms.
+# The algorithm only adds, multiplies and divides positive numbers, so every cell's mass keeps nearly all its digits. When the masses span a wider range than float64 can represent, `solve_landscape` runs the same algorithm on numbers that cannot underflow, such as their logarithms.
 #
 # ## What held
 #
-# - **The paper's settings are sound** for its Figure 4: its grid resolves its noise, and its propagation reaches the stationary state. For its Figure 11, or with less noise, time $10^5$ is too short.
-# - **"Global minimum" depends on the box.** The stable solution's basin holds most of the mass up to width 14, and not at 16. Without walls the semi-gradient on this batch has no stationary state.
-# - **Use** a landscape to find basins and passes, and confirm them with eigenvalues. Before comparing the depths of two basins, widen the box. The solver sees to the cells.
-# - **Our choices.** The broader start, the tolerance and the threshold for the walls' warning are ours. We propagate in float64, and the authors in float32, so their pictures may have errors that ours do not.
+# - **Yin et al.'s settings are sound** for their Figure 4: the grid is fine enough for the noise, and the propagation reaches the stationary density. For their Figure 11, or with less noise, time $10^5$ is too short.
+# - **"Global minimum" depends on the box.** The stable solution's basin has most of the mass up to width 14, but not at width 16. Without walls, the semi-gradient on this batch has no stationary density.
+# - **How to use a landscape.** Find basins and saddles with it, and confirm them with the Jacobian's eigenvalues. Before comparing the depths of two basins, widen the box. The solver controls the discretisation error itself.
+# - **Our choices.** The broader start, the tolerance and the threshold of the warning about walls are ours. We propagate in float64 and Yin et al. in float32, so their pictures may have errors that ours do not.
 #
 # ## Exercises
 #
@@ -468,30 +519,39 @@ assert np.isfinite(exact).all() and exact.max() > 745  # e⁻⁷⁴⁵ is the le
 #
 # ### Exercise 1: derive
 #
-# The force $x - x^3$ has two equal wells. Show that the barrier between them is $1 / 4\sigma$ high. At $\sigma = 10^{-4}$ the density at its top underflows to zero. Does the solver still give each well half of the mass?
+# On a line, the force $x - x^3$ has a landscape with two equal wells. Show that the barrier between them has the height $1 / 4\sigma$ in $U$. At $\sigma = 10^{-4}$, the density at the top of the barrier underflows to zero. Does `solve_landscape` still give each well half of the mass?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The force is $-dL/dx$ for the loss $L = x^4/4 - x^2/2$, so $U = L / \sigma$, up to a constant. The wells are at $x = \pm 1$, where $L = -1/4$. The top of the barrier is at $x = 0$, where $L = 0$.
+# So the barrier's height is $1 / 4\sigma = 2500$. Since $L$ is even, the wells must have equal masses, and the solver finds that they do.
+
 # %%
-# The force is −dL/dx for L = x⁴/4 − x²/2, so U = L / σ, up to a constant.
-# The wells are at x = ±1, where L = −1/4. The top is at x = 0, where L = 0.
-# So the barrier is 1 / 4σ = 2500. L is even, so the wells hold equal masses.
 line = Grid([(-1.5, 1.5)], 3000)
 cold = solve_landscape(lambda x: x - x**3, line, sigma=1e-4)
 barrier = cold.potential[1500]
 left = cold.density[:1500].sum() * line.cell_volume
 assert np.isclose(barrier, 2500, rtol=1e-4) and cold.density[1500] == 0
 assert np.isclose(left, 0.5, atol=1e-9)
-print(f"The barrier is {barrier:.0f} high, and the left well holds {left:.9f}.")
+print(f"The barrier is {barrier:.0f} high, and the left well has mass {left:.9f}.")
 
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Write the elimination of [the rerouting rule](#eq-reroute), for a dense matrix of rates. Compare it with `solve_landscape` for this chapter's force, on 20 × 20 cells with `tolerance=None`. The rates are `generator(force, box, sigma).toarray().T`.
+# Write the GTH algorithm for a dense matrix of jump rates, using [the elimination rule](#eq-reroute). Compare it with `solve_landscape` for the semi-gradient on the batch $(s_1, s_1)$, on 20 × 20 cells with `tolerance=None`. The rates $k_{ij}$ are `generator(force, box, sigma).toarray().T`.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+
+# %% [markdown]
+# The first loop eliminates the cells from the last to the second. The second loop gives the first cell a mass of 1, and puts the others back by balancing inflow and outflow:
+#
+# $$
+# p_n = \frac{\sum_{i < n} p_i\, k_{in}}{\sum_{j < n} k_{nj}} .
+# $$
 
 
 # %%
@@ -516,24 +576,28 @@ print(f"They agree in every cell, down to a mass {masses.min():.0e} of the large
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Does the box matter for the batch $(s_1, s_2)$, whose gaps are both positive?
+# The batch $(s_1, s_2)$ has two positive [gaps](03_saddles.ipynb#when-are-there-two-solutions), and so one stable solution and no saddle. Does its stationary density depend on the box? Compare the peak density in boxes 10 and 20 wide.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# No. Far from the solution the force leads back to it, so almost no mass reaches the walls of either box.
+
 # %%
-# No. Far from the solution the force leads back to it, so the mass stays put.
-calm = four_states.batch(1, 2)
+no_saddle = four_states.batch(1, 2)
 peaks = {}
 for width in (10, 20):
-    box = four_states.box(calm, width=width, cells=10 * width)
-    peaks[width] = solve_landscape(linear_force(calm, gamma), box, sigma).density.max()
+    box = four_states.box(no_saddle, width=width, cells=10 * width)
+    peaks[width] = solve_landscape(
+        linear_force(no_saddle, gamma), box, sigma
+    ).density.max()
     print(f"In a box {width} wide, the peak density is {peaks[width]:.4f}.")
 assert np.isclose(peaks[10], peaks[20], rtol=0.001)
 
 # %% [markdown]
 # ## Further reading
 #
-# - [Zhou and Li (2015)](https://arxiv.org/abs/1511.02088) show that the limit of a landscape as the noise vanishes is the *quasi-potential* of large-deviation theory, and that it matters whether time or noise goes to its limit first.
-# - [Holubec et al. (2018)](https://arxiv.org/abs/1804.01285) follow a density in time by jumps between cells, as the paper does, and test the result against simulated runs.
-# - QuantEcon's [`gth_solve`](https://github.com/QuantEcon/QuantEcon.py/pull/79) is the elimination without subtraction, for any Markov chain. We know the method of Grassmann, Taksar and Heyman (1985) from that library's account of it.
+# - [Zhou and Li (2015)](https://arxiv.org/abs/1511.02088) show that the limit of $\sigma U$ as the noise vanishes is the *quasi-potential* of large-deviation theory, which [Chapter 13](13_noise.ipynb) explains. They also show that it matters whether time or noise goes to its limit first.
+# - [Holubec et al. (2018)](https://arxiv.org/abs/1804.01285) propagate a density by jumps between cells, as Yin et al. do, and test the result against simulated runs.
+# - QuantEcon's [`gth_solve`](https://github.com/QuantEcon/QuantEcon.py/pull/79) implements the GTH algorithm for any Markov chain. We know the work of Grassmann, Taksar and Heyman (1985) from that library's account of it.

@@ -10,12 +10,14 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
-from rlbias_core._drawing.style import GREEN, GREY, INK, PURPLE, SOLUTION, UPDATE, UPDATE_NAME, finish, literal, panels
+from rlbias_core._drawing.style import GREY, INK, PURPLE, SOLUTION, UPDATE, UPDATE_NAME, legend, literal, panels
 from rlbias_core.results import Study
 from rlbias_core.value import History
 from rlbias_core.views.diagrams import state_names
 
 ACTION_COLOURS = (*SOLUTION, PURPLE, GREY)
+# Puts a legend above its axes, clear of the data.
+ABOVE: dict[str, Any] = {"ncols": 4, "loc": "lower left", "bbox_to_anchor": (0, 1), "frameon": False, "borderpad": 0}
 
 
 def action_names(history: History, given: Sequence[str] | None) -> list[str]:
@@ -54,7 +56,8 @@ def draw_history_loss(ax: Axes, history: History, **settings: Any) -> None:
         ax.plot(steps[part], history.loss[part], color=UPDATE[method], label=UPDATE_NAME[method], linewidth=1.4)
     if history.peak is not None:
         ax.axvline(history.peak, color=GREY, linestyle=":", label=f"peak, step {history.peak:,}")
-    finish(ax, **settings, ylabel="loss", yscale="log")
+    ax.set(**settings, ylabel="Bellman loss", yscale="log")
+    legend(ax, **ABOVE)
 
 
 def draw_greedy(ax: Axes, history: History, actions: Sequence[str], **settings: Any) -> None:
@@ -71,11 +74,24 @@ def draw_greedy(ax: Axes, history: History, actions: Sequence[str], **settings: 
     extent = (history.steps[0], history.steps[-1], n_states - 0.5, -0.5)
     shades = {"cmap": ListedColormap(colours), "vmin": -0.5, "vmax": len(actions) - 0.5}
     ax.imshow(history.actions.T, aspect="auto", interpolation="nearest", extent=extent, **shades)  # type: ignore[arg-type]
-    ax.set_yticks(range(n_states), state_names(n_states), fontsize=7 if n_states > 5 else 9)
+    ax.set_yticks(range(n_states), state_names(n_states), fontsize=8)
     for name, colour in zip(actions, colours, strict=True):
         ax.plot([], [], "s", color=colour, label=literal(name))
     ax.set(ylabel="greedy action", **settings)
-    ax.legend(fontsize=8, ncols=len(actions), loc="lower left", bbox_to_anchor=(0, 1), frameon=False, borderpad=0)
+    legend(ax, **ABOVE)
+
+
+def _draw_values(ax: Axes, history: History) -> None:
+    """Draw each state's value, and name the lines in the right margin, in the order in which they end."""
+    ax.plot(history.steps, history.values, color=INK, linewidth=0.9)
+    last = history.values[-1]
+    names = state_names(len(last))
+    leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "relpos": (0, 0.5)}
+    for rank, state in enumerate(last.argsort()):
+        end = (history.steps[-1], last[state])
+        place = (1.05, (rank + 0.5) / len(last))
+        ax.annotate(f"V({names[state]})", end, place, textcoords=ax.transAxes, arrowprops=leader, size=8, va="center")
+    ax.set(ylabel="state value")
 
 
 def switch_run(history: History, actions: Sequence[str] | None = None) -> Figure:
@@ -86,49 +102,46 @@ def switch_run(history: History, actions: Sequence[str] | None = None) -> Figure
         actions: The actions' names; by default "a₁", "a₂" and so on.
     """
     watched = watched_number(history)
-    figure, axes = panels(1, 4 if watched else 3, height=1.9, sharex=True)
-    figure.set_figwidth(8.4)
+    for_states = np.clip(0.15 * history.values.shape[1], 1.3, 7.5)  # inches, enough to name each
+    heights = [1.5, for_states, for_states, 1.5][: 4 if watched else 3]
+    figure, axes = panels(1, len(heights), sharex=True, height_ratios=heights)
+    figure.set_size_inches(8.4, sum(heights) + 1.3)
     draw_history_loss(axes[0], history)
-    for name, values in zip(state_names(history.values.shape[1]), history.values.T, strict=True):
-        axes[1].plot(history.steps, values, color=INK, linewidth=0.9)
-        if history.values.shape[1] <= 5:
-            axes[1].annotate(name, (history.steps[len(values) // 4], values[len(values) // 4]), fontsize=8, va="bottom")
-    axes[1].set(ylabel="state values")
+    _draw_values(axes[1], history)
     draw_greedy(axes[2], history, action_names(history, actions))
     if watched:
         axes[3].plot(history.watched_steps, history.watched.real, ".-", color=INK, linewidth=1, markersize=3)
         axes[3].axhline(0, color=GREY, linewidth=0.8)
-        axes[3].set(ylabel="top eigenvalue")
-    for ax, switch in product(axes[1:], history.switches):
-        ax.axvline(switch, color=GREY, linestyle="--", linewidth=1)
-    axes[-1].set(xlabel="step")
+        axes[3].set(ylabel="top eigenvalue of M")
+    for ax, switch in product(axes, history.switches):
+        ax.axvline(switch, color=INK, linestyle="--", linewidth=1, label="switch")
+    legend(axes[0], **ABOVE)
+    axes[-1].set(xlabel="training step")
     return figure
 
 
 def escape_study(study: Study, escaped: Mapping[str, Array]) -> Figure:
-    """Draw the loss and the top eigenvalue of every run of a study of escapes, coloured by its fate.
+    """Draw the loss and the top eigenvalue of every run of a study of escapes, coloured by its outcome.
 
     Args:
         study: The results of ``rlbias reproduce escapes`` or ``rlbias reproduce stretched``.
         escaped: For each arm, which of its runs escaped.
     """
     figure, (left, right) = panels(2)
-    fates = {"the paper's seeds": INK, "escaped": PURPLE, "stayed": GREEN}
-    drawn = set()
+    colours = {"seeds of Yin et al.": INK, "escaped": PURPLE, "did not escape": GREY}
+    lines = {}
     for arm, runs in reversed(study.arms.items()):
         first, second = (phase["steps"] for phase in study.config[arm]["phases"])
         for loss, top, gone in zip(runs["loss"], runs["top"], escaped[arm], strict=True):
-            fate = "escaped" if gone else "stayed"
-            label = "the paper's seeds" if arm == "paper" else fate
-            drawn.add(label)
-            style = {"color": fates[label], "linewidth": 1.1 if gone else 0.6, "zorder": 3 if gone else 2}
-            left.plot(np.linspace(0, first + second, len(loss), endpoint=False), loss, **style)
+            outcome = "escaped" if gone else "did not escape"
+            label = "seeds of Yin et al." if arm == "paper" else outcome
+            style = {"color": colours[label], "linewidth": 1.4 if gone else 0.6, "zorder": 3 if gone else 2}
+            (lines[label],) = left.plot(np.linspace(0, first + second, len(loss), endpoint=False), loss, **style)
             right.plot(np.linspace(first, first + second, len(top), endpoint=False), top, **style)
-    for label, colour in fates.items():
-        if label in drawn:
-            left.plot([], [], color=colour, label=label)
-    right.axhline(0, color=GREY, linewidth=0.8)
-    finish(left, xlabel="step", ylabel="loss", yscale="log")
+    labels = [label for label in colours if label in lines]
+    left.legend([lines[label] for label in labels], labels, fontsize=8, handlelength=1, columnspacing=1, **ABOVE)
+    left.set(xlabel=f"training step (switch at {first:,})", ylabel="Bellman loss", yscale="log")
+    right.axhline(0, color=INK, linestyle=":", linewidth=0.8)
     right.locator_params("x", nbins=4)
-    finish(right, xlabel="step", ylabel="top eigenvalue")
+    right.set(xlabel="training step, from the switch on", ylabel="top eigenvalue of M")
     return figure
