@@ -37,7 +37,7 @@ def main() -> None:
             partial(train_policy_ensemble, *task, range(32), **quiet),
             lambda: [train_policy(*task, seed, engine="torch", **quiet) for seed in range(32)],
         ),
-        "The same, against the compiled kernel": (
+        "The same, against the compiled loop": (
             partial(train_policy_ensemble, *task, range(32), **quiet),
             lambda: [train_policy(*task, seed, **quiet) for seed in range(32)],
         ),

@@ -104,7 +104,7 @@ def cases() -> list[Case]:
             off=("value.ensemble", "_stacked_stepper", declined),
         ),
         Case(
-            path="Factorised kernels",
+            path="Factorised NTK",
             description="`spectrum` on 500 transitions",
             work=partial(spectrum, network(4, 64, 64, 2), cart, 0.99),
             off=("value.spectra", "factorised_ntks", declined),

@@ -75,7 +75,7 @@ def watch_row(model: DQN | SAC, steps: int) -> list[object]:
     watch = TimedWatch()
     (total,) = best_times([partial(model.learn, steps, watch)], 1)
     training = total - watch.seconds
-    name = f"`Watch`, {type(model).__name__} for {steps:,} steps ({len(watch.forecasts)} looks)"
+    name = f"`Watch`, {type(model).__name__} for {steps:,} steps ({len(watch.forecasts)} checks)"
     return [name, f"{watch.seconds:.2f} s", f"the run: {training:.0f} s", Ratio(watch.seconds / training, 0.05)]
 
 

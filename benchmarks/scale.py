@@ -107,8 +107,8 @@ def diagnose_episodes(episodes: int) -> None:
 
 
 CASES = [
-    Case("`stability`, by the N × N matrix", partial(judge_replay, solved=True), 300, "transitions", warm=False),
-    Case("The same, with momentum and a target period", judge_whole_update, 100, "transitions", warm=False),
+    Case("`stability`, by the NTK", partial(judge_replay, solved=True), 300, "transitions", warm=False),
+    Case("The same, with momentum and a target network", judge_whole_update, 100, "transitions", warm=False),
     Case("`stability`, matrix-free", partial(judge_replay, solved=False), 300, "transitions", warm=False),
     Case("`forecast`", forecast_dqn, 10_000, "transitions"),
     Case("`diagnose_q`", diagnose_buffer, 10_000, "transitions, of which it samples 2,000"),

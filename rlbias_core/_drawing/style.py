@@ -197,7 +197,9 @@ def draw_streamlines(ax: Axes, grid: Grid, field: Array, colour: str = BLUE) -> 
         field: Shape ``(*cells, 2)``.
         colour: Of the curves.
     """
-    ax.streamplot(*grid.axes, *field.T, color=colour, density=0.7, linewidth=0.7, arrowsize=0.8, zorder=2.5)
+    x, y = grid.axes
+    right, up = field.T
+    ax.streamplot(x, y, right, up, color=colour, density=0.7, linewidth=0.7, arrowsize=0.8, zorder=2.5)
 
 
 def draw_arrows(ax: Axes, grid: Grid, fields: Mapping[str, Array], across: int = 9) -> None:

@@ -122,10 +122,10 @@ def tables(env: Any) -> tuple[Array, Array, Array]:
                 f"{name} must list (probability, next state, reward, terminated), with probabilities that sum to 1."
             )
         rewards[state, action] = entries[:, 0] @ entries[:, 2]
-        for chance, reached, *_ in entries[entries[:, 3] == 0]:
+        for probability, reached, *_ in entries[entries[:, 3] == 0]:
             if reached != int(reached) or not low <= reached < low + n:
                 raise ValueError(f"{name} leads to state {reached:g}, which is outside {base.observation_space}.")
-            transitions[state, action, int(reached) - low] += chance
+            transitions[state, action, int(reached) - low] += probability
     check_layers(env)
     return transitions, rewards, base.initial_state_distrib
 

@@ -58,7 +58,7 @@ class FiniteMDP:
         """Read the table of a toy-text environment.
 
         States and actions keep the environment's order, counted from 0. Repeated entries add up, and a terminated one
-        pays its reward and ends the episode. A time limit is no part of the table. The limit is 2²⁷ for S × A × S.
+        gives its reward and ends the episode. A time limit is no part of the table. The limit is 2²⁷ for S × A × S.
 
         A wrapper may recode observations as one-hot, and no more. One with a ``step`` of its own is refused. One with
         its own ``reset``, or a subclass of Gymnasium's environments, is played to see that the table holds. Any other
@@ -137,7 +137,8 @@ class FiniteMDP:
         if gamma == 1 and not (ends := _reached(inner.T, inner.sum(1) < 1 - 1e-13)).all():
             raise ValueError(
                 f"Episodes never end from state {np.flatnonzero(states)[ends.argmin()]} under this policy, so its "
-                "undiscounted visits are infinite. Give the MDP a terminal state, or let a row sum to less than 1."
+                "undiscounted state distribution is infinite. Give the MDP a terminal state, or let a row sum to "
+                "less than 1."
             )
         system = np.eye(len(inner)) - gamma * (inner.T if forward else inner)
         total[states] = interruptibly(np.linalg.solve, system, terms[states])
