@@ -7,12 +7,12 @@
 # ---
 
 # %% [markdown]
-# # The missing discount and state alias
+# # The missing discount and the state distribution
 #
-# Part II follows a second paper, [Pan et al. (2023)](https://arxiv.org/abs/2301.08442), and a second family of methods. A *policy gradient* method learns no table of values: it adjusts the probabilities of the actions directly, up the gradient of the return.
+# Part II follows [Pan et al. (2023)](https://arxiv.org/abs/2301.08442), and turns from Q-learning to **policy gradient** methods. These adjust the probabilities of the actions directly, along the gradient of the return.
 #
-# That gradient weights the step at time $t$ by $\gamma^t$. Almost every implementation leaves the factor out, and still learns.
-# The paper shows a case in which it then learns the wrong policy. **When does the missing $\gamma^t$ matter, and what does the update follow without it?**
+# That gradient is a sum over states, and the weights in the sum are a *state distribution*. The correct distribution counts a visit at time $t$ as $\gamma^t$. Almost every implementation leaves that factor out, and counts all visits equally. We call the result the *biased* update, and the true gradient the *unbiased* one.
+# The biased update usually still learns, but Pan et al. show a case in which it learns the wrong policy. **When does the wrong state distribution matter, and what does the biased update follow?**
 
 # %% tags=["hide-input"]
 import itertools
@@ -28,28 +28,72 @@ explorers.alias_explorer()
 
 # %% [markdown]
 # <a id="fig-alias-explorer"></a>
-# **The usual update stops short.** An agent can walk down a corridor to a reward, but cannot tell its two ends apart. The true gradient stops at the top of the hill, and the usual update before it. Shorten the corridor, or raise $\gamma$, and the gap closes.
+# **The biased update converges to a worse policy.** An agent earns a reward if it walks down a corridor and changes its action at the far end. Its probabilities of an action at the two ends can differ by at most $\varepsilon$. The unbiased update converges to the maximum of the return, and the biased update to a point left of it. Shorten the corridor, or raise $\gamma$, and the two fixed points approach each other.
+
+# %% [markdown]
+# ## Two state distributions
+#
+# A policy $\pi(a \mid s)$, with parameters $\theta$, gives the probability of each action in each state. An episode starts in a state drawn from the distribution $d_0$, and we assume that it ends. Running the policy then defines two ways to weight the states:
+#
+# <a id="eq-state-distributions"></a>
+#
+# $$
+# \begin{aligned}
+# d_1(s) &= \sum_t \Pr(s_t = s), \\
+# d_\gamma(s) &= \sum_t \gamma^t \Pr(s_t = s) .
+# \end{aligned}
+# $$
+#
+# The **undiscounted state distribution** $d_1$ is the expected number of visits to $s$ in one episode. Divided by its sum, it is Sutton and Barto's on-policy distribution.
+# The **discounted state distribution** $d_\gamma$ counts a visit at time $t$ as only $\gamma^t$. Like Pan et al., we call both of them distributions, although neither is normalised to sum to 1.
+#
+# The difference between the two is the **state distribution mismatch**, which Pan et al. call a *shift*. It is large for states that are visited after the **effective horizon** $1 / (1 - \gamma)$, the time over which $\gamma^t$ decays to roughly $1/e$.
+
+# %% tags=["hide-input"]
+times = np.arange(201)
+figure, ax = views.panels(height=2.8)
+ax.plot(times, np.ones(201), color=views.style.BLUE)
+ax.plot(times, 0.99**times, color=views.style.VERMILION)
+ax.text(200, 1.04, "undiscounted, $d_1$", color=views.style.BLUE, ha="right")
+ax.text(200, 0.31, "discounted, $d_γ$", color=views.style.VERMILION, ha="right")
+ax.vlines(100, 0, 1, color=views.style.GREY, linestyle=":")
+ax.text(97, 0.06, "effective horizon", fontsize=9, ha="right")
+views.style.finish(
+    ax,
+    "The two distributions disagree about late states",
+    xlabel="time step t at which the state is visited",
+    ylabel="weight of the state",
+    ylim=(0, 1.2),
+)
+views.show(
+    figure,
+    "The undiscounted weight is 1 at every time step. The discounted weight decays from 1 to about a third at the effective horizon, and on towards zero.",
+)
+
+# %% [markdown]
+# <a id="fig-state-distributions"></a>
+# **The state distribution mismatch,** at $\gamma = 0.99$, for an episode that visits a new state at every step.
 
 # %% [markdown]
 # ## The policy gradient theorem
 #
-# A policy $\pi(a \mid s)$, with parameters $\theta$, gives the probability of each action in each state. An episode starts in a state drawn from $d_0$, and we assume that it ends. We want to raise the **discounted return**
+# Our objective is the expected **discounted return**,
 #
 # $$
 # J(\theta) = \mathbb{E} \sum_t \gamma^t r_t = \sum_s d_0(s)\, V(s) .
 # $$
 #
-# Here $V(s)$ is the expected discounted return from $s$, and $q(s, a)$ will be the same after taking $a$ there. Unlike Part I's $Q$, these are no model's estimates. They are the true values of the present policy.
+# Here $V(s)$ is the expected discounted return from $s$, and $q(s, a)$ will be the same after taking $a$ there. Unlike Part I's $Q$, both are the current policy's true values.
 #
-# Differentiating $J$ looks hard, because $\theta$ changes which states the agent meets, and we do not know the world's dynamics. The next theorem, of [Sutton et al. (1999)](https://papers.nips.cc/paper/1713-policy-gradient-methods-for-reinforcement-learning-with-function-approximation), says that we need only *count* the visits, and never differentiate them.
+# Differentiating $J$ looks hard, because $\theta$ changes the state distribution, through transition probabilities that we do not know. [Sutton et al. (1999)](https://papers.nips.cc/paper/1713-policy-gradient-methods-for-reinforcement-learning-with-function-approximation) showed that the gradient needs only the discounted state distribution itself, and not its derivative.
 #
 # <a id="thm-policy-gradient"></a>
 #
-# > **Theorem (the policy gradient).** Let $d_\gamma(s) = \sum_t \gamma^t \Pr(s_t = s)$ be the discounted visits to $s$. Then
+# > **Theorem (the policy gradient).** The gradient of the discounted return weights each state by the discounted state distribution:
 # >
 # > $$ \nabla J = \sum_s d_\gamma(s) \sum_a \nabla \pi(a \mid s)\, q(s, a) . $$
 #
-# *Proof.* A state's value is $V(s) = \sum_a \pi(a \mid s)\, q(s, a)$. The product rule gives two terms. The first, $u(s) = \sum_a \nabla \pi(a \mid s)\, q(s, a)$, is the gain from choosing better *in $s$ itself*. In the second, $q$ depends on $\theta$ only through the value of the next state. So, if $P(s, s')$ is the chance that the policy steps from $s$ to $s'$,
+# *Proof.* Differentiate $V(s) = \sum_a \pi(a \mid s)\, q(s, a)$ by the product rule. The first term is $u(s) = \sum_a \nabla \pi(a \mid s)\, q(s, a)$, which we call the **per-state gradient**: the effect of changing the policy in $s$ alone. In the second term, $q$ depends on $\theta$ only through the value of the next state. So, if $P(s, s')$ is the probability of a transition from $s$ to $s'$ under the policy,
 #
 # <a id="eq-value-gradient"></a>
 #
@@ -57,13 +101,13 @@ explorers.alias_explorer()
 # \nabla V(s) = u(s) + \gamma \sum_{s'} P(s, s')\, \nabla V(s') .
 # $$
 #
-# This is a Bellman equation, with $u$ in the place of the reward. So $\nabla V(s)$ is the expected discounted sum of $u$ along an episode from $s$. Averaging over the start gives $\nabla J = \mathbb{E} \sum_t \gamma^t u(s_t) = \sum_s d_\gamma(s)\, u(s)$. ∎
+# This is a Bellman equation, with $u$ in the place of the reward. So $\nabla V(s)$ is the expected discounted sum of $u$ along an episode from $s$. Averaging over the start state gives $\nabla J = \mathbb{E} \sum_t \gamma^t u(s_t) = \sum_s d_\gamma(s)\, u(s)$. ∎
 #
-# The discount enters twice: inside $q$, and in the weight $d_\gamma$ of each state. The second has a plain reason. A better choice at time $t$ raises the return *from then on*, but $J$ is measured from time 0, and feels only $\gamma^t$ of that.
+# The discount thus enters the gradient twice: inside $q$, and in the state distribution. The second has a plain reason. A better action at time $t$ raises the return *from time $t$ on*. But $J$ is measured from time 0, so it gains only $\gamma^t$ times as much.
 #
 # ## The log-derivative trick
 #
-# An agent cannot sum over all states and actions. It has only the episodes that it played. But $\nabla \ln \pi = \nabla \pi / \pi$, and that turns the sum over actions into an average over the actions that the policy takes:
+# An agent cannot sum over all states and actions, so it must estimate the gradient from sampled episodes. The **log-derivative trick**, $\nabla \pi = \pi\, \nabla \ln \pi$, turns the sum over actions into an expectation over the actions that the policy takes:
 #
 # $$
 # \begin{aligned}
@@ -72,7 +116,7 @@ explorers.alias_explorer()
 # \end{aligned}
 # $$
 #
-# The vector $\nabla \ln \pi(a \mid s)$ is the action's **score**: the direction that makes it more likely. We do not know $q$ either, but the return that actually followed, $G_t = r_t + \gamma r_{t+1} + \dots$, has $q(s_t, a_t)$ as its mean. So one episode gives an estimate of the gradient:
+# The vector $\nabla \ln \pi(a \mid s)$ is the **score function**: the direction in the parameters that makes $a$ more likely. The agent does not know $q$ either. But it sees the return that follows each action, $G_t = r_t + \gamma r_{t+1} + \dots$, whose mean is $q(s_t, a_t)$. So each episode gives an estimate of the gradient:
 #
 # <a id="eq-reinforce"></a>
 #
@@ -80,27 +124,31 @@ explorers.alias_explorer()
 # \nabla J = \mathbb{E} \sum_t \gamma^t\, G_t\, \nabla \ln \pi(a_t \mid s_t) .
 # $$
 #
-# This is the REINFORCE of [Williams (1992)](https://doi.org/10.1007/BF00992696): make each action more likely, in proportion to the return that followed it. Now picture the program. It pours the steps of all its episodes into one array, and treats every row alike. The time $t$ is gone, and $\gamma^t$ with it. What the program follows is
+# This estimator is the **REINFORCE** of [Williams (1992)](https://doi.org/10.1007/BF00992696). It makes each action more likely, in proportion to the return that followed it.
+#
+# Now consider a typical implementation. Each time step gives one **sample**, $(s_t, a_t, G_t)$. The program collects the samples of all its episodes in one array, and weights them equally. It no longer knows $t$, so it drops $\gamma^t$. Its states therefore follow $d_1$ in place of $d_\gamma$, and its mean update is
 #
 # <a id="eq-biased-update"></a>
 #
 # $$
-# F = \mathbb{E} \sum_t G_t\, \nabla \ln \pi(a_t \mid s_t) = \sum_s d_1(s)\, u(s) ,
+# F = \mathbb{E} \sum_t G_t\, \nabla \ln \pi(a_t \mid s_t) = \sum_s d_1(s)\, u(s) .
 # $$
 #
-# where $d_1(s) = \sum_t \Pr(s_t = s)$ counts every visit as 1. With the paper, we call $F$ the **biased** update, and $\nabla J$ the **unbiased** one. Its equations 1 to 4 give the visits and $\nabla J$.
+# With Pan et al., we call $F$ the **biased update**, and $\nabla J$ the **unbiased update**. Their equations 1 to 4 give the two distributions and $\nabla J$. "Bias" here has its statistical meaning: the estimator's mean is not the gradient. It is not the implicit bias of Part I, which was a preference among solutions.
 #
-# If each state has parameters of its own, the weights only set how fast each state learns, and both updates reach an optimal policy. The weights matter when states *share* parameters and want different things. Then they decide who wins.
+# The two updates differ only in their weights. If each state has parameters of its own, its weight only sets how fast it learns, and both updates reach an optimal policy. The weights matter when states *share* parameters and their per-state gradients conflict. The state distribution then decides the compromise.
 #
 # ## Baselines
 #
-# A sampled estimate is noisy, and much of the noise is needless. If every return is large, every action taken is pushed up hard, and learning rests on the small differences between the pushes. The cure is to subtract a **baseline** $b(s)$ from each return. It leaves the mean of either update as it was, because the probabilities sum to 1:
+# REINFORCE has a high variance. If every return is large, every sample calls for a large increase in its action's probability, and the gradient is the small difference between those large terms. So implementations subtract a **baseline** $b(s)$ from each return. A baseline changes the mean of neither update, because the probabilities sum to 1:
 #
 # $$
 # \mathbb{E}_{a \sim \pi} \big[ b(s)\, \nabla \ln \pi(a \mid s) \big] = b(s)\, \nabla \sum_a \pi(a \mid s) = 0 .
 # $$
 #
-# The usual choice is $b = V$. Then an action is judged by its **advantage**, $q(s, a) - V(s)$: by how much it beats the policy's average. Take one state with two actions, which pay 11 and 10, and let the parameter $p$ be the probability of the first. Then $J = 10 + p$, and the gradient is 1.
+# The usual choice is $b = V$. Each action is then weighted by an estimate of its **advantage**, $q(s, a) - V(s)$: how much better it is than the policy's average.
+#
+# Take one state with two actions, whose rewards are 11 and 10. Let the parameter $p$ be the probability of the first. Then $J = 10 + p$, and the true gradient is 1.
 
 # %%
 rng = np.random.default_rng(0)
@@ -111,7 +159,8 @@ reward = np.where(took_first, 11, 10)
 
 for baseline in (0, 10 + p):
     estimates = (reward - baseline) * score
-    print(f"b = {baseline}: mean {estimates.mean():.2f}, spread {estimates.std():.2f}")
+    mean, deviation = estimates.mean(), estimates.std()
+    print(f"b = {baseline}: mean {mean:.2f}, standard deviation {deviation:.2f}")
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 bare = reward * score
@@ -120,25 +169,28 @@ assert abs(estimates.mean() - 1) < 0.01
 assert round(bare.std() / estimates.std(), -1) == 50
 
 # %% [markdown]
-# The means agree, up to sampling error, and the spread falls about fiftyfold. A baseline changes the noise and never the mean, so it cannot put back a missing $\gamma^t$.
+# The two means agree, up to sampling error, and the baseline reduces the standard deviation about fiftyfold. But since a baseline never changes the mean, it cannot correct the state distribution.
 #
-# ## Two states that look alike
+# ## State aliasing
+#
+# Pan et al. show the harm of the mismatch in an MDP of two states.
 
 # %% tags=["hide-input"]
 views.show(
     views.alias_diagram(),
-    "From the start, one action ends the episode and the other leads to a second state. There the first action pays nothing and the second pays one.",
+    "From the start state, the second action ends the episode and the first leads to a second state. There the first action gives a reward of 0 and the second a reward of 1.",
 )
 
 # %% [markdown]
 # <a id="fig-alias-example"></a>
-# **The example** (Figures 1 and 8 of Pan et al.). To be paid, the agent must take $a_1$ in $s_1$, and then $a_2$ in $s_2$.
+# **The two-state example** (Figures 1 and 8 of Pan et al.). To earn the reward, the agent must take $a_1$ in $s_1$, and then $a_2$ in $s_2$. Solid arrows are $a_1$ and dashed ones $a_2$, each with its probability. Grey squares are terminal states, labelled with the reward on arrival.
 
 # %% [markdown]
-# Let $p$ and $p'$ be the probabilities of $a_1$ in $s_1$ and $s_2$; the paper writes $q$ for $p'$. The return is $J = \gamma p (1 - p')$, so we want $p = 1$ and $p' = 0$.
-# The states are **aliased** if the policy can hardly tell them apart: $|p - p'| \le \varepsilon$. The best that it can then do is $p' = p - \varepsilon$, which leaves one parameter.
+# Let $p$ and $p'$ be the probabilities of $a_1$ in $s_1$ and $s_2$; Pan et al. write $q$ for $p'$. The return is $J = \gamma p (1 - p')$, so the optimal policy has $p = 1$ and $p' = 0$.
 #
-# Raising $p$ gains $u(s_1) = \gamma(1 - p')$ on each visit to the first state, and $u(s_2) = -1$ on each visit to the second. The first is visited once. The second has $d_1 = p$ and $d_\gamma = \gamma p$. So
+# Now suppose that the policy can hardly tell the two states apart, so that $|p - p'| \le \varepsilon$ for some small $\varepsilon$. This is **state aliasing**, and the two states are **aliased**; Pan et al. write "state alias". The best that the policy can then do is $p' = p - \varepsilon$, which leaves one parameter, $p$, for both states.
+#
+# The two states conflict over $p$. Their per-state gradients are $u(s_1) = \gamma(1 - p')$, which is positive, and $u(s_2) = -1$. Both distributions give $s_1$ the weight 1. But $s_2$ comes one step later, so it has $d_1 = p$ and $d_\gamma = \gamma p$. The two updates are therefore
 #
 # $$
 # \begin{aligned}
@@ -147,7 +199,9 @@ views.show(
 # \end{aligned}
 # $$
 #
-# The biased update hears the later state too loudly. For any finite problem, $V$ and $d$ each take one linear solve, and the two updates differ in one number. Here they are at $\gamma = \tfrac12$, $\varepsilon = 0$ and $p = 0.4$. In the code, `mdp` is the problem, a Markov decision process: `transitions[s, a, s′]` is the probability of a step, `rewards[s, a]` its reward, and `start` is $d_0$.
+# The biased update overweights $s_2$ by a factor of $1 / \gamma$.
+#
+# In any finite MDP, the values and each state distribution take one linear solve. Here are both updates, at $\gamma = \tfrac12$, $\varepsilon = 0$ and $p = 0.4$. The `mdp` holds the transition probabilities `transitions[s, a, s′]`, the rewards `rewards[s, a]`, and $d_0$ as `start`.
 
 # %%
 from rlbias_core.problems import alias
@@ -167,7 +221,7 @@ d_1 = np.linalg.solve(np.eye(2) - P.T, mdp.start)
 print(f"unbiased: {d_gamma @ u:+.2f}, biased: {d_1 @ u:+.2f}")
 
 # %% [markdown]
-# They point opposite ways. `exact_gradient` does this for any differentiable policy. It calls the two weightings `"discounted"` and `"uniform"`.
+# At this $p$ the two updates have opposite signs. `exact_gradient` computes them for any differentiable policy. It calls the weighting by $d_\gamma$ `"discounted"`, and the weighting by $d_1$ `"uniform"`.
 
 # %%
 from rlbias_core.policy import exact_gradient
@@ -177,7 +231,7 @@ for weighting in ("discounted", "uniform"):
     print(f"{weighting}: {update:+.2f}")
 
 # %% [markdown]
-# Setting each update to zero gives where it stops, $p_\gamma = (1 + \varepsilon) / 2$ and $p_1 = \gamma(1 + \varepsilon) / (1 + \gamma)$. So the share of the best return that the biased update keeps is
+# Setting each update to zero gives its fixed point. The unbiased update converges to $p_\gamma = (1 + \varepsilon) / 2$, and the biased one to $p_1 = \gamma(1 + \varepsilon) / (1 + \gamma)$. So the biased update reaches only this fraction of the best return that the aliasing allows:
 #
 # <a id="eq-kept"></a>
 #
@@ -185,7 +239,9 @@ for weighting in ("discounted", "uniform"):
 # \frac{J(p_1)}{J(p_\gamma)} = \frac{4\gamma}{(1 + \gamma)^2} .
 # $$
 #
-# These are the paper's equations 12 to 19, and the case $\varepsilon = 0$ is its Appendix A, which it credits to Nota and Thomas. They are right, but at a usual discount the damage is slight. The paper names no $\gamma$, and notes that the loss shrinks as $\gamma$ nears 1. At 0.9 the biased policy keeps 99.7% of the return, and even at $\tfrac12$ it keeps 89%. The two states are only one step apart.
+# These are equations 12 to 19 of Pan et al. Their Appendix A is the case $\varepsilon = 0$, which they credit to Nota and Thomas.
+#
+# The equations are right, but at a usual discount the loss is slight, because the aliased states are only one step apart. The biased update reaches 99.7% of the best return at $\gamma = 0.9$, and 89% even at $\gamma = \tfrac12$. Pan et al. name no value of $\gamma$, and note that the loss shrinks as $\gamma$ nears 1.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from rlbias_core.policy import exact_return
@@ -195,7 +251,7 @@ assert np.isclose(exact_gradient(mdp, example.policy, p), d_gamma @ u)
 assert np.isclose(exact_gradient(mdp, example.policy, p, "uniform"), d_1 @ u)
 
 
-def rest(case, weighting, epsilon=0.0):
+def fixed_point(case, weighting, epsilon=0.0):
     """Return the p at which an update vanishes, and the return there."""
     given = (case.mdp, case.policy)
     p = brentq(lambda p: exact_gradient(*given, p, weighting), epsilon, 1, xtol=1e-13)
@@ -203,7 +259,10 @@ def rest(case, weighting, epsilon=0.0):
 
 
 def kept(case, epsilon=0.0):
-    return rest(case, "uniform", epsilon)[1] / rest(case, "discounted", epsilon)[1]
+    return (
+        fixed_point(case, "uniform", epsilon)[1]
+        / fixed_point(case, "discounted", epsilon)[1]
+    )
 
 
 for g, share in itertools.product([0.1, 0.5, 0.9, 0.99], [0, 0.3, 0.9]):
@@ -214,8 +273,8 @@ for g, share in itertools.product([0.1, 0.5, 0.9, 0.99], [0, 0.3, 0.9]):
     assert np.isclose(exact_gradient(*given, "uniform"), g * (0.05 + eps) - 0.95)
     p_gamma = (1 + eps) / 2
     p_1 = g * (1 + eps) / (1 + g)
-    assert np.allclose(rest(case, "discounted", eps), [p_gamma, g * p_gamma**2])
-    assert np.allclose(rest(case, "uniform", eps), [p_1, p_1**2])
+    assert np.allclose(fixed_point(case, "discounted", eps), [p_gamma, g * p_gamma**2])
+    assert np.allclose(fixed_point(case, "uniform", eps), [p_1, p_1**2])
     assert np.isclose(kept(case, eps), 4 * g / (1 + g) ** 2)
 
 assert round(kept(alias.corridor(0.9)), 3) == 0.997
@@ -224,12 +283,34 @@ assert round(kept(example), 2) == 0.89
 # %% [markdown]
 # ## A long corridor
 #
-# Put $s_2$ at $k$ steps after $s_1$. Nothing changes in the argument, except that $\gamma^k$ takes the place of $\gamma$ in [the share that is kept](#eq-kept). At $\gamma = 0.99$:
+# Now put a corridor between the aliased states, so that $s_2$ comes $k$ steps after $s_1$.
+
+# %% tags=["hide-input"]
+start, middle, last = "s₁\nstart", "k − 1\nstates", "s₂"
+places = {start: (0, 0), middle: (2.2, 0), last: (4.4, 0)}
+exits = {"r = 0 ": (0, -1.8), "r = 1": (2.4, -1.8), "r = 0": (4.4, -1.8)}
+figure = views.mdp_diagram(
+    places | exits,
+    [(start, middle, "a₁: p"), (middle, last, "a₁ or a₂"), (last, "r = 0", "a₁: p′")],
+    dashed=[(start, "r = 0 ", "a₂: 1 − p"), (last, "r = 1", "a₂: 1 − p′")],
+    terminal=exits,
+)
+views.show(
+    figure,
+    "The two-state example, with a chain of k minus 1 states between the first state and the second.",
+)
+
+# %% [markdown]
+# <a id="fig-corridor"></a>
+# **The corridor of length $k$.** In the states between $s_1$ and $s_2$, either action moves the agent on, with no reward.
+
+# %% [markdown]
+# The biased update now overweights $s_2$ by a factor of $1 / \gamma^k$. The argument is otherwise the same, so $\gamma^k$ replaces $\gamma$ in [the fraction of the best return](#eq-kept). At $\gamma = 0.99$ that gives:
 
 # %% tags=["hide-input"]
 shares = {k: kept(alias.corridor(0.99, length=k)) for k in (1, 20, 100, 200)}
 views.table(
-    ["steps between the aliased states", "share of the best return kept"],
+    ["corridor length k, in steps", "biased update's return, as a share of the best"],
     [(k, f"{share:.1%}") for k, share in shares.items()],
 )
 
@@ -239,19 +320,37 @@ for k, share in shares.items():
 assert round(shares[200], 2) == 0.42
 
 # %% [markdown]
-# The paper's experiments have episodes of up to 200 steps. In the extreme case, with aliased states a whole episode apart, only 42% is kept. What counts is **the time between the aliased states, against the horizon** $1 / (1 - \gamma)$.
+# Pan et al.'s experiments have episodes of up to 200 steps. In the extreme case, with aliased states a whole episode apart, the biased update reaches only 42% of the best return. **The loss depends on the time between the aliased states, compared with the effective horizon,** which here is 100 steps.
 #
-# The formula needs $\varepsilon \le \gamma^k$. Past that, $p'$ reaches 0 and can fall no further. The update stops at $p = \varepsilon$, and keeps $4\varepsilon / (1 + \varepsilon)^2$. [The explorer](#fig-alias-explorer) includes both cases.
+# The formula needs $\varepsilon \le \gamma^k$. For a larger $\varepsilon$, the probability $p'$ reaches 0 and can go no lower. The biased update then converges to $p = \varepsilon$, and the fraction is $4\varepsilon / (1 + \varepsilon)^2$. [The explorer](#fig-alias-explorer) includes both cases.
 #
 # ## The worst case
 #
-# One might hope that dropping $\gamma^t$ trades the discounted return for the undiscounted one, $J_1 = \mathbb{E} \sum_t r_t$, which is often what we care about. [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) showed that it can fail at both.
-# Here is an example in their manner, with $\gamma = \tfrac12$ and one probability $p$ of $a_1$ everywhere.
-#
-# - In $s_1$, $a_1$ pays 1 and $a_2$ pays nothing. Both lead to $s_2$.
-# - In $s_2$, $a_2$ pays 2 at once. $a_1$ pays 100 seven steps later, which is worth $100\gamma^7 \approx 0.78$.
-#
-# Without discounting, $a_1$ is better in both states. With it, $a_1$ gains 1 in $s_1$ and loses 1.22 in $s_2$; that loss counts half, so $a_1$ is still better. The biased update counts the loss in full.
+# One might hope that the undiscounted state distribution makes the update maximise the **undiscounted return**, $J_1 = \mathbb{E} \sum_t r_t$, which is often what we care about. [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) showed that the biased update can fail at both returns.
+# Here is an example in their manner. It has $\gamma = \tfrac12$, and all its states are aliased: the policy is one probability $p$ of taking $a_1$.
+
+# %% tags=["hide-input"]
+delay = "7 more\nstates"
+places = {start: (0, 0), "s₂": (2.4, 0), delay: (4.4, 0)}
+exits = {"r = 2": (2.4, -1.6), "r = 100": (4.4, -1.6)}
+figure = views.mdp_diagram(
+    places | exits,
+    [(start, "s₂", "a₁, r = 1"), ("s₂", delay, "a₁"), (delay, "r = 100", "a₁ or a₂")],
+    dashed=[(start, "s₂", "a₂, r = 0"), ("s₂", "r = 2", "a₂")],
+    terminal=exits,
+)
+views.show(
+    figure,
+    "Both actions lead from the first state to the second, with rewards of 1 and 0. There the second action gives 2 at once, and the first gives 100 after seven more states.",
+)
+
+# %% [markdown]
+# <a id="fig-worst-case"></a>
+# **The worst case.** In $s_2$, the reward for $a_1$ is large, but comes seven steps late.
+
+# %% [markdown]
+# Without discounting, $a_1$ is better in both states. With discounting, the delayed reward is worth only $100\gamma^7 \approx 0.78$, so the per-state gradients are $u(s_1) = 1$ and $u(s_2) = 0.78 - 2 = -1.22$.
+# The unbiased update weights $s_2$ by $\gamma = \tfrac12$, so their sum is positive, and $a_1$ is still better. The biased update weights $s_2$ by 1, so their sum is negative.
 
 # %% tags=["hide-input"]
 worst = alias.worst_case()
@@ -262,18 +361,22 @@ undiscounted = [exact_return(*given, p, gamma=1) for p in ps]
 biased = [float(exact_gradient(*given, p, "uniform")) for p in ps]
 
 rows = list(zip(ps, discounted, undiscounted, biased, strict=True))
-views.table(["p", "discounted return", "undiscounted", "biased update"], rows[::5])
+views.table(
+    ["p", "discounted return J", "undiscounted return J₁", "biased update F"], rows[::5]
+)
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert max(biased) < 0
 assert np.argmin(discounted) == np.argmin(undiscounted) == 0
+assert np.allclose(biased, 1 - 1.22, atol=0.005)
 
 # %% [markdown]
-# The biased update is negative everywhere. It drives $p$ to 0, the *worst* policy by either measure.
+# Both returns rise with $p$, yet the biased update is negative at every $p$. It drives $p$ to 0, which is the *worst* policy by either return.
 #
 # ## The biased update is a semi-gradient
 #
-# So what does $F$ follow? In [Chapter 1](01_bellman_loss.ipynb) the parameters appeared twice in the loss, in the prediction and in the target, and Q-learning differentiated only the first. The same thing happens here. That insight is from [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073), who concluded that these methods are best understood as semi-gradient methods for the undiscounted return. The theorem below, with its weight $m$, is their result in our notation.
+# So what does $F$ follow? Recall the semi-gradient of [Chapter 1](01_bellman_loss.ipynb). The parameters appear twice in the Bellman loss, in the prediction and in the target, and Q-learning differentiates only the prediction.
+# [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) saw the same structure in the biased update. They concluded that it is best understood as a semi-gradient of the undiscounted return. The next theorem, with its weight $m$, is their result in our notation.
 #
 # <a id="thm-semi-gradient"></a>
 #
@@ -281,15 +384,15 @@ assert np.argmin(discounted) == np.argmin(undiscounted) == 0
 # >
 # > $$ \begin{aligned} J_1 &= \sum_s m(s)\, V(s), \\ F &= \sum_s m(s)\, \nabla V(s) . \end{aligned} $$
 #
-# *Proof.* Write functions of the state as vectors. Every visit is either a start or a step from another visit, so $d_1^\top = d_0^\top + d_1^\top P$. Hence
+# *Proof.* Write functions of the state as vectors. Every visit to a state either starts an episode or follows another visit, so $d_1^\top = d_0^\top + d_1^\top P$. Hence
 #
 # $$
 # d_1^\top (I - \gamma P) = d_1^\top - \gamma\, (d_1 - d_0)^\top = m^\top .
 # $$
 #
-# Multiply on the right by $V$. By Bellman's equation, $(I - \gamma P) V$ is each state's mean reward, and the visits times the rewards make $J_1$. Now multiply by $\nabla V$ instead. By [its own Bellman equation](#eq-value-gradient), $(I - \gamma P) \nabla V = u$, and $d_1^\top u$ is $F$. ∎
+# For the first claim, multiply on the right by $V$. By the Bellman equation, $(I - \gamma P) V$ is the vector $r$ of each state's mean reward, and $d_1^\top r = J_1$. For the second, multiply by $\nabla V$. By [its own Bellman equation](#eq-value-gradient), $(I - \gamma P) \nabla V = u$, and $d_1^\top u = F$. ∎
 #
-# Both $m$ and $V$ depend on $\theta$. The true gradient of $J_1$ has a term for each, and the biased update keeps one:
+# Both $m$ and $V$ depend on $\theta$. So the gradient of $J_1$ has two terms, and the biased update is only the first:
 #
 # <a id="eq-dropped-visits"></a>
 #
@@ -297,11 +400,11 @@ assert np.argmin(discounted) == np.argmin(undiscounted) == 0
 # \nabla J_1 = F + \underbrace{(1 - \gamma) \sum_s V(s)\, \nabla d_1(s)}_{\text{dropped}} .
 # $$
 #
-# **Q-learning holds its target still. The policy gradient holds its visits still.** It raises the value of the states that the agent now visits, and takes no account of moving those visits to better states.
+# **Q-learning does not differentiate through its target. The biased policy gradient does not differentiate through its state distribution.** It raises the values of the states that the agent now visits, and ignores the gain from moving the distribution towards better states.
 #
-# Did the true gradient not leave the visits alone too? Only in appearance. It is $\nabla J = \sum_s d_0(s) \nabla V(s)$, and the start $d_0$ really is a constant. The biased update counts each later visit as a fraction $1 - \gamma$ of a fresh start, and *those* starts depend on the policy.
+# The unbiased update has no derivative of a state distribution either, but it drops nothing. It is $\nabla J = \sum_s d_0(s) \nabla V(s)$, and the start distribution $d_0$ really is a constant. The weight $m$, in contrast, counts each later visit as a fraction $1 - \gamma$ of a fresh start, and those visits depend on the policy.
 #
-# In code, the difference is once more a single `.detach()`.
+# In code, the difference is once more a single stop-gradient, `.detach()`. Here is the two-state example again.
 
 # %%
 import torch
@@ -320,7 +423,7 @@ m = gamma * d_0 + (1 - gamma) * d_1
 
 (whole,) = torch.autograd.grad(m @ V, p, retain_graph=True)
 (semi,) = torch.autograd.grad(m.detach() @ V, p)
-print(f"gradient of J₁: {whole:+.2f}, with the visits held still: {semi:+.2f}")
+print(f"gradient of J₁: {whole:+.2f}, semi-gradient: {semi:+.2f}")
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 # Here J₁ = p (1 − p), whose slope is 1 − 2p.
@@ -336,11 +439,11 @@ assert np.isclose(weights @ worst.mdp.values(table), exact_return(*given, 0.3, g
 assert np.isclose(weights @ slopes, exact_gradient(*given, 0.3, "uniform"))
 
 # %% [markdown]
-# The second number is the biased update that we found above. The dropped term was enough to turn it round.
+# The semi-gradient equals the biased update that we computed above. Here the dropped term is large enough to reverse the sign.
 #
 # ## The biased update has no objective
 #
-# A `.detach()` alone [proves nothing](01_bellman_loss.ipynb#the-semi-gradient-is-not-a-gradient): $F$ might still be the full gradient of something else. [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) proved that in general it is not. As in Chapter 1, the test is whether the Jacobian is symmetric. Differentiating [the theorem](#thm-semi-gradient) gives
+# $F$ is the gradient of neither return, but it might still be the gradient of some other function: a stop-gradient alone [does not rule that out](01_bellman_loss.ipynb#the-semi-gradient-is-not-a-gradient). [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) proved that in general no such function exists. We use the test of Chapter 1: a gradient has a symmetric Jacobian. Differentiating the $F$ of [the theorem](#thm-semi-gradient) gives
 #
 # <a id="eq-policy-jacobian"></a>
 #
@@ -351,22 +454,28 @@ assert np.isclose(weights @ slopes, exact_gradient(*given, 0.3, "uniform"))
 # \end{aligned}
 # $$
 #
-# It has the form of [Q-learning's](01_bellman_loss.ipynb#eq-semi-jacobian). The first line is symmetric. The second pairs the gradient of what we differentiate with the gradient of what we hold still, and in general is not. To see that takes two parameters, so give each state of [the example](#fig-alias-example) its own logit: $p = \operatorname{sigmoid}(x)$ and $p' = \operatorname{sigmoid}(y)$. Then
+# [Q-learning's Jacobian](01_bellman_loss.ipynb#eq-semi-jacobian) has the same form. The first line is symmetric. The second multiplies the gradient of what the update differentiates by the gradient of what it treats as a constant, and in general it is not symmetric.
+#
+# An example needs two parameters. So give each state of [the two-state example](#fig-alias-example) its own **logit**, the log-odds of $a_1$: $p = \operatorname{sigmoid}(x)$ and $p' = \operatorname{sigmoid}(y)$. The components of the biased update are
 #
 # $$
 # F_x = \gamma (1 - p')\, p(1 - p), \qquad F_y = -p\, p'(1 - p'),
 # $$
 #
+# and the asymmetry of its Jacobian, which is its **curl**, is
+#
 # $$
 # \frac{\partial F_y}{\partial x} - \frac{\partial F_x}{\partial y} = -(1 - \gamma)\, p(1 - p)\, p'(1 - p') .
 # $$
 #
-# That is the curl, and it is not zero. So $F$, like Q-learning's force, is the gradient of no function. (With free logits that does no harm: $F$ is just $\nabla J$ with a higher learning rate for $y$. The harm needs shared parameters.) It does have an effective landscape, as any force does ([Chapter 2](02_landscape.ipynb)). Free logits are not aliased, and run off to the walls. So we tie them with a soft alias: their mean is free, and their difference pays a penalty of $0.1\,(x - y)^2$.
+# The curl is not zero. So $F$, like Q-learning's force, is the gradient of no function. With independent logits that does no harm, since $F$ is just $\nabla J$ with a higher learning rate for $y$. The harm needs shared parameters.
+#
+# Although $F$ has no objective, it has an effective landscape ([Chapter 2](02_landscape.ipynb)), which is lowest where noisy training spends most time. To draw it we need aliasing, since independent logits just grow until they reach the walls of the box. So we alias the states softly, with a penalty of $0.1\,(x - y)^2$ on the difference between the logits.
 
 
 # %% tags=["hide-input"]
 def field(logits, late):
-    """Return the update, when the second state's visits are weighted by `late`."""
+    """Return the update, when a visit to the second state has the weight `late`."""
     p, p2 = np.moveaxis(1 / (1 + np.exp(-logits)), -1, 0)
     return np.stack([gamma * (1 - p2) * p * (1 - p), -late * p * p2 * (1 - p2)], -1)
 
@@ -386,21 +495,35 @@ def lowest(land):
     return grid.points.reshape(-1, 2)[land.potential.argmin()]
 
 
+def point_at(ax, text, point, place):
+    box = {"fc": "white", "ec": "none", "pad": 2}
+    line = {"arrowstyle": "-", "shrinkB": 6}
+    ax.annotate(text, point, place, fontsize=9, bbox=box, arrowprops=line, zorder=5)
+
+
 lands = {"unbiased": tied_landscape(gamma), "biased": tied_landscape(1)}
+titles = ["Unbiased: the minimum is the best policy", "Biased: the minimum has moved"]
+labels = ("mean of the logits, (x + y) / 2", "difference of the logits, x − y")
+high = max(land.potential.max() for land in lands.values())
+best = lowest(lands["unbiased"])
+
 figure, axes = views.panels(2, height=4.2)
-for ax, (name, land) in zip(axes, lands.items(), strict=True):
-    labels = ("mean logit", "difference x − y")
-    views.draw_field(ax, grid, land.potential, f"The {name} update", labels)
-    ax.plot(*lowest(lands["unbiased"]), "k*", markersize=12)
+for ax, land, title in zip(axes, lands.values(), titles, strict=True):
+    views.draw_field(ax, grid, land.potential, title, labels, high)
+    ax.plot(*best, "k*", markersize=12, zorder=4)
+    point_at(ax, "best policy", best, (-1.9, -0.5))
 views.draw_arrows(axes[1], grid, {"flux": lands["biased"].flux}, across=13)
+axes[1].legend(loc="upper left", fontsize=9, framealpha=1)
+axes[1].plot(*lowest(lands["biased"]), "s", color=views.style.BLUE, mec="white", ms=8)
+point_at(axes[1], "minimum of U", lowest(lands["biased"]), (-3.6, 1.1))
 views.show(
     figure,
-    "The unbiased update's landscape has its lowest point at the best policy. The biased update's lowest point is to the left of it, with a flux that circles it.",
+    "The unbiased update's landscape has its minimum at the best policy. The biased update's minimum is to the left of it, with a flux that circles it.",
 )
 
 # %% [markdown]
 # <a id="fig-policy-landscapes"></a>
-# **The landscapes of both updates,** at $\gamma = \tfrac12$. The star is the best penalised policy. The unbiased landscape is that objective, upside down and divided by $\sigma$, and has no flux. The biased landscape's valley has moved, and a flux runs around it.
+# **The effective landscapes $U$ of both updates,** at $\gamma = \tfrac12$. The star maximises the return minus the penalty. The unbiased landscape is that objective, negated and divided by the noise strength $\sigma$, and it has no flux. The biased landscape's minimum has a lower probability of $a_1$, and a flux circulates around it.
 
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -414,13 +537,13 @@ assert np.allclose(field(at, gamma), exact_gradient(mdp, free, at))
 
 h = 1e-5 * np.eye(2)
 slopes = (field(at + h, 1) - field(at - h, 1)) / 2e-5
-spread = np.prod(0.25 / np.cosh(at / 2) ** 2)  # p(1 − p) p′(1 − p′)
-assert np.isclose(slopes[0, 1] - slopes[1, 0], -(1 - gamma) * spread)
+variances = np.prod(0.25 / np.cosh(at / 2) ** 2)  # p(1 − p) p′(1 − p′)
+assert np.isclose(slopes[0, 1] - slopes[1, 0], -(1 - gamma) * variances)
 
 
-def weighted_values(logits, held):
+def weighted_values(logits, constant):
     p, p2 = torch.sigmoid(logits)
-    m = [1, (1 - gamma) * torch.sigmoid(held[0])]
+    m = [1, (1 - gamma) * torch.sigmoid(constant[0])]
     return m[0] * gamma * p * (1 - p2) + m[1] * (1 - p2)
 
 
@@ -437,20 +560,26 @@ assert np.abs(lands["biased"].flux).max() > 100 * np.abs(lands["unbiased"].flux)
 # %% [markdown]
 # ## When the mismatch is harmless
 #
-# The literature calls the difference between $d_1$ and $d_\gamma$ a **mismatch**, or shift, of the **state distribution**. [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) drew attention to it, and much of the work since is on when it does no harm. Here are three such cases. Pan et al. survey the first two, without the later paper of Wang et al.
+# [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) drew attention to the state distribution mismatch, and much of the later work asks when it does no harm. Here are three such cases. Pan et al. survey the first two, except for the work of Wang et al., which came later.
 #
-# - **The policy is a table.** Each state then improves by itself, and its weight only sets how fast. With exact gradients, [Agarwal et al. (2021)](https://jmlr.org/papers/v22/19-736.html) prove that a softmax table reaches an optimal policy from any start distribution that gives every state some weight. Their rates, for related methods, slow as that distribution neglects the states which the optimal policy visits. [Laroche and Tachet des Combes (2021)](https://nips.cc/virtual/2021/poster/26385) let the updates weight the states in other ways, and give a condition on those weights that is necessary and sufficient for reaching the optimum. [Wang et al. (2025)](https://arxiv.org/abs/2503.22244) treat $d_1$ itself.
-# - **The discount is near 1,** against the length of an episode. The two distributions then nearly agree. Wang et al. bound the difference between the updates, for policies that are not tables too, and it vanishes at least as fast as $1 - \gamma$. [Wu et al. (2022)](https://proceedings.mlr.press/v162/wu22i.html) agree that the usual update is wrong, and put its success down to the error being small in practice, and to experience replay.
-# - **Actions do not change which states are visited.** Then $\nabla d_1 = 0$, so nothing is dropped in [the gradient of the total](#eq-dropped-visits), and $F$ is exactly the gradient of the undiscounted return. That is harmless if $J_1$ is what you want. [Chapter 17](17_ppo.ipynb#where-the-bias-binds) has such a task.
+# **The policy is tabular.** Each state then has its own parameters, and its weight only sets how fast it improves.
 #
-# The proofs for tables do not reach a network, whose states share parameters. That is the gap which Pan et al. set out to fill, and why their example needs an alias.
+# - [Agarwal et al. (2021)](https://jmlr.org/papers/v22/19-736.html) prove that, with exact gradients, a tabular softmax policy converges to an optimal one from any start distribution that gives every state some weight. Their rates of convergence, for related methods, worsen as that distribution neglects the states which the optimal policy visits.
+# - [Laroche and Tachet des Combes (2021)](https://nips.cc/virtual/2021/poster/26385) let the updates weight the states in other ways. They give a condition on those weights that is necessary and sufficient for reaching the optimum.
+# - [Wang et al. (2025)](https://arxiv.org/abs/2503.22244) treat $d_1$ itself.
+#
+# **Episodes are short compared with the effective horizon.** Then $\gamma^t$ stays near 1, and the two distributions nearly agree. Wang et al. bound the difference between the updates, for non-tabular policies too, and it vanishes at least as fast as $1 - \gamma$. [Wu et al. (2022)](https://proceedings.mlr.press/v162/wu22i.html) agree that the usual update is biased. They attribute its success to the bias being small in practice, and to experience replay.
+#
+# **Actions do not affect the state distribution.** Then $\nabla d_1 = 0$, so the dropped term in [the gradient of the undiscounted return](#eq-dropped-visits) vanishes, and $F$ is exactly $\nabla J_1$. That is harmless if $J_1$ is the return that you want. [Chapter 17](17_ppo.ipynb#a-task-in-which-the-bias-matters) has such a task.
+#
+# The tabular proofs do not apply to a neural network, whose states share parameters. Pan et al. set out to cover that case, which is why their example needs state aliasing.
 #
 # ## What held
 #
-# - **Equations 12 to 19 and Appendix A hold**, for every $\gamma$ and $\varepsilon$ that we tried.
-# - **"Highly suboptimal" needs a caveat.** In the paper's example the loss is 0.3% at $\gamma = 0.9$. It becomes large when the aliased states are a horizon or more apart.
-# - **That the update is a semi-gradient, has no objective, and can find the worst policy,** are all results of Nota and Thomas. We claim no part of [the theorem](#thm-semi-gradient) as new. Pan et al. cite the last two.
-# - **Our additions.** The corridor, the worst case's numbers, and the penalty and noise of [the landscapes](#fig-policy-landscapes).
+# - **Pan et al.'s equations 12 to 19 and Appendix A hold**, for every $\gamma$ and $\varepsilon$ that we tried.
+# - **Their "highly suboptimal" needs a caveat.** In their example, the biased update loses 0.3% of the return at $\gamma = 0.9$. The loss becomes large when the aliased states are an effective horizon or more apart.
+# - **Three results are Nota and Thomas's:** the biased update is a semi-gradient, it has no objective, and it can converge to the worst policy. We claim no part of [the theorem](#thm-semi-gradient) as new. Pan et al. cite the last two results.
+# - **Our additions** are the corridor, the worst case's numbers, and the penalty and noise of [the landscapes](#fig-policy-landscapes).
 #
 # ## Exercises
 #
@@ -458,31 +587,45 @@ assert np.abs(lands["biased"].flux).max() > 100 * np.abs(lands["unbiased"].flux)
 #
 # ### Exercise 1: derive
 #
-# At $\gamma = 0.99$, how long must the corridor be for the biased update to lose a tenth of the return?
+# Take the MDP of [the corridor's diagram](#fig-corridor), with $\gamma = 0.99$ and $\varepsilon = 0$. How long must it be for the biased update to lose a tenth of the best return?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Put $g = \gamma^k$. The fraction of the return that is lost is
+#
+# $$
+# 1 - \frac{4g}{(1 + g)^2} = \left( \frac{1 - g}{1 + g} \right)^2 .
+# $$
+#
+# Setting that to 0.1 gives
+#
+# $$
+# g = \frac{1 - \sqrt{0.1}}{1 + \sqrt{0.1}}, \qquad k = \frac{\ln g}{\ln \gamma} .
+# $$
+
 # %%
-# Put g = γᵏ. Then 4g / (1 + g)² = 0.9 says that ((1 − g) / (1 + g))² = 0.1.
-# So g = (1 − √0.1) / (1 + √0.1), and k = ln g / ln γ.
 g = (1 - np.sqrt(0.1)) / (1 + np.sqrt(0.1))
 k = int(np.ceil(np.log(g) / np.log(0.99)))
 assert kept(alias.corridor(0.99, k)) < 0.9 < kept(alias.corridor(0.99, k - 1))
-print(f"{k} steps: about two thirds of the horizon.")
+print(f"{k} steps: about two thirds of the effective horizon.")
 
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Play 20,000 episodes of the example in [its diagram](#fig-alias-example) at $\gamma = \tfrac12$ and $p = p' = 0.4$. Estimate both updates from them, by [the sum over an episode](#eq-reinforce) with and without its $\gamma^t$, and compare with `exact_gradient`.
+# Sample 20,000 episodes of the MDP in [the two-state diagram](#fig-alias-example), at $\gamma = \tfrac12$ and $p = p' = 0.4$. Estimate both updates from them, by [REINFORCE's formula](#eq-reinforce), with and without its $\gamma^t$. Compare your estimates with `exact_gradient`.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The score function is $\partial \ln \pi / \partial p$, which is $1/p$ for $a_1$ and $-1/(1 - p)$ for $a_2$. Working backwards through an episode gives each return from the next, as $G_t = r_t + \gamma G_{t+1}$.
+
 
 # %%
 def play(p):
-    """Return one episode, as the score and the reward of each step."""
+    """Return one episode, as the score function and the reward of each step."""
     if rng.random() > p:
         return [(-1 / (1 - p), 0)]
     if rng.random() < p:
@@ -510,10 +653,13 @@ for weighting, late in (("discounted", gamma), ("uniform", 1)):
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Remove the alias: give each state its own logit, and follow both updates to their ends with `rlbias_core.policy.ascend(mdp, policy, start, weighting)`. (`alias.choices` turns each state's $p$ into a policy.) Does the curl cost anything?
+# Remove the aliasing from the two-state example, by giving each state its own logit. Run both updates to convergence with `rlbias_core.policy.ascend(mdp, policy, start, weighting)`, in which `policy` maps the parameters to a table of probabilities. (`alias.choices` makes that table from each state's probability of $a_1$.) The biased update still has a curl. Does it lose any return?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# It loses none. Both updates always raise $x$ and lower $y$, and the mismatch changes only how fast $y$ decreases. So both approach $p = 1$ and $p' = 0$, where the return is $\gamma$.
 
 # %%
 from rlbias_core.policy import ascend
@@ -526,11 +672,11 @@ def free(logits):
 for weighting in ("discounted", "uniform"):
     end = ascend(mdp, free, [0.0, 0.0], weighting)
     assert end.value > 0.999 * gamma
-print("No. The paths differ, but both end at the best policy.")
+print("The paths differ, but both updates converge to the optimal policy.")
 
 # %% [markdown]
 # ## Further reading
 #
-# - [Sutton et al. (1999)](https://papers.nips.cc/paper/1713-policy-gradient-methods-for-reinforcement-learning-with-function-approximation) prove the policy gradient theorem, and show how a learned value can stand in for the return.
-# - [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) prove that the usual update is no gradient, identify it as a semi-gradient, and survey how widely it is taken for one.
-# - [Nota (2022)](https://arxiv.org/abs/2212.14066) lets $\gamma$ rise slowly during training, and recovers the guarantees of gradient ascent on $J_1$. The factor $1 - \gamma$ in [the dropped term](#eq-dropped-visits) suggests why.
+# - [Sutton et al. (1999)](https://papers.nips.cc/paper/1713-policy-gradient-methods-for-reinforcement-learning-with-function-approximation) prove the policy gradient theorem, and show how a learned value function can replace the return.
+# - [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) prove that the biased update is not a gradient, identify it as a semi-gradient, and survey how widely it is mistaken for a gradient.
+# - [Nota (2022)](https://arxiv.org/abs/2212.14066) lets $\gamma$ rise slowly during training, and recovers the guarantees of gradient ascent on $J_1$. The factor $1 - \gamma$ of the dropped term in [the gradient of that return](#eq-dropped-visits) suggests why.

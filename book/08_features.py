@@ -7,12 +7,12 @@
 # ---
 
 # %% [markdown]
-# # Alias inside a network
+# # State aliasing inside a network
 #
-# [Chapter 7](07_alias.ipynb) imposed an alias by hand. Pan et al. argue that a neural network makes its own: early in training, its hidden layers map states that need different actions to nearly the same features.
-# **Does it, and how would we know?**
+# [Chapter 7](07_alias.ipynb) imposed state aliasing by hand. Pan et al. argue that a neural network aliases states by itself. Early in training, they say, its hidden layers map states that need different actions to nearly the same **features**, or hidden activations.
+# **Does a network alias states, and how can we measure it?**
 #
-# Here is their evidence, remade. We save a pole-balancing policy when its episodes last about 20, 50, 100 and 190 steps, and plot the hidden features of each of these *stages* along their two main directions.
+# Here is their evidence, remade. We train a policy to balance a pole, and save a **checkpoint** of it when its return reaches 20, 50, 100 and 190. We then plot each checkpoint's features along their first two **principal components**, the directions in which the features vary most.
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -25,7 +25,7 @@ from rlbias_core.problems import control
 from rlbias_core.statistics import Interval, bootstrap
 
 study = results.load(results.STORED / "features.npz")
-STAGES = study.config["stages"]["stages"]
+STAGES = study.config["stages"]["stages"]  # the return at each checkpoint
 
 
 def network(theta):
@@ -46,11 +46,13 @@ def features(policy, states, layer=2):
 
 
 def project(features):
+    """Return the first two principal components, each signed to have positive skew."""
     centred = features - features.mean(0)
-    return centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T
+    components = centred @ np.linalg.svd(centred, full_matrices=False).Vh[:2].T
+    return components * np.sign((components**3).mean(0))
 
 
-runs = []  # for each seed, the policy at each stage
+runs = []  # for each seed, the policy at each checkpoint
 for thetas in study["stages"]["theta"]:
     runs.append(dict(zip(STAGES, map(network, thetas), strict=True)))
 samples = [sample(run[100], seed) for seed, run in enumerate(runs)]
@@ -58,24 +60,58 @@ samples = [sample(run[100], seed) for seed, run in enumerate(runs)]
 states, actions = samples[0]
 maps = [{}, {}]
 for layer, row in enumerate(maps, 1):
+    last = project(features(runs[0][190], states, layer))
     for stage in STAGES[1:]:
-        hidden = features(runs[0][stage], states, layer)
-        row[f"layer {layer}, return {stage}"] = project(hidden)
+        points = project(features(runs[0][stage], states, layer))
+        agreement = np.sign((points * last).sum(0))
+        row[f"layer {layer}, return {stage}"] = points * agreement
+figure = views.feature_maps(maps, actions)
+figure.suptitle(
+    "In this seed, training barely changes how features separate the actions"
+)
 views.show(
-    views.feature_maps(maps, actions),
-    "Eight scatter plots of the same states, coloured by action. The colours run along the first axis, a little more cleanly in the later stages.",
+    figure,
+    "Eight scatter plots of the same states, coloured by action. The colours are ordered along the first axis, a little more cleanly at the later checkpoints.",
 )
 
 # %% [markdown]
 # <a id="fig-feature-maps"></a>
-# **One set of states, as four stages of one policy see them** (Figure 9 of Pan et al.; the two ends of the lower row are its Figure 2). Each dot is a state, coloured by the action taken there. $r_x$ and $r_y$ are the absolute correlations of the action with the two axes. This is the first of our 20 seeds, and its stages differ only a little.
+# **The features of one set of states, at four checkpoints** (Figure 9 of Pan et al.; the two ends of the lower row are their Figure 2). Each dot is a state, coloured by the action taken there, so aliasing would show as mixed colours. $r_x$ and $r_y$ are the absolute correlations of the action with the two axes. This is the first of our 20 seeds, and its checkpoints differ only a little.
 
 # %% [markdown]
 # ## Training a policy network
 #
-# The task is InvertedPendulum: push a cart so that a pole stays up, for at most 200 steps, with a reward of 1 a step. A state is four numbers, and an action is one. The policy is a Gaussian whose mean comes from two hidden layers of 16 ReLU units. Actions are now real numbers, so $\pi$ is a density, and each sum over $a$ stands for an integral.
+# The task is InvertedPendulum. The agent pushes a cart to keep a pole upright, and earns a reward of 1 a step. An episode lasts until the pole falls, or for 200 steps. So a checkpoint's return, which is undiscounted, is about the length of its episodes.
+
+# %% tags=["hide-input"]
+figure, ax = views.panels(height=2.0)
+ink, grey = views.style.INK, views.style.GREY
+ax.plot([-2.6, 2.6], [0, 0], color=grey)
+ax.fill_between([-0.45, 0.45], 0, 0.4, facecolor="#D5D5D5", edgecolor=ink)
+ax.plot([0, 0], [0.4, 1.8], ":", color=grey)
+ax.plot([0, 0.35], [0.4, 1.75], color=ink, linewidth=4)
+ax.annotate("", (-0.47, 0.2), (-1.5, 0.2), arrowprops={"arrowstyle": "-|>", "fc": ink})
+ax.text(-0.65, 0.35, "action: a push", fontsize=9, ha="right")
+ax.text(0.5, 1.25, "state of the pole: its angle\nand angular velocity", fontsize=9)
+ax.text(0.6, 0.12, "state of the cart: its\nposition and velocity", fontsize=9)
+ax.set(aspect="equal")
+ax.axis("off")
+views.show(
+    figure, "A cart on a rail carries a tilted pole, and is pushed from the side."
+)
+
+# %% [markdown]
+# <a id="fig-pendulum"></a>
+# **InvertedPendulum.** A state is four real numbers, and an action is one.
+
+# %% [markdown]
+# The policy is a Gaussian, whose mean comes from two hidden layers of 16 ReLU units. Since actions are now real numbers, $\pi$ is a density, and each sum over $a$ stands for an integral.
 #
-# REINFORCE, as in [its formula](07_alias.ipynb#eq-reinforce), takes one step from a batch of episodes, and must then throw them away, since they came from the policy before the step. To take many steps, we need an objective that still makes sense after the policy has moved. Call the policy that played $\pi_\text{old}$, keep *its* visits and *its* values, and let only the choice of action vary:
+# ### The surrogate objective
+#
+# The gradient estimate in [REINFORCE's formula](07_alias.ipynb#eq-reinforce) is valid only for the policy that collected the episodes. So after one gradient step, it needs new ones. To take many steps on the same episodes, we need an objective that still makes sense after the policy has changed.
+#
+# Call the policy that collected the episodes $\pi_\text{old}$. Treat its state distribution and its action values as constants, and let only the action probabilities vary:
 #
 # <a id="eq-epoch-objective"></a>
 #
@@ -83,15 +119,28 @@ views.show(
 # S(\pi) = \sum_s d_\text{old}(s) \sum_a \pi(a \mid s)\, q_\text{old}(s, a) .
 # $$
 #
-# This is a **surrogate** for the return. At $\pi = \pi_\text{old}$ its gradient is one of Chapter 7's two updates: the unbiased one if $d$ is $d_\gamma$, and the biased one if it is $d_1$. Training goes in **epochs**: play, raise $S$, and call the result $\pi_\text{old}$. These are the paper's equations 5 to 7.
+# This is a **surrogate objective**, which we maximise in place of the return. At $\pi = \pi_\text{old}$, its gradient is one of Chapter 7's two updates. It is the unbiased update if $d_\text{old}$ is the discounted state distribution, and the biased update if $d_\text{old}$ is the undiscounted one.
 #
-# The recorded actions came from $\pi_\text{old}$, and $S$ averages over $\pi$. So each sample is weighted by the **ratio** of the two:
+# Training goes in **epochs**. Each epoch collects episodes, takes gradient steps on $S$, and makes the result the next $\pi_\text{old}$. These are equations 5 to 7 of Pan et al.
+#
+# ### Importance sampling
+#
+# The surrogate averages over the actions of $\pi$, but the recorded actions came from $\pi_\text{old}$. **Importance sampling** estimates a mean under one distribution from samples of another. It weights each sample by the ratio of its two probabilities:
 #
 # $$
-# \sum_a \pi\, q_\text{old} = \mathbb{E}_{a \sim \pi_\text{old}} \big[ \rho\, q_\text{old} \big], \qquad \rho = \frac{\pi(a \mid s)}{\pi_\text{old}(a \mid s)} .
+# \begin{aligned}
+# \sum_a \pi\, q_\text{old} &= \mathbb{E}_{a \sim \pi_\text{old}} \big[ \rho\, q_\text{old} \big], \\
+# \rho &= \frac{\pi(a \mid s)}{\pi_\text{old}(a \mid s)} .
+# \end{aligned}
 # $$
 #
-# (In Part II, $\rho$ is this ratio, and not a density.) For $q_\text{old}$ we use the sample's return $G_t$, at $\gamma = 0.99$. We subtract the epoch's mean return, as a simple [baseline](07_alias.ipynb#baselines), and divide by the spread, to fix the size of a step. Call the result $\hat A$. An epoch plays 10 episodes, which give $D$ samples, and takes $D$ steps, each on one sample drawn at random. The paper's rate is $3 \cdot 10^{-4} \times 1000 / D$, so a longer epoch takes shorter steps.
+# In Part II, $\rho$ is this **importance-sampling ratio**, and not Part I's density. The ratio corrects the distribution of the *actions* only. It does nothing about the state distribution mismatch.
+#
+# ### One epoch
+#
+# An epoch collects 10 episodes, which give $D$ samples. For each sample, we estimate $q_\text{old}$ by the discounted return $G_t$, at $\gamma = 0.99$. We subtract the epoch's mean $G_t$ as a simple [baseline](07_alias.ipynb#baselines), and divide by the standard deviation, so that the update does not depend on the scale of the returns. The result is the **advantage estimate** $\hat A$.
+#
+# The epoch then takes $D$ gradient steps on $\rho \hat A$, each with one sample drawn at random. Pan et al.'s learning rate is $3 \cdot 10^{-4} \times 1000 / D$, so an epoch with more samples has a lower learning rate.
 
 # %%
 from rlbias_core.policy import PolicyNetwork, collect
@@ -113,7 +162,7 @@ for i in np.random.default_rng(0).integers(D, size=(D, 1)):
     optimizer.step()
 
 # %% [markdown]
-# `train_policy` repeats that epoch, in compiled code. For this chapter we add two safeguards against long steps, so that every seed learns: the optimiser RMSProp, and a penalty on moving far from $\pi_\text{old}$. You need not yet know how they work. These are the mean returns of a run's first three epochs:
+# The package's `train_policy` repeats that epoch, in compiled code. So that every seed learns, this chapter adds two safeguards against large updates: the optimiser RMSProp, and a penalty on moving far from $\pi_\text{old}$. [Chapter 9](09_corrections.ipynb) explains both. Here are the mean returns of a run's first three epochs:
 
 # %%
 from rlbias_core.policy import train_policy
@@ -137,14 +186,15 @@ assert STAGES == [0, 20, 50, 100, 190] and study["stages"]["reached"].all()
 # %% [markdown]
 # ## The experiment
 #
-# We trained 20 seeds for 100 epochs. The policies are stored, and `rlbias reproduce features` remakes them.
+# We trained 20 seeds for 100 epochs each. The checkpoints are stored, and `rlbias reproduce features` remakes them.
 #
-# Following the paper's Appendix C, we keep a policy when its return, averaged over five epochs, first reaches 20, 50, 100 and 190. As a control we also keep the untrained network, which is stage 0. The one at 100 plays 40 episodes, which give a fixed set of states and actions.
-# We pass those states through each stage, and project a layer's 16 features on their two directions of largest variance. If states that need different actions fall together, the colours of [the first figure](#fig-feature-maps) mix, and the correlations drop.
+# We follow Appendix C of Pan et al. A run saves a checkpoint when its return, averaged over five epochs, first reaches 20, 50, 100 and 190. As a control, we also save the untrained network. The checkpoint at return 100 then runs for 40 episodes, which give a fixed set of states and actions.
 #
-# ## The paper's measure, over 20 seeds
+# We pass those same states through every checkpoint, and project a layer's 16 features on their first two principal components. A principal component's sign is arbitrary. So that the panels of [the first figure](#fig-feature-maps) can be compared, we give each component the sign that makes it correlate positively with the last checkpoint's.
 #
-# The two axes are uncorrelated, so $r = \sqrt{r_x^2 + r_y^2}$ is the correlation with the best direction in the picture. Unlike the paper's $r_x$ and $r_y$, it does not care how the picture is turned. Here are all three, for the second layer.
+# ## Pan et al.'s measure, over 20 seeds
+#
+# Aliasing should weaken the action's correlation with the components, so Pan et al. report $r_x$ and $r_y$. Those two change if the picture rotates, so we add a third that does not. The components are uncorrelated, so $r = \sqrt{r_x^2 + r_y^2}$ is the action's correlation with the best direction in their plane. The table gives all three for the second layer, as means over the seeds with 95% confidence intervals.
 
 
 # %% tags=["hide-input"]
@@ -164,82 +214,124 @@ for i, stage in enumerate(["untrained", *STAGES[1:]]):
         [stage, *(f"{bootstrap(column, bounds=(0, 1)):.2f}" for column in r[:, i].T)]
     )
 gain = [bootstrap(column) for column in (r[:, -1] - r[:, 1]).T]
-rows.append(["190 minus 20", *(f"{each:+.2f}" for each in gain)])
-views.table(["return", "r_x", "r_y", "r"], rows)
+rows.append(["change, 20 to 190", *(f"{each:+.2f}" for each in gain)])
+views.table(["checkpoint's return", "r_x", "r_y", "r"], rows)
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert len(r) == 20
 assert gain[0].low > 0 and gain[2].low > 0 and gain[1].mean < 0
 assert r[..., 2].mean(0).argmin() == 0
 
+# In the first figure, no axis flips between the panels of a row.
+for first, *later in (row.values() for row in maps):
+    assert all(((first * points).sum(0) > 0).all() for points in later)
+
 # %% [markdown]
-# Brackets hold 95% intervals for the mean over seeds. The paper's observation holds for the first axis, and for the picture as a whole: the correlation is lower early in training. The second axis is weak at every stage, and on average moves the other way.
+# Their observation holds for $r_x$ and for $r$: both are lower early in training. The correlation with the second component, $r_y$, is weak at every checkpoint, and on average it decreases.
 #
-# But is that an alias? The picture omits 14 of the 16 dimensions, and the policy's last layer sees them all. And the recorded actions are noisy draws from a half-trained policy, not the actions that the states need. We want a measure that asks the paper's question directly.
+# But a low correlation need not mean aliasing, for two reasons. The projection omits 14 of the 16 dimensions, while the policy's last layer uses them all. And the recorded actions are noisy samples from a half-trained policy, so they are not the actions that the states need.
 #
-# ## A measure of alias
+# ## A direct measure of aliasing
 #
-# States are aliased when they have similar features but need different actions. So take the 1% of all pairs of states whose features are closest, and ask how much their needed actions $a^*$ differ:
+# States are aliased when they have similar features but need different actions. Write $a^*$ for the action that a state needs. Take the 1% of all pairs of states whose features are closest, and compare their disagreement in $a^*$ with that of all pairs. We call the ratio the **aliasing index**:
 #
 # <a id="eq-alias-measure"></a>
 #
 # $$
-# \text{alias} = \frac{\text{mean } (a^*_i - a^*_j)^2, \text{ closest pairs}}{\text{mean } (a^*_i - a^*_j)^2, \text{ all pairs}} .
+# \text{index} = \frac{\text{mean } (a^*_i - a^*_j)^2, \text{ closest pairs}}{\text{mean } (a^*_i - a^*_j)^2, \text{ all pairs}} .
 # $$
 #
-# It is near 0 if neighbours always agree, and 1 if being neighbours says nothing about the action. It ignores the features' overall scale, so "close" means close beside their spread. A simpler idea is a *readout*: fit $a^*$ to all the features by least squares, and report the correlation.
+# The index is near 0 if states with similar features need similar actions. It is 1 if similar features say nothing about the action. Multiplying all the features by one number does not change it.
+#
+# A simpler and more usual measure is a **linear probe**. It fits $a^*$ to all the features by least squares, and reports the correlation between the fit and $a^*$.
 
 # %%
 from scipy.spatial.distance import pdist
 
 
-def alias(features, needed, share=0.01):
+def aliasing_index(features, needed, share=0.01):
     distances = pdist(features)
     disagreements = pdist(needed[:, None], "sqeuclidean")
     closest = distances <= np.quantile(distances, share)
     return disagreements[closest].mean() / disagreements.mean()
 
 
-def readout(features, needed):
+def linear_probe(features, needed):
     inputs = np.column_stack([features, np.ones(len(features))])
     fitted = inputs @ np.linalg.lstsq(inputs, needed)[0]
     return np.corrcoef(needed, fitted)[0, 1]
 
 
 # %% [markdown]
-# ### Where the answer is known
+# ### A test on synthetic features
 #
-# Before trusting a measure, try it on features of your own making. Let $a^*$ and an irrelevant $z$ be independent standard Gaussians.
+# We first test both measures on features whose aliasing we know. For each of 2,000 states, draw the needed action $a^*$ and an irrelevant variable $z$ from independent standard Gaussians.
 #
-# - A **hard** alias has the one feature $\sqrt{1 - c}\, a^* + \sqrt{c}\, z$. Given that feature, a share $c$ of the variance of $a^*$ remains, so the measure should be $c$.
-# - A **soft** alias has the two features $(k a^*, z)$. Nothing is lost, but what matters is $k$ times as large as what does not. A last layer needs weights of $1/k$ to tell the states apart, and gradient descent, whose rate the large feature limits, is slow to find them. Until then it acts alike in them, as under Chapter 7's $\varepsilon$. As $k$ shrinks, the measure should go from 0 to 1.
+# - **Hard aliasing** loses information. There is one feature, $\sqrt{1 - c}\, a^* + \sqrt{c}\, z$. That feature leaves a fraction $c$ of the variance of $a^*$ unexplained, so the index should be $c$.
+# - **Soft aliasing** keeps the information, but at a small scale. There are two features, $k a^*$ and $z$. As $k$ shrinks from 1, the index should rise from near 0 to 1.
+#
+# Soft aliasing matters because it slows learning. To recover $a^*$, the last layer needs a weight of $1/k$. Gradient descent is slow to reach that weight, since the larger feature limits its learning rate. Until then, the policy acts almost alike in states that need different actions, as under Chapter 7's limit $\varepsilon$.
 
 # %% tags=["hide-input"]
 needed, z = np.random.default_rng(0).normal(size=(2, 2000))
 hard = {c: np.c_[np.sqrt(1 - c) * needed + np.sqrt(c) * z] for c in (0, 0.1, 0.5, 1)}
 soft = {k: np.c_[k * needed, z] for k in (1, 0.1, 0.01, 0.001)}
 
+examples = {
+    "No aliasing (k = 1):\nneighbours need similar actions": soft[1].T,
+    "Soft aliasing (k = 0.1):\nthe actions are ordered, but close": soft[0.1].T,
+    "Hard aliasing (c = 0.5):\nthe actions overlap": (hard[0.5][:, 0], 0 * z),
+}
+figure, axes = views.panels(3, height=3.0)
+for ax, (title, (x, y)) in zip(axes, examples.items(), strict=True):
+    marks = (
+        {"s": 4, "linewidths": 0}
+        if y.any()
+        else {"s": 600, "marker": "|", "linewidths": 0.5}
+    )
+    dots = ax.scatter(x, y, c=needed, vmin=-2, vmax=2, **marks)
+    ax.set(xlim=(-3, 3), ylim=(-3, 3), xlabel="first feature", ylabel="second feature")
+    ax.set_title(title, fontsize=9)
+axes[2].set(xlabel="the only feature", ylabel="", yticks=[])
+axes[2].spines["left"].set_visible(False)
+figure.colorbar(dots, ax=axes[2], label="needed action a*", aspect=15)
+views.show(
+    figure,
+    "Three plots of states, coloured by the needed action. With no aliasing the colours are ordered across a wide disc. With soft aliasing they are ordered across a narrow strip. With hard aliasing they are mixed along one line.",
+)
+
+# %% [markdown]
+# <a id="fig-synthetic-aliasing"></a>
+# **Synthetic features with known aliasing.** Each mark is a state. Aliasing puts states of different colours close together.
+
+# %% tags=["hide-input"]
 known = {f"hard, c = {c}": hidden for c, hidden in hard.items()}
 known |= {f"soft, k = {k}": hidden for k, hidden in soft.items()}
 rows = [
-    (name, f"{alias(hidden, needed):.2f}", f"{readout(hidden, needed):.2f}")
+    (
+        name,
+        f"{aliasing_index(hidden, needed):.2f}",
+        f"{linear_probe(hidden, needed):.2f}",
+    )
     for name, hidden in known.items()
 ]
-views.table(["features", "alias", "readout"], rows)
+views.table(["features", "aliasing index", "linear probe's correlation"], rows)
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
-assert all(abs(alias(hidden, needed) - c) < 0.02 for c, hidden in hard.items())
-squeezed = [alias(hidden, needed) for hidden in soft.values()]
+assert all(abs(aliasing_index(hidden, needed) - c) < 0.02 for c, hidden in hard.items())
+squeezed = [aliasing_index(hidden, needed) for hidden in soft.values()]
 assert squeezed == sorted(squeezed) and squeezed[0] < 0.01 and squeezed[-1] > 0.95
-assert all(readout(hidden, needed) > 0.9999 for hidden in soft.values())
+assert all(linear_probe(hidden, needed) > 0.9999 for hidden in soft.values())
 
 # %% [markdown]
-# The measure finds both kinds. The readout is blind to a soft alias: least squares magnifies the smallest direction for free, so it scores a perfect 1 however close the states are.
+# The aliasing index detects both kinds. The linear probe misses soft aliasing: least squares rescales a small feature at no cost, so the correlation stays at 1 however close the states are.
 #
 # ## The pendulum's networks
 #
-# For $a^*$ we take the mean action of the *other* 19 seeds' trained policies, so that no network is judged against itself. There are three controls: the raw state, the untrained network, and a trained one with a real alias, from which we hide the pole's angle and its rate.
-# We designed the measure on eight other seeds, and fixed it before these 20 were trained.
+# We now apply both measures to the second layer of the checkpoints. For $a^*$ we take the mean action of the *other* 19 seeds' trained policies, so that no network is judged against itself.
+#
+# There are three controls. The first uses the raw state as its features, and the second is the untrained network. The third is aliased on purpose: it is the trained network, with the pole's angle and angular velocity set to zero in its input.
+# We designed the index on eight other seeds, and fixed it before these 20 were trained.
 
 
 # %% tags=["hide-input"]
@@ -273,29 +365,50 @@ def geometric_mean(values):
     return Interval(*np.exp([logs.mean, logs.low, logs.high]))
 
 
-aliases = {name: over_seeds(alias, name) for name in cases[0][0]}
-readouts = {name: over_seeds(readout, name) for name in cases[0][0]}
+def draw_training(ax, means):
+    """Draw a measure at each checkpoint, with two controls as horizontal bands."""
+    _, *checkpoints, _ = means.values()
+    places = range(len(checkpoints))
+    views.draw_estimates(ax, places, checkpoints)
+    ax.plot(places, [each.mean for each in checkpoints], color=ink, linewidth=1)
+    for name, colour in (
+        ("raw state", views.style.GREEN),
+        ("pole hidden", views.style.PURPLE),
+    ):
+        ax.axhline(means[name].mean, color=colour, linestyle="--", linewidth=1)
+        ax.axhspan(means[name].low, means[name].high, color=colour, alpha=0.2, lw=0)
+        ax.text(5.2, means[name].high, name, fontsize=9, ha="right", va="bottom")
+    ax.set_xticks(places, ["untrained", *STAGES[1:]])
+    ax.set(xlim=(-0.4, 5.2), xlabel="checkpoint, by its return")
 
-figure, (left, right) = views.panels(2, height=3.0, sharey=True)
-means = {name: geometric_mean(values) for name, values in aliases.items()}
-views.draw_intervals(left, means, zero=False, xlabel="alias", xscale="log")
-means = {name: bootstrap(values, bounds=(-1, 1)) for name, values in readouts.items()}
-views.draw_intervals(right, means, zero=False, xlabel="readout's correlation")
+
+indices = {name: over_seeds(aliasing_index, name) for name in cases[0][0]}
+probes = {name: over_seeds(linear_probe, name) for name in cases[0][0]}
+
+figure, (left, right) = views.panels(2)
+draw_training(left, {name: geometric_mean(values) for name, values in indices.items()})
+left.set(yscale="log", ylim=(0.003, 1), ylabel="aliasing index")
+left.set_title("Aliasing peaks early in training", fontsize=10)
+draw_training(
+    right, {name: bootstrap(values, bounds=(-1, 1)) for name, values in probes.items()}
+)
+right.set(ylim=(0.5, 1.05), ylabel="linear probe's correlation with a*")
+right.set_title("The linear probe hardly changes", fontsize=10)
 views.show(
     figure,
-    "The alias rises from the raw state to the untrained network and the first stage, then falls more than tenfold. The readout is above 0.9 for all but the network with the pole hidden.",
+    "The aliasing index rises from the untrained network to the first checkpoint, then decreases about tenfold, to below that of the raw state. The probe's correlation is above 0.9 for all but the network with the pole hidden.",
 )
 
 # %% [markdown]
 # <a id="fig-alias-measure"></a>
-# **The alias rises, and then falls.** Over 20 seeds, with 95% intervals. First: the geometric mean of the alias, on a logarithmic axis. Second: the readout is above 0.9 even for the raw state and the untrained network, so a high one says nothing about what training did.
+# **Aliasing first rises, and then decreases.** Bars and bands are 95% confidence intervals over 20 seeds. The index is a geometric mean, on a logarithmic axis. The probe's correlation is above 0.9 even for the raw state and the untrained network, so a high value says nothing about what training did.
 
 # %% tags=["hide-input"]
-early = aliases["return 20"]
+early = indices["return 20"]
 controls = ("return 190", "untrained", "raw state", "pole hidden")
-times = {name: geometric_mean(early / aliases[name]) for name in controls}
+times = {name: geometric_mean(early / indices[name]) for name in controls}
 views.table(
-    ["against", "the alias at return 20 is this many times as large"],
+    ["features", "index at return 20 ÷ index of these features"],
     [(name, f"{each:.2f}") for name, each in times.items()],
 )
 
@@ -303,22 +416,23 @@ views.table(
 assert times["return 190"].low > 7 and times["pole hidden"].high < 1 / 3
 assert times["untrained"].low > 1 and times["raw state"].low > 1
 assert round(float(geometric_mean(early).mean), 1) == 0.1
-assert geometric_mean(aliases["return 50"] / aliases["untrained"]).high < 1
-assert all(readouts[name].mean() > 0.9 for name in readouts.keys() - {"pole hidden"})
+assert geometric_mean(indices["return 50"] / indices["untrained"]).high < 1
+assert all(probes[name].mean() > 0.9 for name in probes.keys() - {"pole hidden"})
 
 # %% [markdown]
-# This supports the paper. At return 20 the network has about ten times the alias that it ends with. It has more than the raw state, and more than it had *before training*, so the first updates make it worse. The paper's measure does not show that: $r$ is lowest for the untrained network.
-# (The trained networks' low score owes something to $a^*$, which comes from networks like them. The comparison with the untrained one does not.)
+# These results support Pan et al. At return 20, the aliasing index is about ten times its final value. It is also higher than for the raw state, and higher than *before training*, so the first updates make the aliasing worse. The correlation $r$ does not show that rise, since it is lowest for the untrained network.
 #
-# The alias is mild, and brief. At about 0.1, the actions of neighbours differ by a third as much as those of a random pair, and hiding the pole does several times the damage. By return 50 it is below its start. So it is not the fixed limit $\varepsilon$ of Chapter 7.
+# One caveat concerns $a^*$. It comes from trained networks, which may be part of the reason why trained networks have a low index. The comparison with the untrained network does not have this weakness.
 #
-# Nor is an alias yet a cost. That takes aliased states at very different *times*, and early episodes last about 20 steps, against a horizon of 100. [Chapter 9](09_corrections.ipynb) looks for the cost.
+# The aliasing is mild. At its peak the index is about 0.1, so the needed actions of the closest pairs differ about a third as much as those of a random pair. Hiding the pole gives an index several times as high. The aliasing is also brief: by return 50, the index is below the untrained network's. So it is unlike the permanent limit $\varepsilon$ of Chapter 7.
+#
+# Nor have we shown that this aliasing costs any return. By Chapter 7, a large cost needs aliased states at very different *times*. But early episodes last about 20 steps, against an effective horizon of 100. [Chapter 9](09_corrections.ipynb) looks for the cost.
 #
 # ## What held
 #
-# - **The observation of the paper's Figures 2 and 9 holds** for the first axis. It lines up with the action as training goes on.
-# - **So does the explanation, with a caveat.** By a direct measure, the early network does alias states more than the raw state and the untrained network do. The alias is mild, and falls about tenfold with training. We tried one optimiser, and did not show that the alias costs anything.
-# - **Our choices.** The measure, its 1% and the needed action are ours. So are $\gamma$ and the standardised returns. The paper does not say how this policy was trained; we use RMSProp with a penalty and no $\gamma^t$, as that learns reliably.
+# - **The observation of Pan et al.'s Figures 2 and 9 holds** for the first principal component. Its correlation with the action rises during training.
+# - **Their explanation holds too, with a caveat.** By our index, the early network does alias states more than the raw state and the untrained network do. But the aliasing is mild, and training reduces it about tenfold. We tried one optimiser, and did not show that the aliasing costs any return.
+# - **Our choices.** The aliasing index, its 1% and the needed action are ours. So are $\gamma$ and the standardised returns. Pan et al. do not say how they trained this policy. We use the biased update with RMSProp and a penalty, as that learns reliably.
 #
 # ## Exercises
 #
@@ -326,14 +440,21 @@ assert all(readouts[name].mean() > 0.9 for name in readouts.keys() - {"pole hidd
 #
 # ### Exercise 1: derive
 #
-# Show that at $\pi = \pi_\text{old}$, the gradient of $\rho \hat A$ is REINFORCE's $\hat A\, \nabla \ln \pi$. Why do the two part ways once the policy has moved?
+# A sample contributes $\rho \hat A$ to the surrogate objective, where $\rho$ is its importance-sampling ratio. Show that at $\pi = \pi_\text{old}$, the gradient of that term is REINFORCE's $\hat A\, \nabla \ln \pi$. How do the two differ once the policy has changed?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# Both $\hat A$ and the denominator of $\rho$ are constants. So the log-derivative trick gives
+#
+# $$
+# \nabla (\rho \hat A) = \hat A\, \frac{\nabla \pi}{\pi_\text{old}} = \rho\, \hat A\, \nabla \ln \pi .
+# $$
+#
+# At $\pi = \pi_\text{old}$ the ratio is 1, and this is REINFORCE's term. Later, a sample counts for more if its action has become more likely, and for less if it has become less likely.
+
 # %%
-# The denominator of ρ is a constant, so ∇ρ = ∇π / π_old = ρ ∇ln π.
-# At π = π_old, ρ = 1. Later, ρ counts a sample by how likely its action has become.
 states = torch.tensor(played.observations)
 log_pi = policy(states).log_prob(torch.tensor(played.actions))[:, 0]
 weights = policy.layers[0].weight
@@ -351,10 +472,13 @@ print(f"After our one epoch, ρ ran from {ratio.min():.2f} to {ratio.max():.2f}.
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# [Our measure](#eq-alias-measure) looks at the closest pairs overall, so it favours crowded places. Write a measure that pairs *every* state with its nearest neighbour. Does it also recover $c$ for the hard alias?
+# The aliasing index, in [its definition](#eq-alias-measure), uses the closest pairs overall, so it mostly measures the regions where features are dense. Write a version that pairs *every* state with its nearest neighbour. Does it also recover $c$ for the synthetic features with hard aliasing?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
+
+# %% [markdown]
+# It does. The denominator needs no pairs, because the mean of $(a^*_i - a^*_j)^2$ over all pairs is twice the variance of $a^*$.
 
 # %%
 from scipy.spatial import KDTree
@@ -372,41 +496,47 @@ for c, hidden in hard.items():
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Does the finding depend on the 1%? Compare the first stage with the untrained network over the closest 0.1% of pairs, and the closest 10%. The code of [the last figure](#fig-alias-measure) has what you need.
+# We found more aliasing at return 20 than in the untrained network. Does that depend on our choice of the closest 1% of pairs? Repeat the comparison with 0.1%, and with 10%. The code of [the last figure](#fig-alias-measure) has what you need.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The size of the rise depends on that choice, but both confidence intervals for the ratio of the two indices lie above 1.
+
 # %%
 for share in (0.001, 0.1):
-    trained = over_seeds(alias, "return 20", share=share)
-    untrained = over_seeds(alias, "untrained", share=share)
+    trained = over_seeds(aliasing_index, "return 20", share=share)
+    untrained = over_seeds(aliasing_index, "untrained", share=share)
     ratio = geometric_mean(trained / untrained)
     assert ratio.low > 1
-    print(f"Over the closest {share:.1%}, it has {ratio:.2f} times the alias.")
+    print(f"Over the closest {share:.1%}, the ratio is {ratio:.2f}.")
 
 # %% [markdown]
 # ### Exercise 4: explore
 #
-# Which layer makes the early alias? Measure the first layer at return 20.
+# Which hidden layer adds the aliasing at return 20? Compute the first layer's aliasing index, and compare it with the raw state's and the second layer's.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
 
+# %% [markdown]
+# The second layer adds most of it. For each layer, we divide the index of its output by the index of its input.
+
 # %%
 first = [
-    alias(features(run[20], states, layer=1), needed)
+    aliasing_index(features(run[20], states, layer=1), needed)
     for run, (states, _), (_, needed) in zip(runs, samples, cases, strict=True)
 ]
 added = geometric_mean(early / first)
-before = geometric_mean(first / aliases["raw state"])
+before = geometric_mean(first / indices["raw state"])
 assert added.low > before.high
-print(f"Mostly the second. It multiplies the alias by {added:.2f},")
+print(f"The second layer multiplies the index by {added:.2f},")
 print(f"and the first layer by {before:.2f}.")
 
 # %% [markdown]
 # ## Further reading
 #
-# - [Schulman et al. (2015)](https://arxiv.org/abs/1502.05477) ask how far a surrogate can be trusted, and build an algorithm, TRPO, on the answer.
-# - [Alain and Bengio (2016)](https://arxiv.org/abs/1610.01644) study hidden layers with linear probes, of which our readout is one.
-# - [Moalla et al. (2024)](https://arxiv.org/abs/2405.00662) find that a policy network's features can also lose their variety *late* in training, and tie that to collapses of the return.
+# - [Schulman et al. (2015)](https://arxiv.org/abs/1502.05477) ask how far a surrogate objective can be trusted, and build an algorithm, TRPO, on the answer.
+# - [Alain and Bengio (2016)](https://arxiv.org/abs/1610.01644) study hidden layers with linear probes.
+# - [Moalla et al. (2024)](https://arxiv.org/abs/2405.00662) find that a policy network's features can also lose their diversity *late* in training, and tie that to sudden, large drops in return.

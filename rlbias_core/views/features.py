@@ -10,10 +10,10 @@ from rlbias_core._drawing.style import literal, panels
 
 
 def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
-    """Scatter projections of features, coloured by action, with each axis's absolute correlation.
+    """Scatter features' principal components, coloured by action, with each one's absolute correlation with it.
 
     Args:
-        rows: For each row of panels, its projections ``(N, 2)`` by name.
+        rows: For each row of panels, its two components ``(N, 2)`` by name, signed alike in every panel.
         actions: The action in each of the N states.
     """
     figure, axes = panels(len(rows[0]), len(rows), height=9.2 / (len(rows[0]) + 0.5), squeeze=False)
@@ -24,7 +24,7 @@ def feature_maps(rows: Sequence[Mapping[str, Array]], actions: Array) -> Figure:
             first, second = np.abs(np.corrcoef(actions, points.T)[0, 1:])
             ax.set_title(f"{literal(name)}\n$r_x$ = {first:.2f}, $r_y$ = {second:.2f}", fontsize=9)
             ax.set(xticks=[], yticks=[])
-    figure.supxlabel("first principal component", fontsize=10)
-    figure.supylabel("second principal component", fontsize=10)
-    figure.colorbar(dots, ax=axes, label="action", shrink=0.8)
+    figure.supxlabel("first principal component ($r_x$: its absolute correlation with the action)", fontsize=10)
+    figure.supylabel("second principal component ($r_y$)", fontsize=10)
+    figure.colorbar(dots, ax=axes, label="action taken", shrink=0.8)
     return figure
