@@ -165,7 +165,7 @@ class QReport(Report):
     @property
     def _portrait(self) -> Landscape | None:
         """The landscape, if the figure draws its plane."""
-        if self.landscape is None or self.leak > LEAKY:
+        if self.landscape is None or self.leak > LEAKY or not self.landscape.force.any():
             return None
         force = self.landscape.force.reshape(-1, len(self.landscape.grid.cells))
         turns_round = (force @ force.mean(0) <= 0).any()

@@ -196,3 +196,8 @@ def test_what_would_take_minutes_is_left_out_by_name(monkeypatch):
     assert report.landscape is None and report.forecast.horizon == 3200 and "<img" in report._repr_html_()
     assert "stability verdict" in report.left_out and "max_rows=2 " in report.left_out
     assert diagnose_q(q, batch, 0.5, probes=3, max_rows=2).landscape is not None
+
+
+def test_a_force_that_is_zero_everywhere_has_no_portrait():
+    batch = Transitions(np.zeros((2, 2)), [0, 0], [0, 0], np.zeros((2, 2)), [1, 1])
+    assert titles(diagnose_q(linear_q(batch, [1, 0]), batch, 0.9, probes=3)) == ["Look-ahead run: no alarm"]
