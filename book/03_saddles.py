@@ -451,7 +451,7 @@ assert least.loss[-1] <= everywhere.min()
 
 # %% [markdown]
 # Now the semi-gradient has just one fixed point, and it is stable. Two parameters cannot fit six transitions, so this fixed point is not a solution: its loss is not zero. Nor is its loss the least. The semi-gradient converges to $(-1.63, -1.28)$, and the loss is least at $(-1.09, -0.43)$.
-# **The two updates are sure to share a fixed point only where every TD error is zero.** Elsewhere the term that the semi-gradient drops is not zero, and dropping it moves the fixed point. [Chapter 11](11_convergence.ipynb#what-that-point-means) says what the semi-gradient's fixed point means.
+# **The two updates are sure to share a fixed point only where every TD error is zero.** Elsewhere the term that the semi-gradient drops is not zero, and dropping it moves the fixed point. [Chapter 11](11_convergence.ipynb#the-projected-bellman-equation) says what the semi-gradient's fixed point means.
 #
 # A complete batch is not always stable, because a batch that counts every transition once is still off-policy. Baird's counterexample, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
 #

@@ -229,7 +229,7 @@ def exact_masses(cells):
 
 
 # %% [markdown]
-# We measure the solver's error by the *misplaced* mass: the share that must move to make its density agree with the exact one. The argument `tolerance=None` makes the solver use our cells as they are.
+# We measure the solver's error by the total variation distance, as in Chapter 2: the share of the mass that must move to make its density agree with the exact one. The argument `tolerance=None` makes the solver use our cells as they are.
 #
 # Most forces have no closed form to compare with, but two grids are enough to estimate the error. The error is proportional to $h^2$, so cells twice as wide have four times as much.
 # The densities on the two grids then differ by three times the error of the finer one. This is **Richardson's estimate**, and `difference` computes it.
@@ -241,19 +241,19 @@ def plain_masses(cells):
     return land.density * land.grid.cell_volume
 
 
-def misplaced(first, second):
+def distance(first, second):
     return np.abs(first - second).sum() / 2
 
 
 def difference(cells):
     half = cells // 2
     in_blocks = plain_masses(cells).reshape(half, 2, half, 2).sum(axis=(1, 3))
-    return misplaced(in_blocks, plain_masses(half))
+    return distance(in_blocks, plain_masses(half))
 
 
 # %% tags=["hide-input"]
 sizes = [24, 50, 100, 200, 400]
-true_errors = np.array([misplaced(plain_masses(n), exact_masses(n)) for n in sizes])
+true_errors = np.array([distance(plain_masses(n), exact_masses(n)) for n in sizes])
 differences = np.array([difference(n) for n in sizes])
 
 figure, ax = views.panels()
@@ -268,7 +268,7 @@ views.curves(
     marker="o",
     title="On fine grids, the difference is about 3 × the error",
     xlabel="cells along each axis",
-    ylabel="share of the mass misplaced",
+    ylabel="total variation distance",
     xscale="log",
     yscale="log",
     ylim=(0.002, 1),
@@ -293,9 +293,9 @@ views.show(
 
 # %%
 land = solve_landscape(cycle, square(100), sigma=0.03)
-refined = misplaced(land.density * land.grid.cell_volume, exact_masses(100))
-plain = misplaced(plain_masses(100), exact_masses(100))
-print(f"Without splitting, 100² cells misplace {plain:.1%} of the mass.")
+refined = distance(land.density * land.grid.cell_volume, exact_masses(100))
+plain = distance(plain_masses(100), exact_masses(100))
+print(f"Without splitting, 100² cells give a distance of {plain:.1%}.")
 print(f"With splitting, {refined:.1%}. The solver's own estimate is {land.error:.1%}.")
 
 # %% [markdown]
@@ -356,7 +356,7 @@ def propagate(force, box, noise, w, time=1e5, steps=200):
 
 
 # %% [markdown]
-# The table compares the propagated density with the stationary one in two ways: by the share of the mass that is still misplaced, and by the largest error in $U$. Its last column tries a broader start, $w = 1.5$.
+# The table compares the propagated density with the stationary one in two ways: by their total variation distance, and by the largest error in $U$. Its last column tries a broader start, $w = 1.5$.
 
 
 # %% tags=["hide-input"]
@@ -382,7 +382,7 @@ broad_mass, broad_error = np.transpose(broad)
 views.table(
     [
         "landscape",
-        "mass still misplaced, w = 0.3",
+        "total variation distance, w = 0.3",
         "largest error in U, w = 0.3",
         "largest error in U, w = 1.5",
     ],
@@ -402,12 +402,12 @@ for number in nine.keys() - {4, 11}:
     assert error < 1e-3
 
 # %% [markdown]
-# With Yin et al.'s settings, the time is long enough for eight of the nine batches. For their Figure 4 it is long enough from the broader start too. The exception is their Figure 11, where a fifth of the mass is still misplaced.
+# With Yin et al.'s settings, the time is long enough for eight of the nine batches. For their Figure 4 it is long enough from the broader start too. The exception is their Figure 11, where a fifth of the mass has still to move.
 #
 # With other settings the time can be far too short, because the time needed to cross a barrier grows exponentially with the barrier's height in $U$.
 # In the box 16 wide, most of the mass has yet to cross the saddle. Propagation would therefore hide the effect of the walls that we found above.
 #
-# With a quarter of the noise, almost no mass is misplaced, and yet $U$ is wrong beyond the saddle. A tiny part of the starting mass is trapped there. It is far more than the stationary density puts there, and $U$, being a logarithm, shows the ratio.
+# With a quarter of the noise, the total variation distance is almost zero, and yet $U$ is wrong beyond the saddle. A tiny part of the starting mass is trapped there. It is far more than the stationary density puts there, and $U$, being a logarithm, shows the ratio.
 # **That error depends on the start:** it is about 4 from Yin et al.'s Gaussian, and over 10 from the broader one.
 #
 # ## What an eigen-solve gets wrong

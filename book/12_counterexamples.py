@@ -356,7 +356,7 @@ assert np.allclose(values["residual"], [0.5, 0.75, 0.25])
 assert losses["residual"] < losses["semi"]
 
 # %% [markdown]
-# The semi-gradient finds the true values. The naive residual gradient finds a lower loss and the wrong values. Its loss includes [the variance of the next state's value](11_convergence.ipynb#it-needs-two-samples-of-each-move), and it reduces that variance by moving $V(B)$ and $V(C)$ towards each other. The semi-gradient cannot do that, because it does not differentiate through the target. Part I never met this fault, since its transitions were deterministic.
+# The semi-gradient finds the true values. The naive residual gradient finds a lower loss and the wrong values. Its loss includes [the variance of the next state's value](11_convergence.ipynb#it-needs-double-sampling), and it reduces that variance by moving $V(B)$ and $V(C)$ towards each other. The semi-gradient cannot do that, because it does not differentiate through the target. Part I never met this fault, since its transitions were deterministic.
 #
 # The fault is in the sampling, so the A-split is no evidence against Baird's full algorithm. That algorithm uses double sampling: one draw of the next state for $\delta$, and an independent draw for $\nabla \delta$. The next cell follows the mean update of each form. With one draw, both factors see B, or both see C. With two draws, all four pairs are equally likely.
 

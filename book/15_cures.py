@@ -148,7 +148,7 @@ explorers.scene_explorer(
 # %% [markdown]
 # ## Two test problems
 #
-# [Chapter 11](11_convergence.ipynb#why-on-policy-data-are-safe) showed that linear TD is stable if the matrix $K = \Phi^\top D\,(I - \gamma P)\,\Phi$ is positive definite. Here $\Phi$ holds the features, $D$ the data's state distribution $\mu$, and $P$ the transition probabilities. Each cure changes one part of $K$.
+# [Chapter 11](11_convergence.ipynb#why-on-policy-td-is-stable) showed that linear TD is stable if the matrix $K = \Phi^\top D\,(I - \gamma P)\,\Phi$ is positive definite. Here $\Phi$ holds the features, $D$ the data's state distribution $\mu$, and $P$ the transition probabilities. Each cure changes one part of $K$.
 #
 # | Cure | What it changes in $K$ |
 # |---|---|
@@ -286,9 +286,9 @@ for x, scene in zip(MIXES, scenes["residual mix"].values(), strict=True):
 # %% [markdown]
 # ## TDC and TDRC
 #
-# The mix moves the fixed point because $\delta$ and $\nabla\text{target}$ are computed from the same random next state $s'$. A second, independent draw of $s'$ would correct that, but such [double sampling](11_convergence.ipynb#it-needs-two-samples-of-each-move) needs a simulator. **Gradient-TD methods** avoid it: they learn the mean of $\delta$ with a second model.
+# The mix moves the fixed point because $\delta$ and $\nabla\text{target}$ are computed from the same random next state $s'$. A second, independent draw of $s'$ would correct that, but such [double sampling](11_convergence.ipynb#it-needs-double-sampling) needs a simulator. **Gradient-TD methods** avoid it: they learn the mean of $\delta$ with a second model.
 #
-# These methods descend [the projected Bellman error](11_convergence.ipynb#what-that-point-means), which is zero at the TD fixed point. Let $\phi$ and $\phi'$ be the features of a state and of the next state. Write $g = \mathbb{E}[\delta\phi]$ and $C = \mathbb{E}[\phi\phi^\top]$. The projected Bellman error is then $g^\top C^{-1} g$. The derivative of $g$ is $\mathbb{E}[\phi\,(\phi - \gamma\phi')^\top]$, so half of the error's gradient is
+# These methods descend [the projected Bellman error](11_convergence.ipynb#the-projected-bellman-equation), which is zero at the TD fixed point. Let $\phi$ and $\phi'$ be the features of a state and of the next state. Write $g = \mathbb{E}[\delta\phi]$ and $C = \mathbb{E}[\phi\phi^\top]$. The projected Bellman error is then $g^\top C^{-1} g$. The derivative of $g$ is $\mathbb{E}[\phi\,(\phi - \gamma\phi')^\top]$, so half of the error's gradient is
 #
 # $$
 # \mathbb{E}\big[(\phi - \gamma\phi')\,\phi^\top\big]\, h
@@ -352,7 +352,7 @@ assert [is_stable(on_it, **gradient_td(10, x)) for x in ridges] == [False, False
 #
 # The mix and TDC change the direction of the update. Emphatic TD keeps the semi-gradient, and reweights the data.
 #
-# [Chapter 11](11_convergence.ipynb#why-on-policy-data-are-safe) traced divergence to states that serve as targets more often than they are updated. So let each state pass its weight on, discounted by $\gamma$, to the states from which it bootstraps. The new weights $m$ are the **emphasis**:
+# [Chapter 11](11_convergence.ipynb#why-on-policy-td-is-stable) traced divergence to states that serve as targets more often than they are updated. So let each state pass its weight on, discounted by $\gamma$, to the states from which it bootstraps. The new weights $m$ are the **emphasis**:
 #
 # <a id="eq-emphasis"></a>
 #

@@ -24,7 +24,7 @@
 # That is the usual account of Q-learning. For the policy gradient it is due to [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073). We can now derive [the picture on the front page](index.ipynb), which puts the book's two smallest examples in this form.
 #
 # - **Q-learning** has one transition, from a state with the value $w$ to a state with the value $2w$, as in [Chapter 12](12_counterexamples.ipynb). Here $f$ is minus the Bellman loss, and the target takes the second argument.
-# - **The policy gradient** has [the aliased pair of states](07_alias.ipynb#two-states-that-look-alike). By [Chapter 7's theorem](07_alias.ipynb#thm-semi-gradient), $f = \sum_s m(s) V(s)$. The weights $m$, which come from the state distribution, take the second argument. This $f$ is the undiscounted return $J_1$, and not the discounted return $J$; in this example both are largest at $p = \tfrac12$.
+# - **The policy gradient** has [the aliased pair of states](07_alias.ipynb#state-aliasing). By [Chapter 7's theorem](07_alias.ipynb#thm-semi-gradient), $f = \sum_s m(s) V(s)$. The weights $m$, which come from the state distribution, take the second argument. This $f$ is the undiscounted return $J_1$, and not the discounted return $J$; in this example both are largest at $p = \tfrac12$.
 
 # %%
 import torch
@@ -141,7 +141,7 @@ for f, A in jacobians.items():
 # %% [markdown]
 # So neither update is the gradient of a loss. Some function may still decrease along it (a *Lyapunov function*), but that must be found case by case. We used other tools: the Jacobian's eigenvalues near a fixed point, and further away the effective landscape and the mean first-passage time.
 #
-# Asymmetry is not itself the harm. On-policy TD has it, and [converges](11_convergence.ipynb#why-on-policy-data-are-safe). The force of `two_states` has it, and is only the true gradient with a different learning rate for each state. And our two examples with one parameter have no asymmetry, yet both go wrong: each is the gradient of a function that we did not want. Asymmetry shows only that no other objective can account for the update. Whether dropping a term does harm depends on shared parameters, and on the state distribution of the data.
+# Asymmetry is not itself the harm. On-policy TD has it, and [converges](11_convergence.ipynb#why-on-policy-td-is-stable). The force of `two_states` has it, and is only the true gradient with a different learning rate for each state. And our two examples with one parameter have no asymmetry, yet both go wrong: each is the gradient of a function that we did not want. Asymmetry shows only that no other objective can account for the update. Whether dropping a term does harm depends on shared parameters, and on the state distribution of the data.
 #
 # ## The two biases, side by side
 #
@@ -152,7 +152,7 @@ for f, A in jacobians.items():
 # | What is treated as a constant | The target | The state distribution |
 # | The dropped term has the factor | $\gamma$ | $1 - \gamma$ |
 # | Why we drop it | With one sample of each stochastic transition, the full gradient [finds the wrong values](12_counterexamples.ipynb#what-the-residual-gradient-gets-wrong) | Each alternative has more variance: undiscounted returns, or the weights $\gamma^t$ |
-# | What changes | Every solution is still a fixed point, but some [become saddles](03_saddles.ipynb#which-one-attracts). If the model has no solution, the fixed point [moves](03_saddles.ipynb#with-all-the-data) | The fixed point [moves](07_alias.ipynb#two-states-that-look-alike) |
+# | What changes | Every solution is still a fixed point, but some [become saddles](03_saddles.ipynb#which-one-attracts). If the model has no solution, the fixed point [moves](03_saddles.ipynb#with-all-the-data) | The fixed point [moves](07_alias.ipynb#state-aliasing) |
 # | When it matters | A state's value is [used as a target, and seldom corrected](01_bellman_loss.ipynb#the-deadly-triad) | Aliased states need different actions, and are [an effective horizon apart](07_alias.ipynb#a-long-corridor) |
 # | At worst | The values diverge | It converges to [the worst policy](07_alias.ipynb#the-worst-case) |
 #
@@ -160,9 +160,9 @@ for f, A in jacobians.items():
 #
 # They are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor did we find its implicit bias helpful. In linear models with up to four features it tends to favour the solution with lower values, which has [the better policy only about half of the time](14_good.ipynb#thousands-of-problems). The grid world's network went the other way, to higher values.
 #
-# The policy gradient's bias can cost over half of the *discounted* return in tasks that we built for it, [even with PPO](17_ppo.ipynb#where-the-bias-binds). But in the PPO task the biased update is the exact gradient of the *undiscounted* return, and by that measure it earns 15 where the unbiased update earns 5.
+# The policy gradient's bias can cost over half of the *discounted* return in tasks that we built for it, [even with PPO](17_ppo.ipynb#a-task-in-which-the-bias-matters). But in the PPO task the biased update is the exact gradient of the *undiscounted* return, and by that measure it earns 15 where the unbiased update earns 5.
 #
-# On standard tasks we found no gain from correcting it, once the [effective learning rate](09_corrections.ipynb#bias-or-step-size) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. Their confidence intervals leave room for a gain in return: up to 10 out of 200 on the pendulum; up to 8 [on Reacher](10_tasks.ipynb#performance), where training gains over 30; and up to 8% for PPO on Hopper.
+# On standard tasks we found no gain from correcting it, once the [effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. Their confidence intervals leave room for a gain in return: up to 10 out of 200 on the pendulum; up to 8 [on Reacher](10_tasks.ipynb#the-remedy-raises-the-return-on-most-tasks), where training gains over 30; and up to 8% for PPO on Hopper.
 #
 # ## One reweighting
 #
@@ -187,7 +187,7 @@ for f, A in jacobians.items():
 #
 # ### An actor–critic with both biases
 #
-# Take [the aliased pair](07_alias.ipynb#two-states-that-look-alike) once more, at $\gamma = 0.9$. With probability $p$ the actor goes on from $s_1$ to $s_2$, and there it receives a reward of 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and takes it from a critic. The critic has one weight $w$, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
+# Take [the aliased pair](07_alias.ipynb#state-aliasing) once more, at $\gamma = 0.9$. With probability $p$ the actor goes on from $s_1$ to $s_2$, and there it receives a reward of 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and takes it from a critic. The critic has one weight $w$, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
 #
 # Actor and critic each learn from exact mean updates, under a state distribution that we choose. That may be the on-policy distribution, or the emphasis, or that of a replay buffer in which only a tenth of the states are $s_2$.
 
@@ -293,15 +293,15 @@ for name, weighting in (("reweighted", "discounted"), ("on-policy", "uniform")):
 #
 # | Symptom | Likely cause | What our evidence supports |
 # |---|---|---|
-# | $Q$ passes the value bound, the largest value that the rewards allow | Some states are [targets more often than they are corrected](11_convergence.ipynb#why-on-policy-data-are-safe) | [LayerNorm, TDC, TDRC or the residual mix](15_cures.ipynb#what-the-study-says), each of which stabilised over nine agents in ten. In a second set of agents LayerNorm stabilised five in six, so [let the report choose](16_forecast.ipynb#which-cure-to-try). Five-step returns or a smaller $\gamma$ stabilised about half |
+# | $Q$ passes the value bound, the largest value that the rewards allow | Some states are [targets more often than they are corrected](11_convergence.ipynb#why-on-policy-td-is-stable) | [LayerNorm, TDC, TDRC or the residual mix](15_cures.ipynb#what-the-study-says), each of which stabilised over nine agents in ten. In a second set of agents LayerNorm stabilised five in six, so [let the report choose](16_forecast.ipynb#which-cure-to-try). Five-step returns or a smaller $\gamma$ stabilised about half |
 # | It diverges after you lower the learning rate | [Too little fitting between updates](15_cures.ipynb#target-networks) of the target network | Lengthen the target-update period to match. We showed this on a linear model |
 # | With a longer target-update period, $Q$ is within the bound but still rising | The divergence may only be delayed | Run for many more periods, or use a cure from the first row |
 # | $Q$ stays near zero, and the policy is no better than at the start | The cure has stopped the learning, as [strong weight decay](15_cures.ipynb#what-the-study-says) does | Weaken it, or change it. Judge a cure by the return too |
 # | $Q$ is within the bound, and the policy is still poor | The batch lacks the transitions that the policy would make | No cure that we tried supplies them. Collect more data |
 # | The loss is near zero, and then rises sharply | The run was at [a saddle](05_switching.ipynb) | `stability` confirms it. Add transitions out of the states in its targets |
-# | The loss is low, and the values are too close together | The residual gradient, with [one sample of each stochastic transition](11_convergence.ipynb#it-needs-two-samples-of-each-move) | TDC, or the semi-gradient |
+# | The loss is low, and the values are too close together | The residual gradient, with [one sample of each stochastic transition](11_convergence.ipynb#it-needs-double-sampling) | TDC, or the semi-gradient |
 # | A policy neglects its first steps, when states are aliased and episodes outlast the effective horizon | [The missing $\gamma^t$](07_alias.ipynb#a-long-corridor) | First remove the aliasing, for instance by adding the time to the observation. Use $\gamma^t$ [only if you want the discounted return](17_ppo.ipynb#should-you-change-your-ppo); in our short runs on standard tasks it showed no gain |
-# | Adding $\gamma^t$ helps on a standard task | It has also [lowered the effective learning rate](09_corrections.ipynb#bias-or-step-size) | Compare with the matched control, on enough seeds |
+# | Adding $\gamma^t$ helps on a standard task | It has also [lowered the effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) | Compare with the matched control, on enough seeds |
 #
 # Know your value bound, since a falling loss does not show that the values are right. Log the [forecast](16_forecast.ipynb) as you train, and test any cure by a long rerun. [Chapter 18](18_your_agent.ipynb) shows the calls.
 #

@@ -77,7 +77,7 @@ explorers.landscape_explorer()
 # | [III. Why it works, and when it fails](11_convergence.ipynb) | Proves that linear, on-policy TD converges. Then come the classic counterexamples, the effect of noisy rewards, and whether the implicit bias helps |
 # | [IV. What to do](15_cures.ipynb) | Derives and measures the cures for divergence, forecasts it, puts $\gamma^t$ into PPO, diagnoses [your own agent](18_your_agent.ipynb), and [concludes](19_conclusion.ipynb) |
 #
-# For the idea alone, read Chapters [1](01_bellman_loss.ipynb), [7](07_alias.ipynb) and [19](19_conclusion.ipynb). You need not have read the papers. The [notation and terms](notation.md) are on one page.
+# For the idea alone, read Chapters [1](01_bellman_loss.ipynb), [7](07_alias.ipynb) and [19](19_conclusion.ipynb). You need not have read the papers. The [terms and notation](notation.md) are on one page.
 #
 # ## What held
 #

@@ -76,7 +76,7 @@ def _draw_edge(ax: Axes, start: Array, end: Array, bow: float, label: str, style
 
 def _draw_loop(ax: Axes, place: Array, outwards: Array, label: str, style: str) -> None:
     angles = np.arctan2(outwards[1], outwards[0]) + np.array([-0.5, -0.55, 0.55, 0.5, 0])
-    *curve, beyond = place + RADIUS * (np.array([np.cos(angles), np.sin(angles)]) * (1, 3, 3, 1, 2.3)).T
+    *curve, beyond = place + RADIUS * (np.array([np.cos(angles), np.sin(angles)]) * (1, 3, 3, 1, 2.9)).T
     _draw_arrow(ax, curve, style)
     _draw_label(ax, beyond, label)
     ax.update_datalim([beyond])
@@ -111,10 +111,10 @@ def grid_world_diagram() -> Figure:
     """Draw Example 4.1 of Yin et al., with the states of the batch shaded."""
     figure, ax = panels(height=3.0)
     for state, (name, (row, column)) in enumerate(zip(state_names(19), switching.CELLS, strict=True), 1):
-        pay = switching.PAYS.get(state, 0)
-        if pay:
-            colour = GREEN if pay > 0 else PURPLE
-            note = f"\n{pay:+.0f}"
+        reward = switching.PAYS.get(state, 0)
+        if reward:
+            colour = GREEN if reward > 0 else PURPLE
+            note = f"\n{reward:+.0f}".replace("-", "−")
         else:
             colour = "#D5D5D5" if state <= switching.SAMPLED else "white"
             note = "\nstart" if state == switching.SAMPLED else ""

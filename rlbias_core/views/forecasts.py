@@ -15,7 +15,7 @@ def zoo_figure(fates: Fates, threshold: float) -> Figure:
 
     Args:
         fates: The study's outcomes.
-        threshold: The predicted peak of normalised |Q| above which the forecast raises an alarm.
+        threshold: The predicted peak of normalised ``|Q|`` above which the forecast raises an alarm.
     """
     figure, (left, right) = panels(2, height=3.7)
     diverged, healthy = (group & fates.in_range & fates.held_out for group in (fates.diverged, fates.healthy))
@@ -36,7 +36,7 @@ def zoo_figure(fates: Fates, threshold: float) -> Figure:
 
 
 def watched_runs(runs: Mapping[str, Mapping[int, Forecast]]) -> Figure:
-    """Draw normalised |Q| along some training runs, with the look-ahead run of each check.
+    """Draw normalised ``|Q|`` along some training runs, with the look-ahead run of each check.
 
     Args:
         runs: Each run's forecasts, by step.

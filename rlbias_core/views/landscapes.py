@@ -153,7 +153,7 @@ def draw_flow(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str
             for arm in arms:
                 ax.plot(*arm.T, style, color=colour, linewidth=2, zorder=3)
             longer = max(arms, key=len)
-            label_at(ax, longer[2 * len(longer) // 3], name, (0, -9), colour)
+            label_at(ax, longer[len(longer) // 2], name, (0, -9), colour)
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=THETA[0], ylabel=THETA[1], box_aspect=1)
     draw_solutions(ax, batch, gamma)
 

@@ -10,6 +10,8 @@ from pybtex.database import parse_file
 
 BOOK = Path(__file__).parents[2] / "book"
 CHAPTERS = sorted(path.stem for path in BOOK.glob("[0-9]*.py"))
+TEXTS = [BOOK.parent / "README.md", *sorted(BOOK.glob("*.py")), *sorted(BOOK.glob("*.md"))]
+PRIVATE_WORDS = r"\b(?:the paper\b|h[eo]lds? (?:\S+ ){0,2}still|kink|crease|resting point|sick|mended|luck|calms?\b)"
 each_chapter = pytest.mark.parametrize("name", CHAPTERS)
 
 
@@ -67,6 +69,17 @@ def test_it_ends_with_solved_exercises_and_further_reading(name):
 def test_a_folded_heading_stands_alone_in_its_cell(name):
     """JupyterLab hides the cells after a collapsed heading, and not the rest of its own."""
     assert all("\n" not in heading.source for heading, *_ in sections(name)[1])
+
+
+@each_chapter
+def test_an_answers_reasoning_is_prose_and_not_comments_which_do_not_wrap(name):
+    code = [cell.source for fold in sections(name)[1] for cell in fold if cell.cell_type == "code"]
+    assert not re.findall(r"^#.*\n#.*", "\n\n".join(code), re.MULTILINE)
+
+
+@pytest.mark.parametrize("path", TEXTS, ids=lambda path: path.stem)
+def test_it_uses_the_fields_words(path):
+    assert not re.findall(PRIVATE_WORDS, path.read_text(encoding="utf-8"), re.IGNORECASE)
 
 
 @each_chapter
