@@ -15,11 +15,20 @@ MAX_DEPTH = 100  # of lists and dictionaries in each other
 MAX_NAME = 10_000  # characters; a zip file has room for 65,535 bytes
 
 
-def as_json(name: str, value: Any, depth: int = 0) -> Any:
+def as_json(name: str, value: Any) -> Any:
     """Return a copy of a value as a result file holds it: tuples and arrays become lists, and NumPy's numbers Python's.
 
-    Refuse any part that JSON would alter, such as NaN, a set, a path, an enum or a key that is no string.
+    Args:
+        name: What to call the value in an error.
+        value: None, a bool, a number, a string, or lists, tuples, arrays and dictionaries of them.
+
+    Raises:
+        ValueError: If JSON would alter any part of it, such as NaN, a set, a path, an enum or a key that is no string.
     """
+    return _as_json(name, value, 0)
+
+
+def _as_json(name: str, value: Any, depth: int) -> Any:
     if depth > MAX_DEPTH:
         raise ValueError(f"{name[:80]} is nested more than {MAX_DEPTH} deep. Does it contain itself?")
     if hasattr(type(value), "tolist"):
@@ -28,9 +37,9 @@ def as_json(name: str, value: Any, depth: int = 0) -> Any:
         for key in value:
             if not isinstance(key, str) or isinstance(key, Enum):
                 raise ValueError(f"{name} has the key {key!r}, which JSON would alter. Use strings as keys.")
-        return {str(key): as_json(f"{name}['{key}']", item, depth + 1) for key, item in value.items()}
+        return {str(key): _as_json(f"{name}['{key}']", item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [as_json(f"{name}[{index}]", item, depth + 1) for index, item in enumerate(value)]
+        return [_as_json(f"{name}[{index}]", item, depth + 1) for index, item in enumerate(value)]
     if isinstance(value, float) and math.isnan(value):
         raise ValueError(f"{name} is NaN, which is no JSON and would not equal its stored copy. Use None.")
     if not isinstance(value, str | int | float | None) or isinstance(value, Enum):
@@ -42,7 +51,15 @@ def as_json(name: str, value: Any, depth: int = 0) -> Any:
 
 
 def as_measures(owner: str, measures: Mapping[str, Any]) -> dict[str, Array]:
-    """Copy named numbers, strings, arrays, tensors or lists into arrays. Refuse any that a result file would alter."""
+    """Copy named values into arrays that a result file can hold.
+
+    Args:
+        owner: Whose measures they are, for an error.
+        measures: By name: numbers, strings, arrays, tensors on any device, or lists of them.
+
+    Raises:
+        ValueError: If a name or a value would not come back as it is.
+    """
     if not hasattr(measures, "items"):
         raise ValueError(f"The measures of {owner} must be a dictionary of arrays, but are {reprlib.repr(measures)}.")
     arrays = {}
@@ -77,7 +94,15 @@ def _as_array(value: Any) -> Array:
 
 
 def stacked(unit: str, rows: Mapping[int, Array]) -> Array:
-    """Stack arrays of one shape, in a dtype that keeps every value. An error calls each a ``unit``, such as "seed"."""
+    """Stack arrays of one shape, in a dtype that keeps every value.
+
+    Args:
+        unit: What a row is, such as ``"seed"``, for an error.
+        rows: The arrays, by number.
+
+    Raises:
+        ValueError: If the shapes differ, or the common dtype would alter a value.
+    """
     first = next(iter(rows))
     for number, row in rows.items():
         if row.shape != rows[first].shape:

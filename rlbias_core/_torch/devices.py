@@ -16,7 +16,7 @@ from rlbias_core._checks import count
 
 Device = str | torch.device | None
 SETTING = "RLBIAS_DEVICE"
-# From these sizes, work goes to CUDA by default. Each is somewhat above where an H100 overtook 16 CPU threads.
+# From these sizes, work goes to CUDA by default. Each is somewhat above where an H200 overtook 16 CPU threads.
 CUDA_FROM = {
     "cells": 2**16,  # of all the landscapes in a call
     "values": 2**27,  # transitions × parameters in a step, over all the Q-networks

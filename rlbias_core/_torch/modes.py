@@ -33,7 +33,8 @@ def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
 class Float64(TorchFunctionMode):
     """Keeps code in float64, though it may call ``.float()`` or hold float32 tensors of its own.
 
-    ``needed`` says whether it has had to widen anything.
+    Attributes:
+        needed: Whether it has had to widen anything.
     """
 
     needed = False

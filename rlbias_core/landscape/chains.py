@@ -32,8 +32,12 @@ def log_stationary(processes: Sequence[JumpProcess], device: Device) -> Array:
 def log_passage(grid: Grid, log_jumps: Array, targets: Array, log_clocks: Array, device: Device) -> tuple[Array, Array]:
     """Return the logarithms of each target's probability (T, *cells), and of each clock's mean time (C, *cells).
 
-    ``log_jumps`` is as ``JumpProcess.log_rates`` gives it. The ``targets`` (T, *cells) are masks that do not overlap.
-    ``log_clocks`` (C, *cells) is the logarithm of how fast each clock runs in each cell.
+    Args:
+        grid: The cells.
+        log_jumps: The walk, as ``JumpProcess.log_rates`` gives it.
+        targets: Masks that do not overlap, shape ``(T, *cells)``.
+        log_clocks: The logarithm of how fast each clock runs in each cell, shape ``(C, *cells)``.
+        device: Where to solve.
     """
     jumps, log_unit = _log_jumps(log_jumps)
     inside = targets.reshape(len(targets), -1)

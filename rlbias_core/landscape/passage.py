@@ -189,7 +189,12 @@ def _held_time(log_times: Array) -> float:
 
 
 def target_masks(targets: ArrayLike, grid: Grid) -> Array:
-    """Check targets as ``first_passage`` takes them, and return them as booleans, shape ``(T, *cells)``."""
+    """Check targets as ``first_passage`` takes them, and return them as booleans, shape ``(T, *cells)``.
+
+    Args:
+        targets: A list of masks over the cells, or one mask.
+        grid: The box and its cells.
+    """
     try:
         masks = as_array("targets", targets, dtype=None)
     except ValueError as error:

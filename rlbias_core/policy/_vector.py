@@ -14,7 +14,9 @@ from rlbias_core._gym import autoreset_mode
 def single_envs(env: Any, applies_vec_wrappers: bool) -> list[Any]:
     """Return the environments in a vector of them, or a list of the one that was given.
 
-    With ``applies_vec_wrappers``, the policy itself does what the wrappers of a ``VecEnv`` do.
+    Args:
+        env: An environment, a ``VectorEnv`` or a ``VecEnv``.
+        applies_vec_wrappers: Whether the policy itself does what the wrappers of a ``VecEnv`` do.
     """
     if isinstance(env, gymnasium.Env):
         return [env]

@@ -144,7 +144,8 @@ class DenseStepper(Stepper):
 class LiveUnitStepper(DenseStepper):
     """Steps a sorted copy of the layers, and writes it back at the end of each run.
 
-    ``live`` counts the leading units of each hidden layer that matter. It grows as units become active.
+    Attributes:
+        live: How many leading units of each hidden layer matter. It grows as units become active.
     """
 
     def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:

@@ -50,7 +50,12 @@ def multipliers(
 ) -> Array:
     """Return the multipliers of one period. They are infinite if its matrix overflows.
 
-    J has shape ``(..., n, n)``. If there is a target network, ``frozen`` is J₀ and ``period`` is K.
+    Args:
+        jacobian: J, shape ``(..., n, n)``.
+        rule: The optimiser's.
+        frozen: J₀, if there is a target network.
+        period: K.
+        tau: τ.
     """
     n = jacobian.shape[-1]
     has_velocity = np.any(rule.momentum)
