@@ -83,7 +83,7 @@ views.show(
 # J(\theta) = \mathbb{E} \sum_t \gamma^t r_t = \sum_s d_0(s)\, V(s) .
 # $$
 #
-# Here $V(s)$ is the expected discounted return from $s$, and $q(s, a)$ will be the same after taking $a$ there. Unlike Part I's $Q$, both are the current policy's true values.
+# Here $r_t$ is the reward for the action at time $t$. $V(s)$ is the expected discounted return from $s$, and $q(s, a)$ is the same after taking $a$ there. Unlike Part I's $Q$, both are the current policy's true values.
 #
 # Differentiating $J$ looks hard, because $\theta$ changes the state distribution, through transition probabilities that we do not know. [Sutton et al. (1999)](https://papers.nips.cc/paper/1713-policy-gradient-methods-for-reinforcement-learning-with-function-approximation) showed that the gradient needs only the discounted state distribution itself, and not its derivative.
 #
@@ -103,7 +103,7 @@ views.show(
 #
 # This is a Bellman equation, with $u$ in the place of the reward. So $\nabla V(s)$ is the expected discounted sum of $u$ along an episode from $s$. Averaging over the start state gives $\nabla J = \mathbb{E} \sum_t \gamma^t u(s_t) = \sum_s d_\gamma(s)\, u(s)$. ∎
 #
-# The discount thus enters the gradient twice: inside $q$, and in the state distribution. The second has a plain reason. A better action at time $t$ raises the return *from time $t$ on*. But $J$ is measured from time 0, so it gains only $\gamma^t$ times as much.
+# The discount thus enters the gradient twice: inside $q$, and in the state distribution. Why the second? A better action at time $t$ raises the return *from time $t$ on*. But $J$ is measured from time 0, so it gains only $\gamma^t$ times as much.
 #
 # ## The log-derivative trick
 #
@@ -134,7 +134,7 @@ views.show(
 # F = \mathbb{E} \sum_t G_t\, \nabla \ln \pi(a_t \mid s_t) = \sum_s d_1(s)\, u(s) .
 # $$
 #
-# With Pan et al., we call $F$ the **biased update**, and $\nabla J$ the **unbiased update**. Their equations 1 to 4 give the two distributions and $\nabla J$. "Bias" here has its statistical meaning: the estimator's mean is not the gradient. It is not the implicit bias of Part I, which was a preference among solutions.
+# Pan et al. call $F$ the **biased update**, and $\nabla J$ the **unbiased update**. Their equations 1 to 4 give the two distributions and $\nabla J$. "Bias" here has its statistical meaning: the estimator's mean is not the gradient. It is not the implicit bias of Part I, which was a preference among solutions.
 #
 # The two updates differ only in their weights. If each state has parameters of its own, its weight only sets how fast it learns, and both updates reach an optimal policy. The weights matter when states *share* parameters and their per-state gradients conflict. The state distribution then decides the compromise.
 #
@@ -190,7 +190,7 @@ views.show(
 #
 # Now suppose that the policy can hardly tell the two states apart, so that $|p - p'| \le \varepsilon$ for some small $\varepsilon$. This is **state aliasing**, and the two states are **aliased**; Pan et al. write "state alias". The best that the policy can then do is $p' = p - \varepsilon$, which leaves one parameter, $p$, for both states.
 #
-# The two states conflict over $p$. Their per-state gradients are $u(s_1) = \gamma(1 - p')$, which is positive, and $u(s_2) = -1$. Both distributions give $s_1$ the weight 1. But $s_2$ comes one step later, so it has $d_1 = p$ and $d_\gamma = \gamma p$. The two updates are therefore
+# The two states conflict over $p$. Raising it favours $a_1$, so each per-state gradient is $q(s, a_1) - q(s, a_2)$. That gives $u(s_1) = \gamma(1 - p')$, which is positive, and $u(s_2) = -1$. Both distributions give $s_1$ the weight 1. But $s_2$ comes one step later, so it has $d_1 = p$ and $d_\gamma = \gamma p$. The two updates are therefore
 #
 # $$
 # \begin{aligned}
@@ -241,7 +241,7 @@ for weighting in ("discounted", "uniform"):
 #
 # These are equations 12 to 19 of Pan et al. Their Appendix A is the case $\varepsilon = 0$, which they credit to Nota and Thomas.
 #
-# The equations are right, but at a usual discount the loss is slight, because the aliased states are only one step apart. The biased update reaches 99.7% of the best return at $\gamma = 0.9$, and 89% even at $\gamma = \tfrac12$. Pan et al. name no value of $\gamma$, and note that the loss shrinks as $\gamma$ nears 1.
+# The equations are right, but at a usual discount little return is lost, because the aliased states are only one step apart. The biased update reaches 99.7% of the best return at $\gamma = 0.9$, and 89% even at $\gamma = \tfrac12$. Pan et al. name no value of $\gamma$, and note that the loss shrinks as $\gamma$ nears 1.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from rlbias_core.policy import exact_return
@@ -320,7 +320,7 @@ for k, share in shares.items():
 assert round(shares[200], 2) == 0.42
 
 # %% [markdown]
-# Pan et al.'s experiments have episodes of up to 200 steps. In the extreme case, with aliased states a whole episode apart, the biased update reaches only 42% of the best return. **The loss depends on the time between the aliased states, compared with the effective horizon,** which here is 100 steps.
+# Pan et al.'s experiments have episodes of up to 200 steps. In the extreme case, with aliased states a whole episode apart, the biased update reaches only 42% of the best return. **The return lost depends on the time between the aliased states, compared with the effective horizon,** which here is 100 steps.
 #
 # The formula needs $\varepsilon \le \gamma^k$. For a larger $\varepsilon$, the probability $p'$ reaches 0 and can go no lower. The biased update then converges to $p = \varepsilon$, and the fraction is $4\varepsilon / (1 + \varepsilon)^2$. [The explorer](#fig-alias-explorer) includes both cases.
 #
@@ -350,7 +350,7 @@ views.show(
 
 # %% [markdown]
 # Without discounting, $a_1$ is better in both states. With discounting, the delayed reward is worth only $100\gamma^7 \approx 0.78$, so the per-state gradients are $u(s_1) = 1$ and $u(s_2) = 0.78 - 2 = -1.22$.
-# The unbiased update weights $s_2$ by $\gamma = \tfrac12$, so their sum is positive, and $a_1$ is still better. The biased update weights $s_2$ by 1, so their sum is negative.
+# The unbiased update weights $s_2$ by $\gamma = \tfrac12$, and so is positive: $a_1$ is still better. The biased update weights $s_2$ by 1, and so is negative.
 
 # %% tags=["hide-input"]
 worst = alias.worst_case()
@@ -376,7 +376,7 @@ assert np.allclose(biased, 1 - 1.22, atol=0.005)
 # ## The biased update is a semi-gradient
 #
 # So what does $F$ follow? Recall the semi-gradient of [Chapter 1](01_bellman_loss.ipynb). The parameters appear twice in the Bellman loss, in the prediction and in the target, and Q-learning differentiates only the prediction.
-# [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) saw the same structure in the biased update. They concluded that it is best understood as a semi-gradient of the undiscounted return. The next theorem, with its weight $m$, is their result in our notation.
+# [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) saw the same structure in the biased update. They concluded that it is best understood as a semi-gradient of the undiscounted return. The next theorem is their result in our notation.
 #
 # <a id="thm-semi-gradient"></a>
 #
@@ -439,7 +439,7 @@ assert np.isclose(weights @ worst.mdp.values(table), exact_return(*given, 0.3, g
 assert np.isclose(weights @ slopes, exact_gradient(*given, 0.3, "uniform"))
 
 # %% [markdown]
-# The semi-gradient equals the biased update that we computed above. Here the dropped term is large enough to reverse the sign.
+# The semi-gradient equals the biased update computed above. Dropping one term has reversed the sign.
 #
 # ## The biased update has no objective
 #
@@ -454,7 +454,7 @@ assert np.isclose(weights @ slopes, exact_gradient(*given, 0.3, "uniform"))
 # \end{aligned}
 # $$
 #
-# [Q-learning's Jacobian](01_bellman_loss.ipynb#eq-semi-jacobian) has the same form. The first line is symmetric. The second multiplies the gradient of what the update differentiates by the gradient of what it treats as a constant, and in general it is not symmetric.
+# Q-learning's Jacobian, in [Chapter 1's formula](01_bellman_loss.ipynb#eq-semi-jacobian), has the same form. The first line is symmetric. The second multiplies the gradient of what the update differentiates by the gradient of what it treats as a constant, and in general it is not symmetric.
 #
 # An example needs two parameters. So give each state of [the two-state example](#fig-alias-example) its own **logit**, the log-odds of $a_1$: $p = \operatorname{sigmoid}(x)$ and $p' = \operatorname{sigmoid}(y)$. The components of the biased update are
 #
@@ -470,7 +470,7 @@ assert np.isclose(weights @ slopes, exact_gradient(*given, 0.3, "uniform"))
 #
 # The curl is not zero. So $F$, like Q-learning's force, is the gradient of no function. With independent logits that does no harm, since $F$ is just $\nabla J$ with a higher learning rate for $y$. The harm needs shared parameters.
 #
-# Although $F$ has no objective, it has an effective landscape ([Chapter 2](02_landscape.ipynb)), which is lowest where noisy training spends most time. To draw it we need aliasing, since independent logits just grow until they reach the walls of the box. So we alias the states softly, with a penalty of $0.1\,(x - y)^2$ on the difference between the logits.
+# Although $F$ has no objective, it has an effective landscape ([Chapter 2](02_landscape.ipynb)), which is lowest where noisy training spends most time. Independent logits would just grow until they reached the walls of the box. So we alias the states, by subtracting a penalty of $0.1\,(x - y)^2$ from the return.
 
 
 # %% tags=["hide-input"]
@@ -560,13 +560,13 @@ assert np.abs(lands["biased"].flux).max() > 100 * np.abs(lands["unbiased"].flux)
 # %% [markdown]
 # ## When the mismatch is harmless
 #
-# [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) drew attention to the state distribution mismatch, and much of the later work asks when it does no harm. Here are three such cases. Pan et al. survey the first two, except for the work of Wang et al., which came later.
+# [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) drew attention to the state distribution mismatch, and much of the later work asks when it does no harm. Here are three such cases. Pan et al. survey the first two, but predate Wang et al. (2025).
 #
 # **The policy is tabular.** Each state then has its own parameters, and its weight only sets how fast it improves.
 #
 # - [Agarwal et al. (2021)](https://jmlr.org/papers/v22/19-736.html) prove that, with exact gradients, a tabular softmax policy converges to an optimal one from any start distribution that gives every state some weight. Their rates of convergence, for related methods, worsen as that distribution neglects the states which the optimal policy visits.
 # - [Laroche and Tachet des Combes (2021)](https://nips.cc/virtual/2021/poster/26385) let the updates weight the states in other ways. They give a condition on those weights that is necessary and sufficient for reaching the optimum.
-# - [Wang et al. (2025)](https://arxiv.org/abs/2503.22244) treat $d_1$ itself.
+# - [Wang et al. (2025)](https://arxiv.org/abs/2503.22244) treat the biased update's own weights, $d_1$.
 #
 # **Episodes are short compared with the effective horizon.** Then $\gamma^t$ stays near 1, and the two distributions nearly agree. Wang et al. bound the difference between the updates, for non-tabular policies too, and it vanishes at least as fast as $1 - \gamma$. [Wu et al. (2022)](https://proceedings.mlr.press/v162/wu22i.html) agree that the usual update is biased. They attribute its success to the bias being small in practice, and to experience replay.
 #

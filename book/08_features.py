@@ -81,7 +81,7 @@ views.show(
 # %% [markdown]
 # ## Training a policy network
 #
-# The task is InvertedPendulum. The agent pushes a cart to keep a pole upright, and earns a reward of 1 a step. An episode lasts until the pole falls, or for 200 steps. So a checkpoint's return, which is undiscounted, is about the length of its episodes.
+# The task is InvertedPendulum, or *the pendulum* for short. The agent pushes a cart to keep a pole upright, and earns a reward of 1 a step. An episode lasts until the pole falls, or for 200 steps. So a checkpoint's return, which is undiscounted, is about the length of its episodes.
 
 # %% tags=["hide-input"]
 figure, ax = views.panels(height=2.0)
@@ -138,9 +138,9 @@ views.show(
 #
 # ### One epoch
 #
-# An epoch collects 10 episodes, which give $D$ samples. For each sample, we estimate $q_\text{old}$ by the discounted return $G_t$, at $\gamma = 0.99$. We subtract the epoch's mean $G_t$ as a simple [baseline](07_alias.ipynb#baselines), and divide by the standard deviation, so that the update does not depend on the scale of the returns. The result is the **advantage estimate** $\hat A$.
+# An epoch collects 10 episodes, which give $D$ samples. For each sample, we estimate $q_\text{old}$ by the discounted return $G_t$, at $\gamma = 0.99$. We subtract the epoch's mean $G_t$ as a simple [baseline](07_alias.ipynb#baselines), and divide by the standard deviation, so that the update does not depend on the scale of the returns. This standardised return is our **advantage estimate** $\hat A$.
 #
-# The epoch then takes $D$ gradient steps on $\rho \hat A$, each with one sample drawn at random. Pan et al.'s learning rate is $3 \cdot 10^{-4} \times 1000 / D$, so an epoch with more samples has a lower learning rate.
+# The epoch then takes $D$ gradient steps on $\rho \hat A$, each with one sample drawn at random. All samples are equally likely, so this is the biased update. Pan et al.'s learning rate is $3 \cdot 10^{-4} \times 1000 / D$, and so falls as episodes lengthen.
 
 # %%
 from rlbias_core.policy import PolicyNetwork, collect
@@ -190,11 +190,11 @@ assert STAGES == [0, 20, 50, 100, 190] and study["stages"]["reached"].all()
 #
 # We follow Appendix C of Pan et al. A run saves a checkpoint when its return, averaged over five epochs, first reaches 20, 50, 100 and 190. As a control, we also save the untrained network. The checkpoint at return 100 then runs for 40 episodes, which give a fixed set of states and actions.
 #
-# We pass those same states through every checkpoint, and project a layer's 16 features on their first two principal components. A principal component's sign is arbitrary. So that the panels of [the first figure](#fig-feature-maps) can be compared, we give each component the sign that makes it correlate positively with the last checkpoint's.
+# We pass those same states through every checkpoint, and project a layer's 16 features on their first two principal components. A principal component's sign is arbitrary. In [the first figure](#fig-feature-maps), we choose it to agree with the last checkpoint's.
 #
 # ## Pan et al.'s measure, over 20 seeds
 #
-# Aliasing should weaken the action's correlation with the components, so Pan et al. report $r_x$ and $r_y$. Those two change if the picture rotates, so we add a third that does not. The components are uncorrelated, so $r = \sqrt{r_x^2 + r_y^2}$ is the action's correlation with the best direction in their plane. The table gives all three for the second layer, as means over the seeds with 95% confidence intervals.
+# Aliasing should weaken the action's correlation with the components, so Pan et al. report $r_x$ and $r_y$. Those two correlations change if the picture rotates, so we add a third that does not. The components are uncorrelated, so $r = \sqrt{r_x^2 + r_y^2}$ is the action's correlation with the best direction in their plane. The table gives all three for the second layer, as means over the seeds with 95% confidence intervals.
 
 
 # %% tags=["hide-input"]
@@ -227,7 +227,7 @@ for first, *later in (row.values() for row in maps):
     assert all(((first * points).sum(0) > 0).all() for points in later)
 
 # %% [markdown]
-# Their observation holds for $r_x$ and for $r$: both are lower early in training. The correlation with the second component, $r_y$, is weak at every checkpoint, and on average it decreases.
+# Pan et al. observe a lower correlation early in training. That holds for $r_x$ and for $r$. The correlation with the second component, $r_y$, is weak at every checkpoint, and on average it decreases.
 #
 # But a low correlation need not mean aliasing, for two reasons. The projection omits 14 of the 16 dimensions, while the policy's last layer uses them all. And the recorded actions are noisy samples from a half-trained policy, so they are not the actions that the states need.
 #
@@ -265,12 +265,12 @@ def linear_probe(features, needed):
 # %% [markdown]
 # ### A test on synthetic features
 #
-# We first test both measures on features whose aliasing we know. For each of 2,000 states, draw the needed action $a^*$ and an irrelevant variable $z$ from independent standard Gaussians.
+# We test both measures on features whose aliasing we know. For each of 2,000 states, draw the needed action $a^*$ and an irrelevant variable $z$ from independent standard Gaussians.
 #
 # - **Hard aliasing** loses information. There is one feature, $\sqrt{1 - c}\, a^* + \sqrt{c}\, z$. That feature leaves a fraction $c$ of the variance of $a^*$ unexplained, so the index should be $c$.
 # - **Soft aliasing** keeps the information, but at a small scale. There are two features, $k a^*$ and $z$. As $k$ shrinks from 1, the index should rise from near 0 to 1.
 #
-# Soft aliasing matters because it slows learning. To recover $a^*$, the last layer needs a weight of $1/k$. Gradient descent is slow to reach that weight, since the larger feature limits its learning rate. Until then, the policy acts almost alike in states that need different actions, as under Chapter 7's limit $\varepsilon$.
+# Soft aliasing slows learning. To recover $a^*$, the last layer needs a weight of $1/k$. Gradient descent is slow to reach that weight, since the larger feature limits its learning rate. Until then, the policy acts almost alike in states that need different actions, as under Chapter 7's limit $\varepsilon$.
 
 # %% tags=["hide-input"]
 needed, z = np.random.default_rng(0).normal(size=(2, 2000))
@@ -422,9 +422,9 @@ assert all(probes[name].mean() > 0.9 for name in probes.keys() - {"pole hidden"}
 # %% [markdown]
 # These results support Pan et al. At return 20, the aliasing index is about ten times its final value. It is also higher than for the raw state, and higher than *before training*, so the first updates make the aliasing worse. The correlation $r$ does not show that rise, since it is lowest for the untrained network.
 #
-# One caveat concerns $a^*$. It comes from trained networks, which may be part of the reason why trained networks have a low index. The comparison with the untrained network does not have this weakness.
+# One caveat concerns $a^*$. It comes from trained networks, and so may favour their features. The comparison of return 20 with the untrained network does not have this weakness.
 #
-# The aliasing is mild. At its peak the index is about 0.1, so the needed actions of the closest pairs differ about a third as much as those of a random pair. Hiding the pole gives an index several times as high. The aliasing is also brief: by return 50, the index is below the untrained network's. So it is unlike the permanent limit $\varepsilon$ of Chapter 7.
+# The aliasing is mild. At its peak the index is about 0.1. It is a ratio of squares, so the needed actions of the closest pairs differ about a third as much as those of a random pair. Hiding the pole gives an index several times as high. The aliasing is also brief: by return 50, the index is below the untrained network's. So it is unlike the permanent limit $\varepsilon$ of Chapter 7.
 #
 # Nor have we shown that this aliasing costs any return. By Chapter 7, a large cost needs aliased states at very different *times*. But early episodes last about 20 steps, against an effective horizon of 100. [Chapter 9](09_corrections.ipynb) looks for the cost.
 #

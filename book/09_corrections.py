@@ -80,7 +80,7 @@ explorers.results_explorer(study, off_policy, presets=presets)
 #
 # ### KL regularisation
 #
-# The third remedy keeps the policy near $\pi_\text{old}$, the policy that played the epoch's episodes. Each epoch raises [the surrogate objective](08_features.ipynb#eq-epoch-objective), which uses the state distribution and the action values of $\pi_\text{old}$. That objective is therefore accurate only near $\pi_\text{old}$.
+# The third remedy keeps the policy near $\pi_\text{old}$, the policy that played the epoch's episodes. The surrogate objective of [Chapter 8's formula](08_features.ipynb#eq-epoch-objective) uses that policy's state distribution and action values, so it is accurate only near $\pi_\text{old}$.
 #
 # The **Kullback–Leibler (KL) divergence** measures how far the policy has moved: $\mathrm{KL}(\pi_\text{old} \,\|\, \pi) = \mathbb{E}_{a \sim \pi_\text{old}} \ln(\pi_\text{old} / \pi)$. It is zero for equal policies, and positive otherwise. **KL regularisation** subtracts it from the objective in each state, with a strength $\alpha$ (Pan et al.'s equation 10):
 #
@@ -119,7 +119,7 @@ explorers.results_explorer(study, off_policy, presets=presets)
 # w \Big( \rho\, \hat A + \alpha \ln \pi - \beta \rho \ln \rho \Big) .
 # $$
 #
-# Here $\hat A$ is the sample's standardised return, and $\alpha$ and $\beta$ are the strengths of the two penalties. The **sample weight** $w$ is 1 for the biased update, and $\gamma^t$ for the unbiased update. This is one epoch of the biased update with RMSProp and $\alpha = 0.3$, from a policy that has trained for 20 epochs:
+# Here $\hat A$ is the sample's advantage estimate, and $\alpha$ and $\beta$ are the strengths of the two penalties. The **sample weight** $w$ is 1 for the biased update, and $\gamma^t$ for the unbiased update. The code below runs one epoch of the biased update with RMSProp and $\alpha = 0.3$, from a policy that has trained for 20 epochs:
 
 # %%
 from rlbias_core.policy import collect, train_policy
@@ -154,10 +154,10 @@ policy, optimizer = one_epoch(early)
 #
 # - We take $\gamma = 0.99$, $\beta = 0.3$ and a momentum of 0.9.
 # - The policy is a Gaussian whose standard deviation is learned, but does not depend on the state.
-# - We standardise the returns in each epoch. Without that, SGD does not learn, as [Exercise 3](#exercise-3-explore) shows. Each arm subtracts the mean return under its own sample weights.
+# - We standardise the returns in each epoch. Without that, SGD does not learn, as [Exercise 3](#exercise-3-explore) shows. The mean that each arm subtracts is weighted by its own $w$.
 # - We train for 300 epochs. SGD's mean return is then still rising slowly, so we compare the arms at a fixed budget.
 #
-# We fixed the settings beforehand, with two exceptions. We added seeds where the first results could not settle a comparison, and every run counts. We also chose the weighted mean after seeing, on these seeds, that the plain mean put the unbiased update behind the matched control. [An audit](#an-unweighted-baseline-would-handicap-the-unbiased-update) gives the reason for that choice.
+# We fixed the settings beforehand, with two exceptions. We added seeds where the first results could not settle a comparison, and every run counts. We also chose that weighted mean after seeing, on these seeds, that the plain mean put the unbiased update behind the matched control. [An audit](#an-unweighted-baseline-would-handicap-the-unbiased-update) gives the reason for that choice.
 #
 # The long runs are stored, and `rlbias reproduce corrections` remakes them. Here are the mean returns of one run's first three epochs, computed now:
 
@@ -171,7 +171,7 @@ assert np.allclose(short.returns[:2], study["biased, SGD"]["returns"][0, :2])
 # %% [markdown]
 # ## The remedies help, and so does the correction
 #
-# We judge a run in two ways. Its **final return** is its mean return over the last ten epochs. The run has suffered a **performance collapse** if by then it has lost nine tenths of what it once gained. That loss must also exceed three standard errors of its first epoch's return.
+# We judge a run in two ways. Its **final return** is its mean return over the last ten epochs. The run has suffered a **performance collapse** if by then it has lost nine tenths of what it once gained. To exclude mere noise, that drop must also exceed three standard errors of its first epoch's return.
 
 
 # %% tags=["hide-input"]
@@ -274,7 +274,7 @@ slow = gain["momentum at a tenth of the rate"]
 assert gain["momentum"].high < 0 and slow.low < 0 < slow.high
 
 # %% [markdown]
-# The remedies help the biased update, as Pan et al. observed. Both KL penalties, RMSProp and Adam raise its final return. Half the learning rate reduces the collapses from 8 runs in 20 to none, though its gain in return is inconclusive, and could be up to 61. Momentum alone fails, but it also makes steady updates ten times as large. At a tenth of the learning rate, we cannot tell it from SGD.
+# The remedies help the biased update, as Pan et al. observed. Both KL penalties, RMSProp and Adam raise its final return. Half the learning rate reduces the collapses from 8 runs in 20 to none, though its gain in return is inconclusive, and could be up to 61. SGD with momentum fails, but a momentum of 0.9 also makes a steady update ten times as large. At a tenth of the learning rate, we cannot tell it from SGD.
 #
 # The correction helps too: unbiased SGD is ahead of biased SGD. Pan et al. read this difference as harm that the bias does, and that the remedies undo. But on 20 seeds the difference is 57 (3 to 105), which could be almost nothing, or half of the best return. To interpret it we need more seeds, and a control.
 #
@@ -282,7 +282,7 @@ assert gain["momentum"].high < 0 and slow.low < 0 < slow.high
 #
 # The weights $\gamma^t$ do two things at once. They make early time steps count for more than late ones, which changes the update's *direction* and removes the bias. They are also below 1, which makes the update smaller. We call $\eta$ times the mean sample weight the **effective learning rate**.
 #
-# Comparing the biased and the unbiased update cannot separate these two effects. So we add two **controls**, arms that each have one effect alone:
+# To separate these two effects, we add two **controls**, arms that each have one effect alone:
 #
 # | Arm | Sample weight $w$ | Direction | Effective learning rate |
 # |---|---|---|---|
@@ -380,7 +380,7 @@ for lowered, full in itertools.product(arms[2:], arms[:2]):
 #
 # ## No remedy moves the biased fixed point
 #
-# The pendulum shows no clear harm from the bias, so it cannot show whether a remedy removes the bias. For that we need a problem where the bias is known to matter. In the two-state MDP of [Chapter 7's diagram](07_alias.ipynb#fig-alias-example), the states are aliased, so the policy is a single probability $p$ of taking $a_1$. At $\gamma = \tfrac12$ the best policy is $p = \tfrac12$, and the biased update converges to $p = \tfrac13$.
+# The pendulum shows no clear harm from the bias, so it cannot show whether a remedy removes the bias. We need a problem where the bias is known to matter. In the two-state MDP of [Chapter 7's diagram](07_alias.ipynb#fig-alias-example), we alias the states fully, so the policy is a single probability $p$ of taking $a_1$. At $\gamma = \tfrac12$ the best policy is $p = \tfrac12$, and the biased update converges to $p = \tfrac13$.
 #
 # A remedy that removed the bias would move that fixed point. We give each remedy the exact update, with no sampling noise, for 400 epochs of five steps.
 
@@ -532,7 +532,7 @@ views.table(["difference", "seeds", "final return"], rows)
 assert all(each.low < 0 < each.high for each in effects.values())
 
 # %% [markdown]
-# Both comparisons are inconclusive. Neither shows a gain from removing the bias, and each rules out only a gain above its interval.
+# Both comparisons are inconclusive: each rules out only a gain above its interval.
 
 # %% [markdown] tags=["fold"]
 # ### Without a KL penalty, exact maximisation can cycle
@@ -691,7 +691,7 @@ def drops(arm):
 
 
 changes = {
-    "RMSProp for SGD, both biased": ("biased, RMSProp", "biased, SGD"),
+    "from SGD to RMSProp, both biased": ("biased, RMSProp", "biased, SGD"),
     "γᵗ, at the same effective learning rate": ("unbiased, SGD", "matched, SGD"),
 }
 damping = {}
@@ -868,7 +868,7 @@ assert all(each.low > 0 for each in gains.values())
 #
 # ### Exercise 1: derive
 #
-# Show that one step of [RMSProp's rule](#eq-rmsprop) changes no parameter by more than $10\eta$, however large its gradient. When is that bound reached?
+# Show from [its rule](#eq-rmsprop) that one step of RMSProp changes no parameter by more than $10\eta$, however large its gradient. When is that bound reached?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
@@ -933,7 +933,7 @@ print(
 # #### Answer
 
 # %% [markdown]
-# The policy does not learn. With no baseline, every sample's return $G_t$ is positive. So every step on $\rho\, G_t$ raises that sample's importance-sampling ratio $\rho$, whether its action was good or bad, and nothing limits the rise.
+# The policy does not learn. Every return $G_t$ is positive, and no baseline is subtracted. So every step on $\rho\, G_t$ raises that sample's importance-sampling ratio $\rho$, whether its action was good or bad, and nothing limits the rise.
 
 # %%
 literal = control.config(epochs=60, standardize=False)
@@ -952,7 +952,7 @@ print(f"Final returns: {np.round(lasts)}.")
 # #### Answer
 
 # %% [markdown]
-# We draw 20 of the differences at random, compute their confidence interval, and repeat 300 times. The true difference, about 34, is well below the 63 that 20 seeds detect reliably. So the difference is real, and 20 seeds usually miss it.
+# We draw 20 of the differences at random, compute their confidence interval, and repeat 300 times. Our estimate of the difference, 34, is well below the 63 that 20 seeds detect reliably. So the difference is real, and 20 seeds usually miss it.
 
 # %%
 rng = np.random.default_rng(0)

@@ -15,7 +15,7 @@
 #
 # 1. The remedy raises the return on most of the tasks.
 # 2. The bias spread seems to say why. Relative to how far the policy moves, the remedy reduces it on all five.
-# 3. But the bias spread also counts the [lower effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) that comes with the weights $\gamma^t$. On the one task where we separate the two, the remedy removes that part, and we detect no reduction in the rest.
+# 3. But the bias spread also counts the [lower effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) that comes with the weights $\gamma^t$. On the one task where we isolate that part, the remedy removes it, and we detect no reduction in the rest.
 
 # %% tags=["hide-input"]
 import copy
@@ -45,12 +45,12 @@ explorers.results_explorer(study, presets=presets)
 # %% [markdown]
 # ## The tasks
 #
-# The tasks are Gymnasium's, in version 5, and the physics simulator **MuJoCo** runs them. Two balance a single or a double pendulum on a cart. Reacher moves the tip of an arm to a target. Swimmer and Hopper earn reward by moving forwards. We cut each episode at 200 time steps, except that Reacher keeps its own limit of 50.
+# The tasks come from the library Gymnasium (version 5 of each), and run in the physics simulator **MuJoCo**. Two balance a pole on a cart: Chapter 8's single pendulum, and a double one. Reacher moves the tip of a jointed limb to a target. Swimmer and Hopper earn reward by moving forwards. We cut each episode at 200 time steps, except that Reacher keeps its own limit of 50.
 
 # %% tags=["hide-input"]
 views.Picture(
     (results.STORED / "tasks-strips.png").read_bytes(),
-    "Six frames from each task: a pole on a cart, an arm, a swimmer, a hopper and a double pole.",
+    "Six frames from each task: a pole on a cart, a limb, a swimmer, a hopper and a double pole.",
 )
 
 # %% [markdown]
@@ -79,7 +79,7 @@ views.show(
 # %% [markdown]
 # The table compares the arms' final returns, seed by seed, with 95% confidence intervals. Pan et al. ran five seeds, which can detect only a very large difference. We used five as a pilot, to [choose our number of seeds](#a-pilot-study-set-the-number-of-seeds), and the table includes them.
 #
-# Three comparisons on each of five tasks make fifteen intervals, so one of them may well exclude zero by accident. This is the problem of **multiple comparisons**. **Bonferroni's correction** widens the intervals, by dividing the 5% probability of error among them. All fifteen then hold together with a probability of at least 95%. A star marks each gain or loss that excludes zero even after that widening.
+# Three comparisons on five tasks make fifteen intervals, so one may well exclude zero by accident. This is the problem of **multiple comparisons**. **Bonferroni's correction** widens the intervals, by dividing the 5% probability of error among them. All fifteen then hold together with a probability of at least 95%. A star marks each gain or loss that excludes zero even after that widening.
 
 
 # %% tags=["hide-input"]
@@ -146,7 +146,7 @@ for arm in study.arms:
 # %% [markdown]
 # **The remedy works, as Pan et al. observed.** It gains a great deal on both pendulums and on Hopper, and perhaps a little on Swimmer. On Reacher its gain is inconclusive, and could be up to about 13. None of its 240 runs collapsed.
 #
-# **The correction, $\gamma^t$, gains only on the single pendulum.** That gain has no star. But these are the first 20 of [Chapter 9's](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) 400 seeds, which confirm the gain and trace it to the effective learning rate. On Swimmer $\gamma^t$ loses a little. On Hopper it seems to lose, though without a star. Combined with the remedy, it loses a little on Reacher.
+# **The correction, $\gamma^t$, shows a gain only on the single pendulum.** That gain has no star. But these are the first 20 of [Chapter 9's](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) 400 seeds, which confirm the gain and trace it to the effective learning rate. On Swimmer $\gamma^t$ loses a little. On Hopper it seems to lose, though without a star. Combined with the remedy, it loses a little on Reacher.
 #
 # Pan et al. report a large gain from $\gamma^t$ on the single pendulum and on Reacher, and claim none elsewhere. On Reacher we can rule out a gain in final return above 1, where training itself gains over 30. But that holds only *after 300 epochs*, and [our runs end too soon](#on-reacher-the-runs-end-too-soon-to-rank-the-updates) to say which update would finish higher.
 #
@@ -214,7 +214,7 @@ views.show(
 # **How the bias spread is measured** (after Pan et al.'s Figure 4). All four copies train on the same episodes. They are then discarded, and the run goes on.
 
 # %% [markdown]
-# Pan et al. summarise the two bias spreads by their **contrast**, which they call dis%. Despite its name, it lies between −1 and 1. It is negative if the remedy has the smaller bias spread:
+# Pan et al. summarise the two bias spreads by their **contrast**, which they call dis%. It is no percentage, but lies between −1 and 1. It is negative if the remedy has the smaller bias spread:
 #
 # <a id="eq-contrast"></a>
 #
@@ -266,7 +266,7 @@ assert {t for t in moved if moved[t].low > 0} == {REACHER, SWIMMER, HOPPER, DOUB
 # %% [markdown]
 # Pan et al. report a negative dis% on all five tasks. We find it on two, the single pendulum and Reacher. On Hopper and the double pendulum it is inconclusive, but no lower than −0.05. On Swimmer it is positive.
 #
-# The last column suggests that this test is unfair to the remedy. On four tasks the remedy changes the policy more than SGD does, and two copies that move further also end further apart. So we divide each bias spread by its own policy change, and compute dis% again. We thought of this after seeing the pilot, so we leave the pilot's five seeds out.
+# But dis% may be unfair to the remedy. By the last column, on four tasks the remedy changes the policy more than SGD does, and two copies that move further also end further apart. So we divide each bias spread by its own policy change, and compute dis% again. We thought of this after seeing the pilot, so we leave the pilot's five seeds out.
 
 
 # %% tags=["hide-input"]
@@ -414,9 +414,9 @@ change = bootstrap(rmsprop[:, 3] - sgd[:, 3])
 assert -sgd[:, 3].mean() / 6 < change.low < 0 < change.high
 
 # %% [markdown]
-# Under SGD, more of the bias spread comes from the effective learning rate than from the direction. The remedy removes the first part. So would simply lowering the biased copy's learning rate.
+# Under SGD, more of the bias spread comes from the effective learning rate than from the direction. The remedy removes the learning rate's part, as would simply lowering the biased copy's learning rate.
 #
-# The second part is the bias itself, together with the variance that unequal sample weights add. With the remedy this part is larger, because the policy changes more. Relative to the policy change, we cannot tell the remedy from SGD, and we can rule out a reduction of more than a sixth. **So a smaller bias spread does not show that the remedy reduces the bias.**
+# The direction's part is the bias itself, with the variance that unequal sample weights add. With the remedy this part is larger, because the policy changes more. Relative to the policy change, we cannot tell the remedy from SGD, and we can rule out a reduction of more than a sixth. **So a smaller bias spread does not show that the remedy reduces the bias.**
 #
 # ## Audits
 #
@@ -452,7 +452,7 @@ assert [row[1:] for row in table_1] == [
 # %% [markdown]
 # We chose the number of seeds by [Chapter 9's rule](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) for statistical power. In the pilot of five seeds, on four tasks, the remedy's mean gain was about two thirds of its standard deviation over seeds, or more. Detecting such a gain takes 20 seeds.
 #
-# Reacher is the other task on which Pan et al. find the bias harmful. So we gave it 40 seeds, which can detect half a standard deviation, and we added the matched control.
+# Pan et al. find the bias harmful on Reacher. So we gave it 40 seeds, which can detect half a standard deviation, and we added the matched control.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 pilot = {t: gain_by_seed(t, *pairs["gain from the remedy"])[:5] for t in control.TASKS}
@@ -500,7 +500,7 @@ views.show(
 # ### The order of the samples matters about as much as the bias, or more
 
 # %% [markdown]
-# How large is the bias spread? For a scale, take the distance between two unbiased SGD copies that differ only in the order of their samples.
+# As a scale for the bias spread, take the distance between two unbiased SGD copies that differ only in the order of their samples.
 
 # %% tags=["hide-input"]
 figure = views.five_tasks(study, "distances")
@@ -534,10 +534,10 @@ assert {t for t in noise if noise[t].low < 0} == {SWIMMER} and noise[SWIMMER].hi
 # ## What held
 #
 # - **The remedy's gain in Pan et al.'s Figure 6 holds** on four tasks, though on Swimmer it is small and does not survive Bonferroni's correction. On Reacher it is inconclusive.
-# - **Their claim that SGD does far better on Reacher with $\gamma^t$ is inconclusive.** It does not within our 300 epochs, but those agents are still improving, and Pan et al. may have run longer. At the same effective learning rate, a gain of up to 8 is not ruled out. On the single pendulum, Chapter 9 traces the gain to the effective learning rate.
+# - **Their claim that SGD does far better on Reacher with $\gamma^t$ is inconclusive.** We see no gain within our 300 epochs, but those agents are still improving, and Pan et al. may have run longer. At the same effective learning rate, a gain of up to 8 is not ruled out. On the single pendulum, Chapter 9 traces the gain to the effective learning rate.
 # - **The negative dis% holds on two tasks.** It is inconclusive on Hopper and the double pendulum, and does not hold on Swimmer. Relative to the policy change, it holds on all five.
 # - **But dis% does not isolate the bias.** It also counts the lower effective learning rate, which RMSProp cancels. And in an average epoch, the bias moves the policy about as far as the order of the samples does, or less.
-# - **Our choices.** We keep those of Chapter 9. We measure the bias spread along runs of unbiased SGD, with one shared order of samples and a new optimiser for each copy.
+# - **Our choices.** We keep those of Chapter 9. We measure the bias spread along runs of unbiased SGD, with one order of samples and a new optimiser for each copy.
 #
 # ## Exercises
 #

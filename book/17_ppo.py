@@ -40,7 +40,7 @@ explorers.dial_explorer(dial)
 # \end{aligned}
 # $$
 #
-# PPO, of [Schulman et al. (2017)](https://arxiv.org/abs/1707.06347), estimates $F$. It first collects a **rollout**: a fixed number of time steps from each of several copies of the environment. It then makes a few passes over those samples in random minibatches, and collects the next rollout. PPO has three components that Part II's method lacked.
+# PPO, of [Schulman et al. (2017)](https://arxiv.org/abs/1707.06347), estimates $F$. It first collects a **rollout**: a fixed number of time steps from each of several copies of the environment. It stores those samples in a *buffer*, makes a few passes over them in random minibatches (`n_epochs` in code), and collects the next rollout. PPO has three components that Part II's method lacked.
 #
 # **A critic.** The critic is a second network, $\hat V$, which learns the state values by regression on estimates of the return. It serves as the baseline. It also estimates the rest of an unfinished episode's return, so a rollout may stop in the middle of an episode.
 #
@@ -64,7 +64,7 @@ explorers.dial_explorer(dial)
 #
 # So a sample's gradient becomes zero once its action's probability has changed by 20% in the direction that its advantage favours.
 #
-# These three components change how the update is estimated, or how far it moves the policy. None of them depends on the time $t$, so none corrects the state distribution.
+# These components change how the update is estimated, or how far it moves the policy. None depends on the time $t$, so none corrects the state distribution.
 #
 # ## The correction
 #
@@ -83,12 +83,12 @@ for rollout in ([1, 0, 0, 0], [0, 0, 1, 0]):
 # %% [markdown]
 # The package's `DiscountedRolloutBuffer` keeps those counters and applies the weights. It works with PPO and with its simpler relative A2C, which does not clip the ratio. The buffer must also stop PPO from cancelling the weights, which PPO would do in two ways.
 #
-# - **PPO normalises the advantages** of each minibatch, to mean 0 and standard deviation 1. If all the samples are late in their episodes, that scales their small weights up again. So the buffer normalises first, and applies the weights afterwards. It centres the advantages by their weighted mean, for [Chapter 9's reason](09_corrections.ipynb#the-protocol).
+# - **PPO normalises the advantages** of each minibatch, to mean 0 and standard deviation 1. If all the samples are late in their episodes, that scales their small weights up again. So the buffer normalises first, and applies the weights afterwards. It subtracts the advantages' weighted mean, since their plain mean [would add variance](09_corrections.ipynb#an-unweighted-baseline-would-handicap-the-unbiased-update).
 # - **PPO clips** both the ratio and the gradient's norm. So a rollout of late samples changes the policy about as much as a rollout of early ones, whatever their weights. The weights have an effect only if early and late samples are in the same update. So if no episode ends during a rollout, the buffer keeps its samples until a rollout in which one does. Meanwhile only the critic learns.
 #
-# The weights $\gamma^t$ also lower the effective learning rate, which is the learning rate times the mean sample weight. [Chapter 9](09_corrections.ipynb) showed that this alone can raise the return. Its *matched* control had the same effective learning rate as the unbiased update, and the direction of the biased one.
+# The weights $\gamma^t$ also lower the effective learning rate, which is the learning rate times the mean sample weight. [Chapter 9](09_corrections.ipynb) showed that this alone can raise the return. Its *matched* control gave every sample the mean weight, and so kept the bias.
 #
-# That control gave every sample one constant weight. But PPO's optimiser, Adam, rescales the gradient, and would cancel a constant. So our matched control shuffles the weights $\gamma^t$ among the samples of an update. In the code and the stored studies, its name is `"step-matched"`. We therefore compare three arms, or experimental conditions:
+# PPO's optimiser, Adam, would cancel such a constant weight, though unequal weights still shrink its updates. So here the matched control shuffles the weights $\gamma^t$ among the samples of an update, which makes them independent of $t$. We compare three arms, or experimental conditions: *plain* PPO, *weighted* PPO and that control, which the code calls `"step-matched"`.
 
 # %%
 from stable_baselines3 import PPO
@@ -273,7 +273,7 @@ assert round(plain_total[-1]) == 15 and round(weighted_total[-1]) == 5
 #
 # ## Can a diagnostic predict the loss?
 #
-# Training with and without $\gamma^t$ is costly, so we would like to tell from one policy whether the bias will matter. The package's `diagnose_policy` runs the policy for some episodes, estimates both updates, and reports the angle $\psi$ between them.
+# Training with and without $\gamma^t$ is costly, so we would like to tell from one policy how much return the bias will lose. The package's `diagnose_policy` runs the policy for some episodes, estimates both updates, and reports the angle $\psi$ between them.
 #
 # Among all small updates of equal norm, the one along $\nabla J$ raises $J$ most. An update at an angle $\psi$ to it gains $\cos \psi$ times as much. So we call $1 - \cos \psi$ the **gain given up**. Above 100%, the biased update lowers $J$. Here is the report on plain PPO, early in training:
 
@@ -314,7 +314,7 @@ views.table(
 #
 # At the end of training, the report offers another sign. It calls a policy **stalled** if the biased update is indistinguishable from zero, while the unbiased update is not. That is what we expect at a biased fixed point from which $J$ could still rise. The report found a stall in 28 of the 30 runs at the three middle blurs (10, 9 and 9), and in none at blur 0 or 1.
 #
-# This sign has two weaknesses. Too few episodes can mimic a stall, so confirm one with more episodes. And the sign missed blur 1, where the loss is largest. There, as at blur 0, the final policy is almost deterministic, so the report says only that the angle is unknown. Run the diagnostic early in training, too.
+# This sign has two weaknesses. Too few episodes can mimic a stall, so confirm one with more episodes. And the sign missed blur 1, where the loss is largest. There, as at blur 0, the final policy hardly ever tries the other action, and the report says only that the angle is unknown. Run the diagnostic early in training, too.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert early.angle.low > 45
@@ -366,7 +366,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-ppo-sketches"></a>
-# **The three tasks.** The agent pushes CartPole's cart, turns Acrobot's middle joint, and turns Hopper's three joints. The states are continuous.
+# **The three tasks.** CartPole is like Chapter 8's pendulum, but has only two actions, left and right. The agent turns Acrobot's middle joint, and Hopper's three joints.
 
 # %% [markdown]
 # The settings are ours, and the same for every task. We use $\gamma = 0.99$, rollouts of 128 steps in 16 environments, minibatches of 256, a learning rate of 0.001, and normalised observations and rewards. One pilot run of plain PPO on each task set the length of training.
@@ -392,7 +392,7 @@ views.show(
 # **Learning curves on three standard tasks.** Means over 20 seeds, with 95% confidence bands. On Acrobot, the matched control is about as slow as weighted PPO.
 
 # %% [markdown]
-# The tables give plain PPO's final return, and the amounts by which weighted PPO exceeds the other two arms. The first table is for the discounted return, which the correction is meant to raise:
+# The tables give plain PPO's final return, and weighted PPO's gain over the other two arms. The first table is for the discounted return, which the correction is meant to raise:
 
 # %% tags=["hide-input"]
 from rlbias_core.problems.control import return_bounds
@@ -440,7 +440,7 @@ comparison("undiscounted")
 # - **On Acrobot, the correction slows learning.** It changes the discounted return by −11 (−21 to −5). The matched control, which keeps the bias, loses about as much. Both arms make smaller updates than plain PPO. They also make fewer, since they wait for episodes of up to 500 steps to end.
 # - **Hopper is inconclusive.** The correction changes the discounted return by −1 (−13 to 15). That rules out a gain above 8% of plain PPO's return.
 #
-# Among twelve such intervals, one may well miss the true value. A **Bonferroni adjustment** allows for that, by widening each interval to a confidence of $1 - 0.05/12$. Acrobot's loss of discounted return then remains, and every other comparison is inconclusive. On Hopper, we can then rule out only a gain above 28 in discounted return.
+# Among twelve such intervals, one may well miss the true value. [Bonferroni's correction](10_tasks.ipynb#the-remedy-raises-the-return-on-most-tasks) widens each to a confidence of $1 - 0.05/12$. Acrobot's loss of discounted return then remains, and every other comparison is inconclusive. On Hopper, we can then rule out only a gain above 28 in discounted return.
 #
 # **These runs are short:** 33,000 time steps of CartPole, 41,000 of Acrobot and 74,000 of Hopper. On all three tasks, plain PPO is still improving at the end. So we have measured each arm's return at a fixed budget, and not the return to which it would converge.
 
@@ -487,7 +487,7 @@ for task, steps in zip(TASKS, (33_000, 41_000, 74_000), strict=True):
 # %% [markdown]
 # ## Related work
 #
-# Why might the unbiased update gain nothing? One explanation is that $\gamma^t$ wastes data. If late states resemble early ones and need the same actions, their samples are just as informative, and $\gamma^t$ all but discards them. We did not test that explanation. Here is the earlier work.
+# Why might the unbiased update gain nothing? One explanation is that $\gamma^t$ wastes data. If late states resemble early ones and need the same actions, their samples are just as informative, and $\gamma^t$ all but discards them. We did not test that explanation.
 #
 # - [Thomas (2014)](https://proceedings.mlr.press/v32/thomas14.html) found the factor missing from natural actor-critic methods, and derived versions that include it. He also showed that, in some MDPs, the biased versions are correct for the average reward. The forager's undiscounted return is a simple case of the same kind.
 # - [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073) proved that the biased update is not a gradient, and built a task in which it converges to the worst policy by both returns. So the bias does not always raise the undiscounted return, as it does for the forager.
@@ -522,7 +522,7 @@ for task, steps in zip(TASKS, (33_000, 41_000, 74_000), strict=True):
 # #### Answer
 
 # %% [markdown]
-# The reading is Gaussian with variance $b$. Its mean is $\mu = \sqrt{1 - b}$ in the morning, and $-\mu$ in the afternoon. So the ratio of the two weighted densities is
+# The reading is Gaussian with variance $b$. Its mean is $\mu = \sqrt{1 - b}$ in the morning, and $-\mu$ in the afternoon. So the two weighted densities have the ratio
 #
 # $$
 # \frac{w_+\, e^{-(x - \mu)^2 / 2b}}{w_-\, e^{-(x + \mu)^2 / 2b}} = \frac{w_+}{w_-}\, e^{2 \mu x / b} .
