@@ -21,7 +21,7 @@
 # | Periodic target network | Computes the targets with an old copy of the model | The steps between copies, $k$ |
 # | Polyak target network | Computes the targets with a moving average of the model | The averaging coefficient, $\tau$; smaller is stronger |
 # | Weight decay | Shrinks the parameters at every step | The decay coefficient, $\zeta$ |
-# | Normalised features | Gives every state's features the same norm | How far the norms are equalised |
+# | Normalised features | Gives every state's features the same norm, as layer normalisation does in a network | How far the norms are equalised |
 #
 # The explorer applies each cure to the saddle of [Chapter 3](03_saddles.ipynb). With no cure, runs that start above the saddle diverge. Pick a cure, and raise its strength. The residual mix makes the saddle stable, weight decay moves the fixed points, and a target network only slows the runs down.
 
@@ -157,14 +157,14 @@ explorers.scene_explorer(
 # | A target network | It multiplies $K$ by another matrix |
 # | Weight decay | It adds a multiple of $I$ |
 # | Normalised features | The features, $\Phi$ |
-# | $n$-step returns, or a smaller $\gamma$ | The bootstrapping term $\gamma P$, as in [an exercise of Chapter 11](11_convergence.ipynb#exercises) |
+# | $n$-step returns, or a smaller $\gamma$ | The term $\gamma P$, as in [an exercise of Chapter 11](11_convergence.ipynb#exercises) |
 #
 # We try the cures on two linear problems, on both of which plain TD diverges.
 #
 # - **The star** is Baird's counterexample, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-bairds-star). Its true values are 0. It has eight parameters for seven states, so one direction in parameter space changes no value. We ignore that direction, and an inverse means a pseudo-inverse.
 # - **The saddle problem** is the explorer's batch: the two transitions from $s_1$ to $s_2$ and to $s_3$ in [Chapter 1's diagram](01_bellman_loss.ipynb#fig-four-states). Their true values are about −0.19. Training starts just above the saddle.
 #
-# The function `try_on_both` trains on each problem for 2,000 steps. It prints the predicted value that is furthest from zero, halfway and at the end. Its keyword arguments will specify the cure.
+# The function `try_on_both` trains on each problem for 2,000 steps. It prints the predicted value that is furthest from zero, halfway and at the end. Its arguments specify the cure.
 
 # %%
 from copy import deepcopy
@@ -217,10 +217,9 @@ tried = {"no cure": try_on_both()}
 # F = -2\,\mathbb{E}\big[\,\delta\, \nabla Q(s, a) - c\, \nabla \text{target}\,\big], \qquad c = \omega\, \delta .
 # $$
 #
-#
 # The semi-gradient has $\omega = 0$, and the residual gradient has $\omega = 1$. At $\omega = 1$ the matrix that replaces $K$ is symmetric and positive definite. Its eigenvalues change continuously with $\omega$, so some $\omega$ below 1 is enough for stability.
 #
-# In code, the term in $c$ comes from an extra loss, $\omega\,\delta^2$, with a stop-gradient on the *prediction*. `TDUpdate` takes any extra loss as a `penalty`, a function of the model and of the transitions, `rows`. Each transition's entry in `discounts` is $\gamma$, or 0 if the transition ends an episode.
+# The next cure will change only the coefficient $c$. In code, its term comes from an extra loss, $\omega\,\delta^2$, with a stop-gradient on the *prediction*. `TDUpdate` takes any extra loss as a `penalty`, a function of the model and of the transitions, `rows`. Each transition's entry in `discounts` is $\gamma$, or 0 if the transition ends an episode.
 
 
 # %%
@@ -247,7 +246,7 @@ tried["residual mix, ω = 0.8"] = try_on_both(penalty=residual_mix(0.8))
 # **The cost.** The mix inherits three faults from the residual gradient.
 #
 # 1. It is slow. After 2,000 steps the star still has a value above 3.
-# 2. It loses the semi-gradient's implicit bias against the saddle. The run converges to that solution, whose positive values belong to no policy.
+# 2. It loses the semi-gradient's implicit bias against the saddle. The run converges to that solution, whose values are positive although every reward is negative.
 # 3. When transitions are random and each is sampled once, it moves the fixed point.
 #
 # We show the third fault on the A-split, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-a-split). The true value of its state B is 1.
@@ -337,7 +336,7 @@ print(f"In the A-split, TDC gives B the value {by_tdc[2]:.3f}.")
 tried["TDRC, β = 1"] = try_on_both(**gradient_td(ridge=1))
 
 # %% [markdown]
-# TDRC keeps the star's values bounded, but **it diverges on the saddle problem.** The ridge penalty shrinks $c$ to $\delta \cdot C / (C + \beta)$, so TDRC acts as a mix with $\omega = C / (C + \beta)$. That problem's features are small, and $C$ is only 0.005. So $\beta = 1$ leaves nearly plain TD, and reaching $\omega > 0.69$ takes $\beta < 0.0022$. The usual $\beta$ assumes features whose norm is about 1.
+# TDRC keeps the star's values bounded, but **it diverges on the saddle problem.** There $C$ is just a number, and the ridge penalty shrinks $c$ to $\delta \cdot C / (C + \beta)$, so TDRC acts as a mix with $\omega = C / (C + \beta)$. That problem's features are small, and $C$ is only 0.005. So $\beta = 1$ leaves nearly plain TD, and reaching $\omega > 0.69$ takes $\beta < 0.0022$. The usual $\beta$ assumes features whose norm is about 1.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(by_tdc, [0.5, 0.5, 1, 0], atol=1e-4)
@@ -350,7 +349,7 @@ assert [is_stable(on_it, **gradient_td(10, x)) for x in ridges] == [False, False
 # %% [markdown]
 # ## Emphatic TD
 #
-# The mix and TDC change the direction of the update. Emphatic TD keeps the semi-gradient, and reweights the data.
+# Emphatic TD keeps the semi-gradient, and reweights the data.
 #
 # [Chapter 11](11_convergence.ipynb#why-on-policy-td-is-stable) traced divergence to states that serve as targets more often than they are updated. So let each state pass its weight on, discounted by $\gamma$, to the states from which it bootstraps. The new weights $m$ are the **emphasis**:
 #
@@ -379,7 +378,7 @@ print("The star's weights:", emphatic(star).batch.weights.round(4))
 tried["emphatic TD"] = try_on_both(emphatic(star), emphatic(saddle))
 
 # %% [markdown]
-# On the star, the seventh state gets 99% of the weight, and the values fall towards the true ones. **On the saddle problem, emphatic TD changes nothing.** The weight should pass to a transition from $s_3$, and the batch contains none. No reweighting can supply missing data.
+# On the star, the central state gets 99% of the weight, and the values fall towards the true ones. **On the saddle problem, emphatic TD changes nothing.** The weight should pass to a transition from $s_3$, and the batch contains none. No reweighting can supply missing data.
 #
 # For that reason, [the explorer](#fig-cures-explorer) gives emphatic TD the MDP's other four transitions as well. Its strength there replaces $\gamma$ in the emphasis. With those transitions the saddle disappears.
 #
@@ -389,7 +388,7 @@ tried["emphatic TD"] = try_on_both(emphatic(star), emphatic(saddle))
 # M_t = 1 + \gamma \rho_{t-1} M_{t-1} .
 # $$
 #
-# On the star, the policy being evaluated always goes to the seventh state. The behaviour policy takes that action with probability 1/7, and otherwise goes to an outer state. So $\rho$ is 7 on one step in seven, and 0 on the others. The mean of $\rho$ is 1, so the mean of $M_t$ converges to $1 / (1 - \gamma) = 100$. We compare that with the average over one long run.
+# On the star, the policy being evaluated always goes to the central state. The behaviour policy takes that action with probability 1/7, and otherwise goes to an outer state. So $\rho$ is 7 on one step in seven, and 0 on the others. The mean of $\rho$ is 1, so the mean of $M_t$ converges to $1 / (1 - \gamma) = 100$. We compare that with the average over one long run.
 
 # %%
 rng = np.random.default_rng(0)
@@ -400,7 +399,7 @@ for ratio in 7.0 * (rng.random(1_000_000) < 1 / 7):
 print(f"The trace's mean is 100. A million steps average {np.mean(traces):.1f}.")
 
 # %% [markdown]
-# The run's average is far too low, because nearly all of the mean comes from long streaks of $\rho = 7$. Each further step of a streak multiplies the trace by 6.9, and makes the streak 7 times as rare. The variance of the trace is therefore infinite. Emphatic TD is exact in expectation, but no run of practical length comes near that expectation.
+# The run's average is far too low, because nearly all of the mean comes from long streaks of $\rho = 7$. Each further step of a streak multiplies the trace by 6.9, and makes the streak 7 times as rare. The variance of the trace is therefore infinite. No run of practical length comes near its mean.
 #
 # [An audit](#our-tdc-and-emphatic-td-reproduce-the-published-curves) checks our TDC and emphatic TD against Sutton and Barto's curves.
 
@@ -428,7 +427,7 @@ for cure in (
 #
 # The target network's **lag** is $k$ steps in the first case, and about $1/\tau$ steps in the second.
 #
-# Within one period the targets are constant, so training is plain regression. The Hessian of its loss is $H = 2\,\Phi^\top D \Phi$. With the learning rate $\eta$, each step multiplies the difference between $\theta$ and the best fit by $I - \eta H$. Let $u = \theta - \theta_\text{TD}$ be the displacement from the TD fixed point. Summing $k$ steps shows that one period takes
+# Within one period the targets are constant, so training is plain regression. The Hessian of its loss is $H = 2\,\Phi^\top D \Phi$. Let $u = \theta - \theta_\text{TD}$ be the displacement from the TD fixed point. The period's first step is plain TD's, $-2\eta K u$, and each later step is $I - \eta H$ times the one before. Summing the $k$ steps gives
 #
 # <a id="eq-preconditioner"></a>
 #
@@ -515,7 +514,7 @@ views.show(
 # **Where a target network cures Baird's star.** The boundary is close to the dashed line, on which the lag times the learning rate is constant. In the grey strip, the learning rate is too high even for regression on constant targets.
 
 # %% [markdown]
-# The lag times the learning rate measures how much of the regression is done before the targets change. That product decides the star's stability. So **lowering the learning rate can make a stable agent diverge,** unless the lag grows to match.
+# The lag times the learning rate measures how much of the regression is done before the targets change. So **lowering the learning rate can make a stable agent diverge,** unless the lag grows to match.
 #
 # **The cost** is time, since the values advance by only one backup in each period. A target network also fails on some problems. On the saddle problem $H$ is a multiple of $I$, so $S$ only acts as a lower learning rate. The runs above still diverge, but more slowly, and a short trial would mistake that for a cure. On another problem, [a long period even causes divergence](#a-long-period-can-make-stable-td-diverge).
 
@@ -581,7 +580,7 @@ assert decayed[0.52].min() > 150 and decayed[1].max() < 15
 #
 # To see why that might help, take one transition, and add its features $\phi$ to the parameters. The prediction rises by $|\phi|^2$. The target rises by $\gamma\,\phi^\top\phi'$, which is at most $\gamma\,|\phi|\,|\phi'|$. **So a transition can raise its own target by more than its prediction only if the next state's features have the larger norm.**
 #
-# That is the case in [the example $w \to 2w$](12_counterexamples.ipynb#fig-w-to-2w). It is also the case in the saddle problem, where $\phi(s_3)$ is 1.6 times $\phi(s_1)$. Equal norms rule it out.
+# That is the case in the example $w \to 2w$ of [Chapter 12's diagram](12_counterexamples.ipynb#fig-w-to-2w), and in the saddle problem, where $\phi(s_3)$ is 1.6 times $\phi(s_1)$. Equal norms rule it out.
 
 
 # %%
@@ -603,9 +602,9 @@ tried["normalised features"] = try_on_both(
 # %% [markdown]
 # The saddle problem no longer diverges. **The cost** is the information that the norm carried, and with one feature that is all of it. The states are now aliased: the model cannot tell them apart. It gives each the value of an episode that never ends, $r / (1 - \gamma) = -1$.
 #
-# **The star is not cured at all,** because its features already have equal norms, $\sqrt5$. No single transition there raises its own target by more than its prediction. The star diverges because six transitions raise the seventh state's value together.
+# **The star is not cured at all,** because its features already have equal norms, $\sqrt5$. No single transition there raises its own target by more than its prediction. The star diverges because six transitions raise the central state's value together.
 #
-# So equal norms guarantee nothing. LayerNorm matters in practice because of how a ReLU network behaves without it. Such a network is nearly **homogeneous**: doubling its input, or the weights of one layer, doubles the features in its last hidden layer. This has two effects.
+# So equal norms guarantee nothing. LayerNorm matters in practice because of how a ReLU network behaves without it. Such a network is nearly **homogeneous**: doubling a large input, or the weights of one layer, doubles the features in its last hidden layer. This has two effects.
 #
 # 1. Next states at the edge of the data have the features of largest norm, so their values move most.
 # 2. As the values grow, so do the weights. The features then grow too, and so the values grow faster still.
@@ -656,10 +655,10 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-lengths"></a>
-# **LayerNorm bounds the features.** Left: both networks at step 200, on scaled copies of the batch's states. Right: both on the batch itself. With LayerNorm the norm still varies by a factor of two or three, because a learnt gain and a ReLU follow the normalisation.
+# **LayerNorm bounds the features.** Left: both networks at step 200, on scaled copies of the batch's states. Right: both on the batch itself. With LayerNorm the norm still varies by a factor of two or three, because a learnt scale factor and a ReLU follow the normalisation.
 
 # %% [markdown]
-# A value is at most the norm of the features times the norm of the last layer's weights. So with LayerNorm, only that layer and the gain can make a value large. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) trace divergence on a fixed batch to a network's extrapolation beyond its data. [Gallici et al. (2024)](https://arxiv.org/abs/2407.04811) give conditions under which TD with LayerNorm provably converges.
+# A value is at most the norm of the features times the norm of the last layer's weights. So with LayerNorm, only that layer and the scale factor can make a value large. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) trace divergence on a fixed batch to a network's extrapolation beyond its data. [Gallici et al. (2024)](https://arxiv.org/abs/2407.04811) give conditions under which TD with LayerNorm provably converges.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(np.linalg.norm(star.batch.states, axis=1), 5**0.5)
@@ -673,7 +672,7 @@ assert max(by_step["without LayerNorm"]) > 1000 * min(by_step["without LayerNorm
 # %% [markdown]
 # ## The linear cures, side by side
 #
-# The table collects the runs above. In brackets is the value furthest from zero after 2,000 steps. We say that a run diverges if that value grew by over 10% in the second half of the run.
+# In brackets is each run's value furthest from zero, after 2,000 steps. A run diverges if that value grew by over 10% in the second half of the run.
 
 
 # %% tags=["hide-input"]
@@ -710,13 +709,13 @@ assert initials == ["dd", "bb", "bb", "bd", "bd", "bd", "bd", "bb", "db"]
 # %% [markdown]
 # ## Which cure works on real agents?
 #
-# Linear theory says what each cure can do. To learn what it does for a neural network, we need many agents that diverge, and a measure of divergence that suits every task.
+# To learn what each cure does for a neural network, we need many agents that diverge, and a measure of divergence that suits every task.
 #
 # ### The zoo
 #
 # Our benchmark, **the zoo**, has 720 agents on 14 Gymnasium tasks. Each agent has two hidden layers, and trains with the Adam optimiser. There are two kinds.
 #
-# - A **DQN** has one output for each action. If the task's actions are continuous, the DQN sets one control to its limit, or applies none.
+# - A **DQN** has one output for each action. If the task's actions are continuous, each output stands for one motor at its limit, or for none.
 # - A **critic** is a network $Q(s, a)$ that takes a continuous action as an input. It learns beside an **actor**, a second network that seeks the action of highest value.
 #
 # Each agent's seed [draws its other settings at random](#the-zoo-draws-its-settings-at-random). An agent learns either online, from its own actions, or from a fixed batch. Half of the agents have a target network with a long lag, of 50 steps or more.
@@ -733,9 +732,9 @@ assert initials == ["dd", "bb", "bb", "bd", "bd", "bd", "bd", "bb", "db"]
 # | **Unclear** | Between 2 and 10 |
 # | **Diverged** | 10 or more |
 #
-# In the zoo, 7% of the agents that learn online diverged, and 25% of those that learn from a fixed batch. We call those the *diverging* agents. A cure has **stabilised** a diverging agent if the agent's run with that cure is healthy.
+# We call an agent with the last outcome *diverging*: 7% of the zoo's online agents are, and 25% of those with a fixed batch. A cure has **stabilised** a diverging agent if the agent's run with that cure is healthy.
 #
-# Here is the CartPole DQN of the last section, after 6,000 steps with each of three cures. (The zoo's agents are written in NumPy for speed. The package's tests check their steps against penalties like those above.)
+# Here is the CartPole DQN of [the LayerNorm section](#layernorm), after 6,000 steps with each of three cures. (The zoo's agents are written in NumPy for speed. The package's tests check their steps against penalties like those above.)
 
 # %%
 changes = {
@@ -771,7 +770,7 @@ for name, change in changes.items():
 #
 # Emphatic TD is absent. Its importance-sampling ratio is zero wherever the data's action is not the greedy one, and for a deterministic actor that is everywhere. [An audit](#the-agents-and-cures-were-fixed-before-the-study-ran) gives the rest of the protocol.
 #
-# The tasks' returns have no common scale. So we compare each agent with itself: its cured run **beats** one of its two control runs if it earns the higher return.
+# The tasks' returns have no common scale. So we compare each agent with itself: its cured run **beats** a control run if it earns the higher return.
 
 # %%
 from rlbias_core import results
@@ -827,7 +826,8 @@ for ax, (title, xlabel, measure) in zip(axes, questions, strict=True):
     ax.axhspan(-0.5, 3.5, color=style.GREEN, alpha=0.15, linewidth=0)
     if "beat" in xlabel:
         ax.axvline(0.5, color=style.GREY, linestyle="--", zorder=0)
-        ax.text(0.54, 11, "← no difference", fontsize=8, va="center")
+        row = 10 if "untrained" in xlabel else 11  # the control, against itself
+        ax.text(0.54, row, "← no difference", fontsize=8, va="center")
 axes[0].text(0.05, 1.5, "these four stabilise,\nand the agent learns", va="center")
 views.show(
     figure,
@@ -836,7 +836,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-cures-study"></a>
-# **Ten cures and two controls.** A good cure lies to the right in all three panels. The bars are 95% confidence intervals. A tie in return counts as a half, so one half means no difference from the control.
+# **Ten cures and two controls.** Further right is better. The bars are 95% confidence intervals. A tie in return counts as a half, so one half means no difference from the control.
 
 # %% [markdown]
 # ### What the study says
@@ -905,7 +905,7 @@ by_method = {"TDC": run.watched}
 w, m, path = star.q.weight[0].detach().numpy(), np.zeros(7), []
 for _ in range(1001):
     path.append(w)
-    m = 1 / 7 + star.gamma * m.sum() * np.eye(7)[6]  # all lead to the seventh state
+    m = 1 / 7 + star.gamma * m.sum() * np.eye(7)[6]  # all lead to the central state
     update = TDUpdate.q_learning(linear_q(star.batch, w), star.batch, 0.99, weights=m)
     w = w + 0.03 / 2 * m.sum() * update.force()
 by_method["Emphatic TD"] = np.array(path)
@@ -1105,7 +1105,7 @@ assert still_rising(diverging, "period 1000").mean > 0.85
 # ### TDC and TDRC raise the relative error of healthy agents
 
 # %% [markdown]
-# A cure is often applied before anyone knows whether it is needed, so we also applied each to the 50 healthy agents. TDC raises their mean [relative error](#weight-decay-leaves-inaccurate-values-and-a-long-lag-leaves-rising-ones) from 0.60 to 0.77, and TDRC raises it too. For the mix's relative error, and for the returns under all three of these cures, the result is inconclusive: harm is neither shown nor ruled out.
+# A cure is often applied before anyone knows whether it is needed. TDC raises the healthy agents' mean [relative error](#weight-decay-leaves-inaccurate-values-and-a-long-lag-leaves-rising-ones) from 0.60 to 0.77, and TDRC raises it too. For the mix's relative error, and for the returns under all three of these cures, the result is inconclusive: harm is neither shown nor ruled out.
 
 # %% tags=["hide-input"]
 views.table(
@@ -1195,7 +1195,7 @@ for task in ("Ant-v5", "HalfCheetah-v5"):
 # F = -2\,(1 - 2\gamma)(1 - 2\gamma\omega)\, w .
 # $$
 #
-# The first bracket is negative, so stability needs the second to be negative too: $\omega > 1 / 2\gamma = 0.556$. With weight decay the force is
+# The first bracket is negative, so stability needs the second to be negative too: $\omega > 1 / (2\gamma) = 0.556$. With weight decay the force is
 #
 # $$
 # F = \big(2\,(2\gamma - 1) - \zeta\big)\, w ,

@@ -19,7 +19,7 @@
 # |---|---|
 # | forecast | The peak of normalised \|Q\| in a short, accelerated trial of the agent's own update. This is the chapter's method |
 # | top eigenvalue | The largest real part among the eigenvalues of the update's Jacobian |
-# | SEEM | That eigenvalue, divided by a power of the parameters' norm |
+# | SEEM | The *self-excite eigenvalue measure*: that eigenvalue, divided by a power of the parameters' norm |
 # | \|Q\| | Normalised \|Q\| at step 200 |
 # | growth of \|Q\| | Normalised \|Q\| at step 200, divided by that at step 100 |
 #
@@ -55,7 +55,7 @@ explorers.zoo_explorer(fates, Forecast.threshold)
 #
 # The term $-G^\top G$ is plain regression, which shrinks $u$. The term $\gamma G^\top G'$ comes from the movement of the targets, and can enlarge $u$. If their sum has an eigenvalue with a positive real part, a displacement along its eigenvector grows exponentially.
 #
-# In a linear model the gradients are the features. So the star's top eigenvalue takes two lines to compute.
+# For the star, the gradients are just the features.
 
 # %%
 import numpy as np
@@ -70,7 +70,7 @@ top = np.linalg.eigvals(matrix).real.max()
 print(f"The top eigenvalue is {top:.4f}.")
 
 # %% [markdown]
-# [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it the self-excite eigenvalue measure, **SEEM**.
+# [Achiam et al. (2019)](https://arxiv.org/abs/1903.08894) linearised deep Q-learning in this way. [Yue et al. (2023)](https://arxiv.org/abs/2310.04411) proposed the top eigenvalue as an early sign of divergence, and named it **SEEM**. We keep that name for their normalised version.
 #
 # The sign of the top eigenvalue decides the outcome for a linear model, given a small learning rate and fixed greedy actions. For a deep agent it does not, for two reasons. First, the gradients change as the network learns, so a growing eigenmode can appear or disappear. Second, the matrix leaves out the optimiser, the target network and any actor.
 #
@@ -96,9 +96,9 @@ for period in (10, 100):
     print(f"With a period of {period}, the largest |Q| is {look_ahead(period):,.0f}.")
 
 # %% [markdown]
-# The two updates have the same top eigenvalue, yet only the first diverges. The look-ahead run sees the effect of the target network, and the eigenvalue does not.
+# The top eigenvalue is the same for both periods, yet only the first run diverges. The look-ahead run sees the effect of the target network, and the eigenvalue does not.
 #
-# The function `forecast` makes a look-ahead run of any `TDUpdate`, and then restores the agent. Its measure is the **predicted peak**: the largest normalised \|Q\| in that run (`score` in code). It raises an alarm if the predicted peak exceeds 2. Its 320 steps stand for up to 3,200 steps of training, and that span is the **forecast horizon**.
+# The function `forecast` makes a look-ahead run of any `TDUpdate`, and then restores the agent. Its measure is the **predicted peak**: the largest normalised \|Q\| in that run (`score` in code). It raises an alarm if the predicted peak exceeds 2. Its 320 steps stand for up to 3,200 steps of training: the **forecast horizon**.
 #
 # The star's rewards are all zero, so its value bound is zero too. In such a case `forecast` divides by a *reference value* instead: the present largest \|Q\|, plus ten times the largest TD error.
 
@@ -127,7 +127,7 @@ print(forecast(star_update(10)), forecast(star_update(100)), sep="\n\n")
 # - **It shortens the optimiser's time scales too.** Momentum decays ten times as fast. Adam at a high learning rate fits its targets early, so under Adam the target network's lag is divided by about 30, and not by 10.
 # - **It names the transitions that drive the growth.** The look-ahead run has moved along the top eigenvector. So the changes in a transition's prediction and target give its contribution to the eigenvalue, by [Chapter 12's formula](12_counterexamples.ipynb#eq-row-growth).
 #
-# Next we forecast two small DQNs, at five points of their training. We call each call of `forecast` a **check**. Both DQNs learn CartPole from the same fixed batch of random play, with the Huber loss. They differ only in their target-update period.
+# Next we forecast two small DQNs, at five points of their training. Each call of `forecast` is a **check**. Both DQNs learn CartPole from the same fixed batch of random play, with the Huber loss. They differ only in their target-update period.
 
 # %%
 from rlbias_core.problems import zoo
@@ -262,11 +262,11 @@ assert all(each["step"] == 200 for adam in adams for each in adam.state.values()
 #
 # ## The zoo
 #
-# To evaluate the forecast we use all 720 agents of the zoo, whose outcomes are known. The two rates count only the agents that were within the bound at step 200, with a normalised \|Q\| of at most 1. The other agents already have impossible values, and need no forecast.
+# We use all 720 agents of the zoo. The two rates count only the agents that were within the bound at step 200, with a normalised \|Q\| of at most 1. The other agents already have impossible values, and need no forecast.
 #
 # We tried about thirty-five variants of the look-ahead run on the nine development tasks. A method that is chosen on some tasks is bound to look good on them. So we then froze the method, and ran it once on the five held-out tasks: MountainCarContinuous, InvertedDoublePendulum, Pusher, HalfCheetah and Ant.
 #
-# That study is stored, and `rlbias reproduce zoo` repeats it in about an hour and a half on one core. We have loaded its outcomes as `fates`, whose arrays have one entry for each agent. The array `in_range` marks the agents that were within the bound at step 200.
+# The study is stored, and `rlbias reproduce zoo` repeats it in about an hour and a half on one core. We have loaded its outcomes as `fates`, whose arrays have one entry for each agent. The array `in_range` marks the agents that were within the bound at step 200.
 
 # %%
 held_out = fates.held_out
@@ -293,7 +293,7 @@ views.table(["number of agents", "development tasks", "held-out tasks"], rows)
 # - **One check** is a single forecast, at step 200.
 # - **Repeated checks** are forecasts at step 200 and every 2,500 steps after it, as a user might make during training. An alarm at any check on a healthy agent is a false alarm. An alarm on a diverging agent counts only if it comes while the agent is still within the bound.
 #
-# The package's `Watch` repeats checks in this way if it is given `every=2500`. By default it checks less often, which lowers both rates. The brackets in the tables are 95% confidence intervals. The row "long lag" has the agents whose target network lags by 50 steps or more.
+# The package's callback `Watch` repeats checks in this way if it is given `every=2500`. By default it checks less often, which lowers both rates. The brackets in the tables are 95% confidence intervals. The row "long lag" has the agents whose target network lags by 50 steps or more.
 
 # %% tags=["hide-input"]
 from rlbias_core.statistics import proportion
@@ -338,13 +338,13 @@ rates_table(fates, groups)
 # %% [markdown]
 # **Repeated checks detect three in four of the diverging agents, and raise a false alarm on one healthy agent in ten.** At that false-positive rate, we had aimed for a true-positive rate of 80% overall, and of 90% on DQNs. Both estimates fall short of those aims, although both aims are inside the confidence intervals. Critics are clearly harder to forecast than DQNs.
 #
-# Two audits support this result. The first shows that [most missed divergences were predictable in principle](#the-outcome-is-mostly-decided-by-step-200). The second finds [similar rates on the agents of a public library](#the-rates-are-similar-on-stable-baselines3), Stable-Baselines3.
+# One audit shows that [most missed divergences were predictable in principle](#the-outcome-is-mostly-decided-by-step-200). Another finds [similar rates on the agents of a public library](#the-rates-are-similar-on-stable-baselines3), Stable-Baselines3.
 #
 # ### Comparison with the other measures
 #
 # To judge a measure at every threshold at once, plot its true-positive rate against its false-positive rate as the threshold falls. That plot is the **ROC curve** (receiver operating characteristic). The area under the curve, the **AUC**, is the probability that the measure is higher on a random diverging agent than on a random healthy one. A perfect measure has an AUC of 1, and a random guess has 0.5.
 #
-# We compare the five measures at step 200. The top eigenvalue is computed on a sample of 256 transitions. Our SEEM is that eigenvalue divided by $|\theta|^4$, which is how we read the normalised SEEM of Yue et al.
+# The top eigenvalue is computed on a sample of 256 transitions. Our SEEM is that eigenvalue divided by $|\theta|^4$, which is how we read the normalised SEEM of Yue et al.
 
 # %% tags=["hide-input"]
 figure = views.zoo_figure(fates, Forecast.threshold)
@@ -368,7 +368,7 @@ views.show(
 # **The five measures on the held-out tasks.** Left: ROC curves, of which a higher one is better. The forecast and SEEM are close, and the top eigenvalue catches up at higher false-positive rates. Right: each dot is a diverging agent that got an alarm at step 200, and both axes count steps from then.
 
 # %% [markdown]
-# Training took about twice as many steps to pass the threshold as the look-ahead run predicted. So the printed forecast gives an interval, from one to three times the look-ahead run's own figure.
+# Training took about twice as long as predicted to pass the threshold. So the printed forecast gives one to three times the look-ahead run's own number of steps.
 #
 # To raise alarms, each of the other four measures needs a threshold. We give each the threshold that has a false-positive rate of 8% on the development tasks, and then apply it to the held-out tasks.
 
@@ -386,9 +386,9 @@ for name, scores in fates.measures.items():
 views.table(["measure, at one check", "AUC", *RATES], rows)
 
 # %% [markdown]
-# The forecast detects about twice as many diverging agents as the top eigenvalue or SEEM. But most of that advantage comes from their thresholds, which do not transfer to new tasks. **By AUC the forecast is no better than they are,** and at an equal false-positive rate SEEM is close behind it.
+# The forecast detects about twice as many diverging agents as the top eigenvalue or SEEM. But most of that advantage comes from their thresholds, which do not transfer to new tasks. **By AUC the forecast is no better than they are,** and at the forecast's own false-positive rate SEEM is close behind it.
 #
-# A look-ahead run has three other advantages. Its threshold means the same on every task. It predicts when the divergence will come. And it accounts for the whole update, including the optimiser and the target network.
+# A look-ahead run still has three advantages. Its threshold means the same on every task. It predicts when the divergence will come. And it accounts for the whole update, including the optimiser and the target network.
 
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
@@ -436,7 +436,7 @@ assert round(np.median(waited[caught] / fates["onsets"][caught, 0])) == 2
 #
 # The changes that remove the alarm come first, ranked by their predicted peaks. A longer lag comes last among them, because merely delaying the divergence also lowers the predicted peak. The other changes follow, ordered by the same rule.
 #
-# Three of Chapter 15's cures are not tried. TDC needs a second model, and $n$-step returns need the order of the transitions. Weight decay [stabilised agents only by stopping their learning](15_cures.ipynb#what-the-study-says). Here is the ranking for the diverging DQN of [the two-agent example](#fig-two-agents).
+# Some of Chapter 15's cures are not tried. TDC and TDRC need a second model, and $n$-step returns need the order of the transitions. Weight decay [stabilised agents only by stopping their learning](15_cures.ipynb#what-the-study-says). Here is the ranking for the diverging DQN of [the two-agent example](#fig-two-agents).
 
 # %%
 from rlbias_core.diagnose import diagnose_update
@@ -461,7 +461,7 @@ assert next(iter(report.forecast.remedies)) in ("layer_norm", "residual_mix")
 # ## Where it fails
 #
 # - **Slow divergence.** One check misses agents that diverge after its forecast horizon. The agents that it missed took a median of 4,700 further steps to exceed twice the value bound, against 700 for those that it detected. Of the diverging agents that did so within the forecast horizon, it detected 82%.
-# - **Long target-update periods.** No agent of the zoo with a period of 1,000 or more diverged in its 20,000 steps. So for such agents we have measured few false alarms, and no true-positive rate. If they diverge, they do so far beyond the forecast horizon.
+# - **Long target-update periods.** No agent of the zoo with a period of 1,000 or more diverged in its 20,000 steps. Such agents had few false alarms, but we could not measure a true-positive rate. If they diverge, they do so far beyond the forecast horizon.
 # - **New data.** The look-ahead run learns from a frozen replay buffer, whereas new experience can stop an online agent from diverging. With repeated checks, the false-positive rate was 15% on online agents, against 8% on agents with a fixed batch.
 # - **An incompletely described update.** Given only the TD error and the loss, `forecast` assumes Adam and a target network with no lag. One check then has a true-positive rate of 64%, and a false-positive rate of 11%.
 # - **Agents unlike ours.** Our agents are small and train briefly, and the confidence intervals apply only to these tasks. Also, a healthy agent has bounded values, but need not have a good policy.
@@ -488,7 +488,7 @@ assert normalised.sum() == 135 and not fates.diverged[normalised].any()
 # ### The outcome is mostly decided by step 200
 
 # %% [markdown]
-# No forecast can be perfect, because a run's outcome depends on the minibatches that it will draw. To measure that dependence, we reran each held-out agent from its state at step 200 to the end of training, with other minibatches. Such a full rerun is the best forecast that one could make, at any cost.
+# No forecast can be perfect, because a run's outcome depends on the minibatches that it will draw. To measure that dependence, we reran each held-out agent from its state at step 200 to the end of training, with other minibatches. A cheaper forecast can hardly beat such a full rerun.
 
 # %%
 again = proportion(fates["rerun"][diverged & held_out] >= 10)
@@ -497,7 +497,7 @@ print(f"The rerun also diverged for {again:.0%} of the diverging agents,")
 print(f"and also stayed healthy for {still:.0%} of the healthy ones.")
 
 # %% [markdown]
-# The rerun usually has the same outcome as the first run. So minibatch sampling noise explains few of the divergences that the forecast misses. Most of those misses are the method's own fault.
+# So minibatch sampling noise explains few of the divergences that the forecast misses. Most of those misses are the method's own fault.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert percents([again, still]) == [88, 98]
@@ -522,7 +522,7 @@ kinds |= {kind: library["kind"] == kind for kind in ("images", "published")}
 rates_table(library, kinds)
 
 # %% [markdown]
-# Both rates are close to the zoo's. The confidence intervals are wider, because only 27 agents diverged. None of the 18 agents with published settings diverged, yet repeated checks raised a false alarm on 4 of them. Where divergence is rare, most alarms are false, as Exercise 3 works out.
+# With repeated checks, both rates are close to the zoo's. The confidence intervals are wider, because only 27 agents diverged. None of the 18 agents with published settings diverged, yet repeated checks raised a false alarm on 4 of them. Where divergence is rare, most alarms are false, as Exercise 3 works out.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert len(is_dqn) == 322 and np.sum(library.diverged & library.in_range) == 27
@@ -592,7 +592,7 @@ for name in ("always smaller_gamma", "always slower_target"):
 # - **A short, accelerated run of the agent's own update predicts most quick divergences,** at a step when normalised \|Q\| itself still predicts nothing.
 # - **An alarm is more informative than its absence,** because a check covers only the forecast horizon. So repeat the checks during training.
 # - **The top eigenvalue ranks agents as well as the forecast does.** But its threshold depends on the task, and it cannot see the effect of a cure such as a longer lag.
-# - **Look-ahead runs can choose a cure.** Their first choice stabilised over nine diverging agents in ten.
+# - **Look-ahead runs can choose a cure.** After a true alarm, their first choice stabilised over nine agents in ten.
 #
 # [Chapter 18](18_your_agent.ipynb) applies the forecast to an agent of your own.
 #
@@ -602,7 +602,7 @@ for name in ("always smaller_gamma", "always slower_target"):
 #
 # ### Exercise 1: derive
 #
-# The example $w \to 2w$, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-w-to-2w), has one transition with no reward, from the value $w$ to the value $2w$. At $\gamma = 0.9$, its alarm is raised once $w$ has grown by a factor of 18. Use [the linearised update](#eq-forecast-step) to find how many steps that takes at the learning rate $\eta = 0.001$. Compare your answer with the forecast's `onset`, the predicted number of steps until the threshold is passed.
+# The example $w \to 2w$, drawn in [Chapter 12's diagram](12_counterexamples.ipynb#fig-w-to-2w), has one transition with no reward, from the value $w$ to the value $2w$. At $\gamma = 0.9$, its alarm is raised once $w$ has grown by a factor of 18, to twice the reference value. Use [the linearised update](#eq-forecast-step) to find how many steps that takes at the learning rate $\eta = 0.001$. Compare your answer with the forecast's `onset`, the predicted number of steps until the threshold is passed.
 
 # %% [markdown] tags=["fold"]
 # #### Answer

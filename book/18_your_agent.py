@@ -11,14 +11,14 @@
 #
 # You have a Q-network that is training, or a policy and an environment. **Will the values diverge, and what would stop them? How much return do you lose by dropping $\gamma^t$?**
 #
-# This chapter applies the book's tools to such an agent. Each of the book's two semi-gradients has its own report:
+# Each of the book's two semi-gradients has its own report:
 #
 # | Update | It does not differentiate through | The risk | Call |
 # |---|---|---|---|
 # | Q-learning | Its targets | The values diverge | `diagnose_update`, or the quicker `forecast` |
 # | The policy gradient without $\gamma^t$ | Its state distribution | It converges to a worse policy | `diagnose_policy` |
 #
-# The first half of the chapter is about values. We read the reports on a healthy agent and on a diverging one, and then test the cures that the second report suggests. We do so in a plain torch loop, and then in Stable-Baselines3. The second half is about policies.
+# We start with values: a healthy agent, a diverging one and its cures, in a plain torch loop and then in Stable-Baselines3. The second half is about policies.
 #
 # ## In a plain loop
 #
@@ -71,7 +71,7 @@ def play(q, buffer):
 
 
 # %% [markdown]
-# The loss on a minibatch takes its targets from a [target network](12_counterexamples.ipynb#tsitsiklis-and-van-roy), called `lagged` in the code. The `.detach()` is the stop-gradient of [Chapter 1](01_bellman_loss.ipynb), which makes the update a semi-gradient. We will try two losses of the TD error. One is its square. The other is the Huber loss, which is linear in a large TD error, and so limits its gradient.
+# The loss on a minibatch takes its targets from a [target network](12_counterexamples.ipynb#tsitsiklis-and-van-roy), called `lagged` in the code. The `.detach()` is the stop-gradient of [Chapter 1](01_bellman_loss.ipynb), which makes the update a semi-gradient. We will try the squared TD error, and the Huber loss, which is linear in a large TD error.
 
 # %%
 SQUARED = nn.MSELoss(reduction="none")
@@ -140,7 +140,7 @@ healthy
 # %% [markdown]
 # The report measures values against the value bound, the largest $|Q|$ that the rewards allow. CartPole's reward is 1 a step, so here the bound is $1 / (1 - \gamma) = 100$. As in [Chapter 15](15_cures.ipynb), normalised $|Q|$ is the largest $|Q|$ divided by that bound.
 #
-# The first sentence under the figure is the verdict. The table gives the evidence, and answers three questions.
+# The first sentence under the figure is the verdict. The table gives the evidence; its brackets show how a number varies over five random samples of the transitions. It answers three questions.
 #
 # 1. **Has training gone wrong already?** Compare the values now with those that the rewards allow.
 # 2. **Is it about to?** The alarm is on if the predicted peak of normalised $|Q|$ is above 2.
@@ -162,9 +162,9 @@ report
 # **The report on a diverging DQN.** Left, on the same axes as [the healthy agent's figure](#fig-healthy-report): the values start well within the bound, and the look-ahead run passes the threshold within a few hundred steps. It stops at ten times the bound. Right: the predicted peak with each of several [cures](15_cures.ipynb), in the order of [the report's ranking](16_forecast.ipynb#which-cure-to-try).
 
 # %% [markdown]
-# The report also describes the transitions that drive the growth. CartPole's features 0 to 3 are the cart's position and velocity, and the pole's angle and angular velocity. Feature 3 stands out most, so these are transitions in which the pole is already falling fast. Their next states lie outside most of the data, where the network extrapolates.
+# The report also describes the transitions that drive the growth. A CartPole state's entries 0 to 3 are the cart's position and velocity, and the pole's angle and angular velocity. Entry 3 stands out most, so these are transitions in which the pole is already falling fast. Their next states lie outside most of the data, where the network extrapolates.
 #
-# Neither report draws a landscape, because a landscape could not tell these two agents apart. Both are far from any fixed point, and the values of both are rising. On a small plane around either one's parameters, the force points the same way everywhere, to within 5°. So each landscape is the same featureless slope. Even the top eigenvalue is positive for both. What differs is how far the values go on rising, and only the look-ahead run shows that. At a fixed point, the report does give the eigenvalues and a phase portrait, as it did in [Chapter 12](12_counterexamples.ipynb).
+# Only the look-ahead run tells these two agents apart. Both are far from any fixed point, with rising values and a positive top eigenvalue. On a small plane around either one's parameters, the force points the same way everywhere, to within 5°. An effective landscape would be a featureless slope, so neither report draws one. At a fixed point, the report does give the eigenvalues and a phase portrait, as it did in [Chapter 12](12_counterexamples.ipynb).
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 import numpy as np
@@ -221,7 +221,7 @@ views.show(
 # **Three changes, rerun,** on one seed. Each dot on a training run is a check, and the thin line that starts there is its look-ahead run.
 
 # %% [markdown]
-# The unchanged agent diverges. With the squared loss, the values are within the bound at step 1,000, and pass it later, as the report predicted. With LayerNorm they stay near the bound.
+# The unchanged agent diverges. With the squared loss, which did not remove the alarm, the values are within the bound at step 1,000, and then rise slowly past it. With LayerNorm they stay near the bound.
 #
 # With the longer period they level off near the bound too, which is where the values of a good CartPole policy belong. From so close to the bound, a look-ahead run can pass the threshold, and give a false alarm.
 
@@ -269,7 +269,7 @@ model, short_period = learn(6750, target_update_interval=20)
 print(short_period[min(short_period)])
 
 # %% [markdown]
-# The model went on training after that alarm, so we can see whether the alarm was right. Here is the first paragraph of a report at the end of the run:
+# The model went on training after that alarm. Here is the first paragraph of a report at the end of the run:
 
 # %%
 from rlbias_core.sb3 import update_of
@@ -306,7 +306,7 @@ views.table(["step", *watched], rows)
 # %% [markdown]
 # On this seed, **five-step returns only delay the divergence.** The first check raises no alarm. A thousand steps later the values are still within the bound, so a short trial would have called this a cure. But the second check raises the alarm, and the values go on to diverge.
 #
-# We ran the longer period for three times as many steps. Its values end near the bound, and no check finds them above twice the bound. So any alarm in its column is a false alarm.
+# We ran the longer period for three times as many steps. Its values end near the bound, and no check finds them above twice the bound. So the early alarms in its column are all false.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert (
@@ -457,7 +457,7 @@ assert 0.5 < sampled.noise / sampled.angle.mean < 2
 #
 # ## A PPO, with its critic
 #
-# `policy_of` takes the policy, the critic and $\gamma$ from Stable-Baselines3's PPO or A2C, as in [Chapter 17](17_ppo.ipynb). Here is an untrained PPO on Pendulum. (This is the swing-up task, and not the pendulum of Part II.)
+# `policy_of` takes the policy, the critic (here a network of state values) and $\gamma$ from Stable-Baselines3's PPO or A2C, as in [Chapter 17](17_ppo.ipynb). Here is an untrained PPO on Pendulum. (This is the swing-up task, and not the pendulum of Part II.)
 
 # %%
 from stable_baselines3 import PPO
@@ -595,7 +595,7 @@ print(told, untold, sep="\n\n")
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Repeat [the sampled report](#fig-sampled-report) on CartPole with $\gamma = 0.9$ in place of 0.99. How do the angle and the ratio of the norms change?
+# Repeat the CartPole report of [the figure above](#fig-sampled-report) with $\gamma = 0.9$ in place of 0.99. How do the angle and the ratio of the norms change?
 
 # %% [markdown] tags=["fold"]
 # #### Answer

@@ -24,7 +24,7 @@
 # That is the usual account of Q-learning. For the policy gradient it is due to [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073). We can now derive [the picture on the front page](index.ipynb), which puts the book's two smallest examples in this form.
 #
 # - **Q-learning** has one transition, from a state with the value $w$ to a state with the value $2w$, as in [Chapter 12](12_counterexamples.ipynb). Here $f$ is minus the Bellman loss, and the target takes the second argument.
-# - **The policy gradient** has [the aliased pair of states](07_alias.ipynb#state-aliasing). By [Chapter 7's theorem](07_alias.ipynb#thm-semi-gradient), $f = \sum_s m(s) V(s)$. The weights $m$, which come from the state distribution, take the second argument. This $f$ is the undiscounted return $J_1$, and not the discounted return $J$; in this example both are largest at $p = \tfrac12$.
+# - **The policy gradient** has [the aliased pair of states](07_alias.ipynb#state-aliasing), and its parameter is the probability $p$ of $a_1$. By [Chapter 7's theorem](07_alias.ipynb#thm-semi-gradient), $f$ is a sum of discounted values, $\sum_s m(s) V(s)$. The weights $m$ come from the state distribution, and take the second argument. This $f$ is the undiscounted return $J_1$, and not the discounted return $J$; in this example both are largest at $p = \tfrac12$.
 
 # %%
 import torch
@@ -87,7 +87,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 # %% [markdown]
 # ## An asymmetric Jacobian
 #
-# That form alone says nothing, since $f = \theta \cdot F(\bar\theta)$ puts any force into it. What matters is the Jacobian, which also has a term for each argument:
+# That form alone says nothing, since $f = \theta \cdot F(\bar\theta)$ puts any force into it. What matters is the Jacobian $A$, which also has a term for each argument:
 #
 # <a id="eq-one-jacobian"></a>
 #
@@ -95,7 +95,7 @@ assert slope(policy_gradient, 0.4) < 0 < slope(policy_gradient, 0.4, 1)
 # \frac{\partial F}{\partial \theta} = \underbrace{\frac{\partial^2 f}{\partial \theta\, \partial \theta}}_{\text{symmetric}} + \underbrace{\frac{\partial^2 f}{\partial \theta\, \partial \bar\theta}}_{\text{cross term}} .
 # $$
 #
-# The two updates' cross terms have one form. Each is a sum of products: the gradient of the part that is differentiated, times the transposed gradient of the part that is treated as a constant.
+# Each update's cross term is a sum of products: the gradient of the part that is differentiated, times the transposed gradient of the part that is treated as a constant.
 #
 # - For Q-learning, by [its Jacobian](01_bellman_loss.ipynb#eq-semi-jacobian), the cross term is a multiple of $\gamma \sum \nabla Q\, (\nabla Q')^\top$.
 # - For the policy gradient, by [its Jacobian](07_alias.ipynb#eq-policy-jacobian), it is $(1 - \gamma) \sum \nabla V\, \nabla d_1^\top$.
@@ -139,7 +139,7 @@ for f, A in jacobians.items():
     assert abs(A[0, 1] - A[1, 0]) > 0.005
 
 # %% [markdown]
-# So neither update is the gradient of a loss. Some function may still decrease along it (a *Lyapunov function*), but that must be found case by case. We used other tools: the Jacobian's eigenvalues near a fixed point, and further away the effective landscape and the mean first-passage time.
+# So in general neither update is the gradient of a loss. Some function may still decrease along it (a *Lyapunov function*), but that must be found case by case. We used other tools: the Jacobian's eigenvalues near a fixed point, and further away the effective landscape and the mean first-passage time.
 #
 # Asymmetry is not itself the harm. On-policy TD has it, and [converges](11_convergence.ipynb#why-on-policy-td-is-stable). The force of `two_states` has it, and is only the true gradient with a different learning rate for each state. And our two examples with one parameter have no asymmetry, yet both go wrong: each is the gradient of a function that we did not want. Asymmetry shows only that no other objective can account for the update. Whether dropping a term does harm depends on shared parameters, and on the state distribution of the data.
 #
@@ -158,11 +158,11 @@ for f, A in jacobians.items():
 #
 # In a tabular model neither does harm. **Both biases need shared parameters,** through which an update meant for one state changes another.
 #
-# They are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor did we find its implicit bias helpful. In linear models with up to four features it tends to favour the solution with lower values, which has [the better policy only about half of the time](14_good.ipynb#thousands-of-problems). The grid world's network went the other way, to higher values.
+# The two are not equally pressing. Q-learning's was easy to provoke: saddles are common on partial batches, and so was divergence among our small agents. Nor did we find its implicit bias helpful. In linear models with up to four features it tends to favour the solution with lower values, which has [the better policy only about half of the time](14_good.ipynb#thousands-of-problems). Chapter 6's network went the other way, to higher values.
 #
 # The policy gradient's bias can cost over half of the *discounted* return in tasks that we built for it, [even with PPO](17_ppo.ipynb#a-task-in-which-the-bias-matters). But in the PPO task the biased update is the exact gradient of the *undiscounted* return, and by that measure it earns 15 where the unbiased update earns 5.
 #
-# On standard tasks we found no gain from correcting it, once the [effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. Their confidence intervals leave room for a gain in return: up to 10 out of 200 on the pendulum; up to 8 [on Reacher](10_tasks.ipynb#the-remedy-raises-the-return-on-most-tasks), where training gains over 30; and up to 8% for PPO on Hopper.
+# On standard tasks we found no gain from restoring $\gamma^t$, once the [effective learning rate](09_corrections.ipynb#a-lower-effective-learning-rate-explains-the-gain) was matched. Those runs are short, at 300 epochs or, for PPO, at most 74,000 steps, and many agents were still improving. Their confidence intervals leave room for a gain in return: up to 10 out of 200 on the pendulum; up to 8 [on Reacher](10_tasks.ipynb#the-remedy-raises-the-return-on-most-tasks), where training gains over 30; and up to 8% for PPO on Hopper.
 #
 # ## One reweighting
 #
@@ -171,15 +171,15 @@ for f, A in jacobians.items():
 # - [Emphatic TD](15_cures.ipynb#emphatic-td) weights the states by $(I - \gamma P^\top)^{-1} \mu$, where $\mu$ is the state distribution of the data.
 # - The [policy gradient theorem](07_alias.ipynb#the-policy-gradient-theorem) weights them by the discounted state distribution $d_\gamma = \sum_t \gamma^t (P^\top)^t d_0$, where $d_0$ is the start distribution. That geometric series is $(I - \gamma P^\top)^{-1} d_0$.
 #
-# So each weighting is an *emphasis* $e$, which satisfies
+# So each weighting is an *emphasis* $e$ (Chapter 15's $m$):
 #
 # <a id="eq-one-reweighting"></a>
 #
 # $$
-# e = i + \gamma P^\top e ,
+# e = i + \gamma P^\top e .
 # $$
 #
-# They differ only in the **interest** $i$, which says in which states we care about the values. The equation says that a state matters for its own sake, and for the sake of each state that bootstraps from it.
+# The two differ only in the **interest** $i$, which says in which states we care about the values. The equation says that a state matters for its own sake, and for the sake of each state that bootstraps from it.
 #
 # The sampled forms agree too. Emphatic TD's follow-on trace is $M_t = c_t + \gamma \rho_{t-1} M_{t-1}$. Here $\rho$ is the importance-sampling ratio, and $c_t$ is how much we care about step $t$, so that $i(s)$ is the expected sum of $c_t$ over the steps in $s$. Chapter 15 took $c_t = 1$. Now act on-policy, so that $\rho = 1$, and care about the first step alone. Then $M_t = \gamma^t$.
 #
@@ -187,9 +187,9 @@ for f, A in jacobians.items():
 #
 # ### An actor–critic with both biases
 #
-# Take [the aliased pair](07_alias.ipynb#state-aliasing) once more, at $\gamma = 0.9$. With probability $p$ the actor goes on from $s_1$ to $s_2$, and there it receives a reward of 1 with probability $1 - p$. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and takes it from a critic. The critic has one weight $w$, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
+# Take [the aliased pair](07_alias.ipynb#state-aliasing) once more, at $\gamma = 0.9$. In both states the actor takes $a_1$ with probability $p$. That action leads from $s_1$ to $s_2$, where only $a_2$ gives a reward, of 1. The return is $\gamma p(1 - p)$, so the best $p$ is ½. The actor does not know the value of $s_2$, and takes it from a critic. The critic has one weight $w$, and gives $s_1$ and $s_2$ the values $w$ and $2w$.
 #
-# Actor and critic each learn from exact mean updates, under a state distribution that we choose. That may be the on-policy distribution, or the emphasis, or that of a replay buffer in which only a tenth of the states are $s_2$.
+# Each learns from exact mean updates, weighted by the on-policy distribution, by the emphasis, or by a replay buffer in which only a tenth of the states are $s_2$.
 
 # %%
 WEIGHTS = {
@@ -256,7 +256,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-actor-critic"></a>
-# **With the wrong state distribution, the actor and the critic make each other worse.** Each line is one choice of distribution for the two.
+# **With the wrong state distribution, the actor and the critic make each other worse.** If only one is reweighted, the other uses the buffer. Right: a downward spike is a change in the error's sign.
 #
 # The buffer underweights $s_2$, so the actor overlooks the cost of $a_1$ there, and raises $p$. Past $p = 0.8$ the critic is in the case $w \to 2w$, and diverges. Its growing value of $s_2$ then keeps the actor at $p = 1$, whose return is zero. Reweighting only the critic gives $p = 0.90$, and reweighting only the actor gives 0.36.
 #
