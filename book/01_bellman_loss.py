@@ -10,7 +10,7 @@
 # # The Bellman loss and its two updates
 #
 # Q-learning is usually introduced as a way to minimise a loss. The figure below runs two updates on the same loss, with the same data, from the same two starting points.
-# The *residual gradient* is ordinary gradient descent, and converges to the nearest minimum. The *semi-gradient* is the update that Q-learning really uses, for instance in the deep Q-network (DQN) of [Mnih et al. (2015)](https://doi.org/10.1038/nature14236). It avoids that minimum: one run converges to another, and one diverges.
+# The *residual gradient* is ordinary gradient descent, and here converges to the nearer minimum. The *semi-gradient* is the update that Q-learning really uses, for instance in the deep Q-network (DQN) of [Mnih et al. (2015)](https://doi.org/10.1038/nature14236). It avoids that minimum: one run converges to another, and one diverges.
 # **If the semi-gradient is not descending the loss, what is it doing?**
 #
 # Part I answers that question, following [Yin et al. (2024)](https://arxiv.org/abs/2406.08148). This chapter defines the two updates, finds what lets the semi-gradient diverge, and shows that it is not the gradient of any loss.
@@ -114,7 +114,7 @@ views.show(
 # - A **fixed point** of an update is a $\theta$ at which its force is zero, so that training stays there.
 # - A **solution** is a $\theta$ at which every TD error is zero. It solves the Bellman equation on the batch, and its loss is zero.
 #
-# A solution is a fixed point of both updates. (When the model has no solution, the two updates [can have different fixed points](03_saddles.ipynb#with-all-the-data).) When it has several, the loss gives no reason to prefer one, and yet an update may converge to some and never to others. Such a preference, which comes from the algorithm and not from its objective, is the algorithm's **implicit bias**. The implicit bias of the semi-gradient is the subject of Part I.
+# A solution is a fixed point of both updates. When the model has no solution, their fixed points [can differ](03_saddles.ipynb#with-all-the-data). When it has several solutions, the loss gives no reason to prefer one, and yet an update may converge to some and never to others. Such a preference, which comes from the algorithm and not from its objective, is the algorithm's **implicit bias**. Part I studies the semi-gradient's.
 #
 # ## The smallest example
 #
@@ -128,7 +128,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-four-states"></a>
-# **The four-state MDP** (Figure 2 of Yin et al.). The number in each state is its one feature, $\phi(s)$. As in all our diagrams, each arrow is a transition, the second action's arrows are dashed, and a grey square is a terminal state.
+# **The four-state MDP** (Figure 2 of Yin et al.). The number in each state is its one feature, $\phi(s)$. In such diagrams each arrow is a transition, the second action's arrows are dashed, and a grey square is a terminal state.
 
 # %% [markdown]
 # The model is linear: $Q(s, a) = \phi(s)\,\theta(a)$. It is the last layer of a Q-network, shrunk to one input. It has two parameters, $\theta_1 = \theta(a_1)$ and $\theta_2 = \theta(a_2)$, so we can draw everything in a plane.
@@ -204,14 +204,14 @@ assert runs["semi"].loss[1, -1] > 1e6  # from (−2, 3)
 # %% [markdown]
 # ## The deadly triad
 #
-# Why did the run from $(-2, 3)$ diverge? Look at the batch's second transition, from $s_1$ to $s_3$. The prediction is below the target, so the update raises $\theta_2$.
+# Why did the run from the upper start, $(-2, 3)$, diverge? Look at the batch's second transition, from $s_1$ to $s_3$. The prediction is below the target, so the update raises $\theta_2$.
 # Raising it by 1 adds $\phi(s_1) = 0.1$ to the prediction. But $a_2$ is greedy, so it also adds $\gamma\,\phi(s_3) = 0.145$ to the target. The TD error grows, and so the next step is larger.
 #
 # That feedback needs three things at once. [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), section 11.3, call them the **deadly triad**.
 #
 # 1. **Function approximation.** States share parameters. Here, raising $Q(s_1, a_2)$ also raises $Q(s_3, a_2)$.
 # 2. **Bootstrapping.** A target is made from the model's own estimates. Here $Q(s_3, a_2)$ is in the target of $Q(s_1, a_2)$.
-# 3. **Off-policy data.** The **state distribution** of a batch gives the share of its transitions that start in each state. The data are off-policy if that differs from the *on-policy distribution*, with which the policy being valued visits the states. Here the greedy policy goes on from $s_3$, but the batch gives $s_3$ no weight. So the value of $s_3$ is used as a target, and never corrected.
+# 3. **Off-policy data.** The **state distribution** of a batch gives the share of its transitions that start in each state. The data are off-policy if that differs from the *on-policy distribution*: the share of its time that the policy being valued spends in each. Here the greedy policy goes on from $s_3$, but the batch gives $s_3$ no weight. So the value of $s_3$ is used as a target, and never corrected.
 #
 # We can remove each of the three in turn, by changing only the batch.
 #
@@ -305,7 +305,7 @@ assert (path[:, 1] > path[:, 0]).all()
 # - $v_i$ is $\gamma$ times the feature of its next state, or 0 if that is terminal.
 # - $m = \max(\theta_1, \theta_2)$ is the greedy action's parameter.
 #
-# Since $2/N = 1$, the TD errors and the semi-gradient's force are
+# With $N = 2$, the TD errors and the semi-gradient's force are
 #
 # <a id="eq-two-transitions"></a>
 #
@@ -391,7 +391,7 @@ assert np.abs(no_successors(above) - no_successors(below)).max() < 1e-9
 # %% [markdown]
 # ## The semi-gradient is not a gradient
 #
-# The semi-gradient does not minimise the Bellman loss. Does it minimise some other loss? That we made it with a stop-gradient is no evidence either way. *Any* force $F$ can be made so, a true gradient included: differentiate $\theta \cdot F(\bar\theta)$ in $\theta$ alone.
+# The semi-gradient does not minimise the Bellman loss. Does it minimise some other loss? That we made it with a stop-gradient is no evidence either way. *Any* force $F$ can be made with one, a true gradient included: differentiate $\theta \cdot F(\bar\theta)$ in $\theta$ alone.
 #
 # The test is the force's **Jacobian**, the matrix $A$ with $A_{ij} = \partial F_i / \partial \theta_j$. Suppose that $F = -\nabla \tilde L$ for some function $\tilde L$. Then $A_{ij}$ and $A_{ji}$ are the same mixed second derivative of $-\tilde L$. So **a gradient's Jacobian is symmetric.** Off the policy boundary, differentiating [the semi-gradient](#eq-semi-gradient) gives
 #
@@ -404,7 +404,7 @@ assert np.abs(no_successors(above) - no_successors(below)).max() < 1e-9
 # \end{aligned}
 # $$
 #
-# where $Q$ is the prediction and $Q' = \max_{a'} Q(s', a')$. The first line is symmetric. The second pairs the gradient of the prediction with that of the target, and in general is not. With two parameters, the asymmetry is one number, the **curl**:
+# where $Q$ is the prediction, $\nabla^2 Q$ its matrix of second derivatives, and $Q' = \max_{a'} Q(s', a')$. The first line is symmetric. The second pairs the gradient of the prediction with that of the target, and in general is not. With two parameters, the asymmetry is one number, the **curl**:
 #
 # $$
 # \operatorname{curl} F = \frac{\partial F_2}{\partial \theta_1} - \frac{\partial F_1}{\partial \theta_2} .
@@ -449,7 +449,7 @@ assert np.allclose(semi(under_pi2.theta + 1e-4 * np.eye(2)).T / 1e-4, derived)
 # %% [markdown]
 # The curl is not zero, so **no loss has the semi-gradient as its gradient**. We cannot explain [the opening figure](#fig-two-updates) by drawing the right loss, because there is none. [Chapter 2](02_landscape.ipynb) builds the closest thing.
 #
-# This idea runs through the book. An update whose Jacobian is symmetric is the gradient of *some* function. Small steps are sure to lower that function, and training converges to its minima. With an asymmetric Jacobian that guarantee is gone. The update may still converge, but that must be shown case by case, as [Chapter 11](11_convergence.ipynb) does. That TD learning is not a gradient method is an old observation, which [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html) credit to Barnard (1993).
+# This idea runs through the book. An update whose Jacobian is symmetric is gradient descent on *some* function. Small steps are sure to lower it, and training converges to its minima. With an asymmetric Jacobian that guarantee is gone. The update may still converge, but that must be shown case by case, as [Chapter 11](11_convergence.ipynb) does. [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html) credit Barnard (1993) with showing that TD learning is not a gradient method.
 #
 # ## Related work
 #

@@ -201,7 +201,7 @@ assert np.allclose(np.divide(errors[81], errors[161]), 4, rtol=0.15)
 #
 # ## Second check: the noisy updates themselves
 #
-# The second check uses no grid and no equation. We take the semi-gradient of [the opening figure](#fig-loss-and-landscape), with the noise $\sigma = 2^{-8}$ and the box of Yin et al. We start 20,000 runs at the solution, and repeat the noisy step of [the definition](#eq-noisy-step) a thousand times.
+# The second check uses no grid and no equation. We take the semi-gradient of [the opening figure](#fig-loss-and-landscape), with the noise $\sigma = 2^{-8}$ and the box of Yin et al., 9.5 wide. We start 20,000 runs at the solution, and apply [the noisy step](#eq-noisy-step) a thousand times.
 
 # %%
 from rlbias_core.problems import four_states
@@ -242,7 +242,7 @@ print(f"To a sample drawn from the density: {distance(perfect, predicted):.1%}")
 
 # %% tags=["hide-input"]
 figure, (left, right) = views.panels(2, height=4)
-views.draw_potential(left, land, batch, gamma, "U, and where 1,000 noisy runs ended")
+views.draw_potential(left, land, batch, gamma, "U, and where 1,000 of the runs ended")
 left.plot(*theta[:1000].T, ".", color=views.style.BLUE, markersize=2)
 views.curves(
     right,
@@ -250,7 +250,7 @@ views.curves(
     {"semi-gradient with noise": counted.sum(1)},
     dashed={"stationary density": predicted.sum(1)},
     marker="o",
-    title="Their histogram matches the solver",
+    title="All 20,000 runs match the solver",
     ylim=(0, 0.23),
     xlabel="θ(a₁)",
     ylabel="share of runs in the bin",
@@ -263,7 +263,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-noisy-cloud"></a>
-# **Noisy runs agree with the solver.** They fill the lowest contours of the landscape (left), and their histogram lies on the stationary density (right). The solver also gives $U$ far up the slopes, where none of our runs ever went.
+# **Noisy runs agree with the solver.** They fill the lowest contours of the landscape (left), and their histogram of $\theta(a_1)$ lies on the stationary density (right). The solver also gives $U$ far up the slopes, where none of our runs ever went.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert sigma == four_states.SIGMA
@@ -308,13 +308,13 @@ assert loss_bend[400] > 0.7 * loss_bend[100]
 assert landscape_bend[400] < 0.3 * landscape_bend[100]
 
 # %% [markdown]
-# With cells a quarter as wide, the change of slope in $U$ is about a quarter as large, so $U$ is smooth. The change of slope in the loss does not shrink.
+# With cells a quarter as wide, the change of slope in $U$ is about a quarter as large, so $U$ has no corner. In the loss it does not shrink.
 #
 # ## What held
 #
-# - **Figure 3 of Yin et al. holds:** the loss is not differentiable on the policy boundary, and $U$ is.
+# - **Figure 3 of Yin et al. holds:** on the policy boundary $U$ is differentiable, and the loss is not.
 # - **Their Appendix A holds,** except that its last line defines the landscape as $\ln \rho$; it should be $-\ln \rho$.
-# - **Our choices.** We solve for the stationary density, where they evolve the density for a long time. For the residual gradient we draw the loss itself, which is exact. The flux in their left panel is, as they say, numerical error.
+# - **Our choices.** We solve for the stationary density, where they evolve the density for a long time. For the residual gradient we draw the loss itself, which is exact. The flux that they draw for it is, as they say, numerical error.
 # - **A limit of the method.** The noise here is the same everywhere and in all directions. The noise of sampling minibatches is not, and it vanishes at a solution. So $U$ is a picture of the force, and does not predict where minibatch training spends its time. [Chapter 13](13_noise.ipynb) treats that noise.
 #
 # ## Exercises

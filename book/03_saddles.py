@@ -56,7 +56,7 @@ explorers.landscape_explorer()
 
 # %% [markdown]
 # [Yin et al. (2024)](https://arxiv.org/abs/2406.08148) make a batch from two transitions of [the four-state MDP](01_bellman_loss.ipynb#fig-four-states), one for each action. Any of three states can take $a_1$, and any can take $a_2$, so there are nine batches.
-# We name each by those two states: Chapter 1's batch is $(s_1, s_1)$. Here it is, above another.
+# We name each by those two states: Chapter 1's batch is $(s_1, s_1)$. Here it is, above $(s_2, s_2)$.
 
 # %% tags=["hide-input"]
 views.show(
@@ -69,9 +69,9 @@ views.show(
 # <a id="fig-minimum-to-saddle"></a>
 # **A minimum becomes a saddle** (Figures 4 and 5 of Yin et al.). Each loss has two minima (left). In each landscape (right) one of them is a saddle, where the bold contour crosses itself. Which one depends on the batch.
 #
-# The other solution lies in a valley of $U$, which reaches a wall of the box, where reflected runs pile up. In the upper landscape, $U$ still has a minimum at that solution. In the lower one it has none inside the box: the solution is only 1 from the left wall, and both minima of $U$ are on walls. In a box 12 wide, or with a quarter of the noise, there is a minimum at the solution again.
+# The other solution lies in a valley of $U$, which reaches a wall of the box, where reflected runs pile up. In the upper landscape, $U$ still has a minimum at that solution. In the lower one it has none inside the box: the solution is only 1 unit from the left wall, and both minima of $U$ are on walls. In a box 12 wide, or with a quarter of the noise, there is a minimum at the solution again.
 #
-# The saddle itself owes nothing to the noise or the walls. We can see it in the force alone, by drawing the force's streamlines. Such a picture is a **phase portrait**, and a saddle organises it by two curves.
+# The force has a saddle too, which owes nothing to the noise or the walls. We can see it by drawing the streamlines. Such a picture is a **phase portrait**, and a saddle organises it by two curves.
 #
 # - The **unstable manifold** is the curve along which runs leave the saddle.
 # - The **stable manifold** is the curve along which runs approach it. It is also called the **separatrix**, because runs that start on its two sides go to different places.
@@ -131,7 +131,7 @@ assert round(fixed_points(batches[5], gamma)[1].theta[0] - left_wall, 1) == 1
 # \end{aligned}
 # $$
 #
-# When the greedy action's parameter rises by 1, its prediction rises by $\phi_i$ and its target by $v_i$. Everything turns on the difference, which we call the **gap**:
+# If action $i$ is greedy and $\theta_i$ rises by 1, its prediction rises by $\phi_i$ and its target by $v_i$. Everything turns on the difference, which we call the **gap**:
 #
 # <a id="eq-gap"></a>
 #
@@ -215,7 +215,7 @@ for point in fixed_points(batch, gamma):
     print(point.kind, "at", point.theta.round(2), "eigenvalues", point.eigenvalues)
 
 # %% [markdown]
-# The two agree on all nine batches. Four have two solutions, and five have one. The last two columns give the kind of the solution under each policy.
+# It agrees with the gaps on all nine batches. Four have two solutions, and five have one. The last two columns give the kind of the solution under each policy.
 
 # %% tags=["hide-input"]
 rows = []
@@ -227,7 +227,7 @@ for number, batch in batches.items():
 views.table(["batch", "figure of Yin et al.", "g₁", "g₂", "under π₁", "under π₂"], rows)
 
 # %% [markdown]
-# We can now explain the runs of [the book's first figure](01_bellman_loss.ipynb#fig-two-updates), by drawing each on the surface that belongs to its update.
+# We can now explain the runs of [Chapter 1's first figure](01_bellman_loss.ipynb#fig-two-updates).
 
 # %% tags=["hide-input"]
 views.show(
@@ -327,7 +327,7 @@ assert kinds_of(swapped, gamma) == ["saddle", "stable"]
 # %% [markdown]
 # ## The other seven batches
 #
-# The rule says what each of the remaining landscapes must look like, from the signs of two numbers. First, two more batches whose gaps have opposite signs.
+# The signs of the gaps say what each remaining landscape must look like. First, two more batches whose gaps have opposite signs.
 
 # %% tags=["hide-input"]
 views.show(
@@ -451,9 +451,9 @@ assert least.loss[-1] <= everywhere.min()
 
 # %% [markdown]
 # Now the semi-gradient has just one fixed point, and it is stable. Two parameters cannot fit six transitions, so this fixed point is not a solution: its loss is not zero. Nor is its loss the least. The semi-gradient converges to $(-1.63, -1.28)$, and the loss is least at $(-1.09, -0.43)$.
-# **The two updates are sure to share a fixed point only where every TD error is zero.** Elsewhere the term that the semi-gradient drops is not zero, and dropping it moves the fixed point. [Chapter 11](11_convergence.ipynb#the-projected-bellman-equation) says what the semi-gradient's fixed point means.
+# **The two updates are sure to share a fixed point only where every TD error is zero.** Elsewhere the term that the semi-gradient drops is in general not zero, and dropping it moves the fixed point. [Chapter 11](11_convergence.ipynb#the-projected-bellman-equation) says what the semi-gradient's fixed point means.
 #
-# A complete batch is not always stable, because a batch that counts every transition once is still off-policy. Baird's counterexample, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
+# All the data do not guarantee stability: a batch that counts every transition once is still off-policy. Baird's counterexample, in [Chapter 12](12_counterexamples.ipynb), has every state in its batch, and diverges.
 #
 # ## The segment between the solutions
 #
@@ -485,7 +485,7 @@ assert least.loss[-1] <= everywhere.min()
 # \end{aligned}
 # $$
 #
-# It remains to find the sign of $u - m$. It is the smaller of the two numbers $u - \theta_i(u) = (g_i u - r) / \phi_i$. For the positive gap, that number is positive when $u$ is above the stable solution's $r / g_i$.
+# It remains to find the sign of $u - m$. Since $m$ is a maximum, $u - m$ is the smaller of the two numbers $u - \theta_i(u) = (g_i u - r) / \phi_i$. For the positive gap, that number is positive when $u$ is above the stable solution's $r / g_i$.
 # For the negative gap, it is positive when $u$ is below the saddle's. Between the solutions both hold, so $u - m > 0$.
 #
 # The force thus has one direction, $-(\phi_1 v_1,\, \phi_2 v_2)$, all along the segment. Its angle $\psi$ with the segment has
@@ -498,7 +498,7 @@ assert least.loss[-1] <= everywhere.min()
 #
 # which is positive. The two directions are parallel exactly when $v_1 v_2 (\phi_1^2 - \phi_2^2) = 0$. ∎
 #
-# Yin et al. measure the angle against $\theta_{\pi_1} - \theta_{\pi_2}$, whichever is the saddle. So their cosine is $+1$ when $g_1 > 0 > g_2$, and $-1$ when $g_2 > 0 > g_1$.
+# Yin et al. measure the angle against $\theta_{\pi_1} - \theta_{\pi_2}$, whichever is the saddle. So under their hypothesis the cosine is $+1$ when $g_1 > 0 > g_2$, and $-1$ when $g_2 > 0 > g_1$.
 # The package's `segment_cosine` does the same, from the force itself. We compare it with [our formula](#eq-segment-cosine) on a batch outside their hypothesis.
 
 # %%

@@ -35,7 +35,7 @@ explorers.wall_explorer()
 #
 # ## The walls
 #
-# Without the box's reflecting walls, this batch has no stationary density at all. The reason is the saddle $\theta_{\pi_2}$, which a run can leave in two opposite directions.
+# Without the box's reflecting walls, the batch $(s_1, s_1)$ has no stationary density at all. The reason is the saddle $\theta_{\pi_2}$, which a run can leave in two opposite directions.
 # [Chapter 3](03_saddles.ipynb) followed the direction that leads to the stable solution. In the other direction the force points away from both solutions, and grows with distance.
 # Sooner or later, noise carries every run out that way. A run that gets well past the saddle almost never returns.
 #
@@ -67,6 +67,8 @@ figure, (left, right) = views.panels(2, height=4)
 views.draw_flow(
     left, batch, gamma, boxes[6], "Beyond the saddle, runs flow to the wall"
 )
+(label,) = (text for text in left.texts if text.get_text() == "unstable manifold")
+label.xy = (-2.5, -0.5)
 (x0, x1), (y0, y1) = boxes[0].bounds
 left.fill(
     [x0, x1, x1, x0], [y0, y0, y1, y1], fill=False, color=views.style.PURPLE, lw=2
@@ -106,7 +108,7 @@ U = lands[0].potential
 assert U[:, 0].min() == 0 and U[boxes[0].cell_of(stable.theta)] < 0.01
 
 # %% [markdown]
-# Yin et al. call $\theta_{\pi_1}$ the global minimum of $U$. That statement depends on the box, and even in their box it is a close call. On our 120² cells, $U$ is lower by less than 0.01 at a spot where the flux meets the bottom wall.
+# Yin et al. call $\theta_{\pi_1}$ the global minimum of $U$. That statement depends on the box, and even in their box it is a close call. On the 120² cells used here, a spot where the flux meets the bottom wall is lower still, by less than 0.01.
 # The semi-gradient's implicit bias, in contrast, does not depend on the box: $\theta_{\pi_1}$ is stable and $\theta_{\pi_2}$ is a saddle because of the force alone.
 #
 # In a new problem you seldom know where the saddle is. So the solver reports two diagnostics that do not need its position.
@@ -162,7 +164,7 @@ limit = np.sum(x @ np.linalg.inv(C) * x, axis=-1) / 2
 
 # %% [markdown]
 # Now we lower the noise, and follow two numbers. The first compares $\sigma U$ with the quadratic, within a distance 0.7 of the stable solution: it is the range of their difference, as a share of the quadratic's largest value there.
-# The second is $\sigma U$ at the saddle. Since the minimum of $U$ is 0, this is the height of the **barrier** that a run must cross to leave the basin of attraction.
+# The second is $\sigma U$ at the saddle. Since the minimum of $U$ is 0, this measures the **barrier** that a run must cross to leave the basin of attraction.
 
 # %% tags=["hide-input"]
 from rlbias_core.landscape import solve_landscape
@@ -193,7 +195,7 @@ assert abs(barriers[1024] / barriers[4096] - 1) < 0.02
 # ## The grid
 #
 # Less noise needs smaller cells. The solver replaces a run's motion by jumps between cells of width $h$, at the rates of [the jump formula](02_landscape.ipynb#eq-jump-rate).
-# Those jumps have the mean velocity $(2\sigma / h) \sinh(hF / 2\sigma)$ along an axis. This is close to the force $F$ only while $hF / \sigma$ is small, and is otherwise too fast. The largest value of that ratio is the **Péclet number**,
+# Those jumps have the mean velocity $h (k_+ - k_-) = (2\sigma / h) \sinh(hF / 2\sigma)$ along an axis. This is close to the force $F$ only while $hF / \sigma$ is small, and is otherwise too fast. The largest value of that ratio is the **Péclet number**,
 #
 # <a id="eq-peclet"></a>
 #
@@ -229,10 +231,10 @@ def exact_masses(cells):
 
 
 # %% [markdown]
-# We measure the solver's error by the total variation distance, as in Chapter 2: the share of the mass that must move to make its density agree with the exact one. The argument `tolerance=None` makes the solver use our cells as they are.
+# As in Chapter 2, the solver's error is its total variation distance from the exact density: the share of the mass that is misplaced. The argument `tolerance=None` makes the solver use our cells as they are.
 #
 # Most forces have no closed form to compare with, but two grids are enough to estimate the error. The error is proportional to $h^2$, so cells twice as wide have four times as much.
-# The densities on the two grids then differ by three times the error of the finer one. This is **Richardson's estimate**, and `difference` computes it.
+# The densities on the two grids then differ by three times the error of the finer one. A third of that `difference` is **Richardson's estimate** of the error.
 
 
 # %%
@@ -299,7 +301,7 @@ print(f"Without splitting, 100² cells give a distance of {plain:.1%}.")
 print(f"With splitting, {refined:.1%}. The solver's own estimate is {land.error:.1%}.")
 
 # %% [markdown]
-# With much less noise, the tolerance would need more cells than the limit of 2048². The solver then raises an error, and says what to change:
+# With much less noise, the tolerance would need more cells than the limit of 2048². The solver then refuses, and says what to change:
 
 # %%
 try:
@@ -407,7 +409,7 @@ for number in nine.keys() - {4, 11}:
 # With other settings the time can be far too short, because the time needed to cross a barrier grows exponentially with the barrier's height in $U$.
 # In the box 16 wide, most of the mass has yet to cross the saddle. Propagation would therefore hide the effect of the walls that we found above.
 #
-# With a quarter of the noise, the total variation distance is almost zero, and yet $U$ is wrong beyond the saddle. A tiny part of the starting mass is trapped there. It is far more than the stationary density puts there, and $U$, being a logarithm, shows the ratio.
+# With a quarter of the noise, the total variation distance is almost zero, and yet $U$ is wrong beyond the saddle. The starting mass trapped there is tiny, but far more than the stationary density puts there, and $U$, being a logarithm, shows the ratio.
 # **That error depends on the start:** it is about 4 from Yin et al.'s Gaussian, and over 10 from the broader one.
 #
 # ## What an eigen-solve gets wrong

@@ -66,7 +66,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-linear-switch"></a>
-# **The switch, with two parameters** (Figure 6 of Yin et al.). The batch $(s_1, s_1)$ of [the four-state MDP](01_bellman_loss.ipynb#fig-four-states), from the start $(-2, 1)$. The first panel shows the path on the contours of the loss. In 25,000 steps, the residual gradient approaches the solution $\theta_{\pi_2}$. The semi-gradient then leaves it for $\theta_{\pi_1}$. The loss peaks where the path crosses the dotted policy boundary, and the state values $V(s) = \max_a Q(s, a)$ change sign.
+# **The switch, with two parameters** (Figure 6 of Yin et al.). The batch $(s_1, s_1)$ of [the four-state MDP](01_bellman_loss.ipynb#fig-four-states), from the start $(-2, 1)$. The first panel shows the path on the contours of the loss. In 25,000 steps, the residual gradient approaches the solution $\theta_{\pi_2}$. The semi-gradient then leaves it for $\theta_{\pi_1}$. As the path crosses the policy boundary, the loss peaks and the state values $V(s) = \max_a Q(s, a)$ change sign.
 
 # %% [markdown]
 # ## The experiment
@@ -99,7 +99,7 @@ assert history.peak == history.crossings[-1]
 #
 # Near a solution, the force's Jacobian $A = \partial F / \partial \theta$ governs the motion, as in [Chapter 3](03_saddles.ipynb#which-one-attracts). Split the displacement from the solution into components along the eigenvectors of $A$, which are also called **eigenmodes**.
 # A step at the learning rate $\eta$ multiplies each component by $1 + \eta\lambda$, where $\lambda$ is that eigenmode's eigenvalue.
-# An eigenvalue can be complex, and then its real part decides between growth and decay. The **top eigenvalue** is the one with the largest real part.
+# The **top eigenvalue** is the one with the largest real part, since that part decides between growth and decay.
 #
 # After enough steps, the top eigenvalue's component dominates the others. The loss is quadratic in the displacement. So if the top eigenvalue $\lambda$ is real, the loss at step $n$ obeys
 #
@@ -135,7 +135,7 @@ assert history.peak == history.crossings[-1]
 #
 # ### The function-space Jacobian
 #
-# The same step also changes the targets, by $-\frac{2\eta}{N}\, \gamma\, G' G^\top \delta$. The matrix $G'G^\top$ is the same kernel, taken between the next states and the batch's own state–action pairs.
+# The same step also changes the targets, by $-\frac{2\eta}{N}\, \gamma\, G' G^\top \delta$. The matrix $G'G^\top$ holds dot products too: its entry $(i, j)$ says how correcting prediction $j$ moves target $i$.
 # Subtract the targets' change from the predictions', and count time as $t = \eta \times \text{steps}$. The TD errors then obey
 #
 # <a id="eq-error-matrix"></a>
@@ -336,13 +336,13 @@ assert (tops < -1).all() and (highest < 2 * at_switch).all()
 assert (last < at_switch / 1000).all() and 1e-6 < np.median(at_switch) < 1e-4
 
 # %% [markdown]
-# None of the 20 networks reaches a saddle. The range in brackets is a 95% **confidence interval** for the probability that a randomly initialised network reaches one: it covers the values that are consistent with our count.
+# None of the 20 networks has a positive eigenvalue, so none reaches a saddle. The printed range, in brackets, is a 95% **confidence interval** for the probability that a randomly initialised network reaches one: it covers the values that are consistent with our count.
 # In repeated experiments, at least 95% of such intervals would contain the true probability. The book writes an estimate with its interval in this way throughout.
 #
-# One objection is that these networks had not reached a solution at the switch, because the residual gradient is slower from a random initialisation. Where it left them, $M$ has no positive eigenvalue.
+# But these networks had not reached a solution at the switch, because the residual gradient is slower from a random initialisation.
 # The semi-gradient simply finished the descent: no network's loss doubled, and every loss fell at least a thousandfold.
 #
-# So we start the same 20 networks again, and let the residual gradient converge. To speed it up, we use a higher learning rate and *momentum*, which adds a fraction of the previous step to each new one.
+# Would they have reached a saddle in the end? We start the same 20 again, and let the residual gradient converge. To speed it up, we use a higher learning rate and *momentum*, which adds a fraction of the previous step to each new one.
 
 # %%
 qs = [switching.relu_network((1, 100, 2), seed).double() for seed in range(20)]
@@ -357,7 +357,7 @@ print(f"Stable: {verdicts.count('stable')} of 20.")
 assert verdicts == ["stable"] * 20 and all(each.loss[-1] < 1e-20 for each in solved)
 
 # %% [markdown]
-# All 20 networks now reach a solution, and every one of those solutions is stable. So Yin et al.'s Figure 7 shows that a network *can* converge to a saddle of the semi-gradient, from an initialisation chosen by hand.
+# All 20 networks now reach a solution, and every one of those solutions is stable. So Yin et al.'s Figure 7 shows that the residual gradient *can* take a network to a saddle of the semi-gradient, from an initialisation chosen by hand.
 # On their batch, we found no random initialisation that does. [Chapter 14](14_good.ipynb) counts how often it happens on other batches.
 #
 # ## The time of the peak depends on rounding
@@ -455,7 +455,7 @@ right.get_legend().remove()
 label_at(right, (-2.6, 0.2), "residual gradient", colour=colours["residual"])
 views.show(
     figure,
-    "Left: starts at the top diverge, those in the middle pass by the saddle to the "
+    "Left: starts at the top right diverge, those at the left go by the saddle to the "
     "stable solution, and those below the diagonal go straight to it. Right: two "
     "residual-gradient paths approach the saddle from opposite sides of the separatrix.",
 )

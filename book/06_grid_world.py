@@ -68,7 +68,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-grid-world"></a>
-# **The grid world** (Figure 8 of Yin et al.). The batch has all four actions from each of the eleven grey states: 44 transitions. Every reward that is not shown is −0.01, and an action that would leave the grid keeps the agent where it is. Training on this fixed batch plays no episodes, so it makes no use of the start, $s_{11}$, or of the white states.
+# **The grid world** (Figure 8 of Yin et al.). The batch has all four actions from each of the eleven grey states: 44 transitions. Every reward that is not shown is −0.01, and an action that would leave the grid keeps the agent where it is. No transition is terminal. Training plays no episodes, so the label *start* and the white states play no part.
 
 # %% [markdown]
 # The network's input for each state is a random unit vector of 15 numbers, the state's *embedding*. One seed draws the embeddings, and another the initial weights. The network has three hidden ReLU layers, of 512, 1024 and 1024 units.
@@ -197,7 +197,7 @@ gone = escaped(others)
 print(f"{gone.sum()} of {len(gone)} escaped.")
 
 # %% [markdown]
-# That count does not yet test Yin et al.'s claim, which is about leaving a *solution*. Not every run had reached one. At the switch, the runs fall into two groups, which we separated only after seeing the results.
+# But Yin et al.'s claim is about leaving a *solution*, and not every run had reached one. At the switch, the runs fall into two groups, which we separated only after seeing the results.
 # Nine have a loss below $10^{-9}$, like Yin et al.'s run. The other eleven still have a loss above $10^{-7}$, and `stability` calls them "not a fixed point". The run that escaped is one of these eleven. So we count again among the nine.
 
 # %%
@@ -208,7 +208,7 @@ print(f"{solved.sum()} of the 20 reached a solution.")
 print(f"{gone[solved].sum()} of those escaped: {proportion(gone[solved]):.0%}.")
 
 # %% [markdown]
-# The count that bears on the claim is **0 of 9**. The 95% confidence interval for the probability of an escape, in brackets, is wide. Nine runs show that most runs do not escape, but not that an escape is rare.
+# The count that bears on the claim is **0 of 9**. The 95% confidence interval for the probability of an escape, in brackets, is wide. Nine runs show that most do not escape, but not that an escape is rare.
 
 # %% tags=["hide-input"]
 paper = study["paper"]
@@ -229,7 +229,7 @@ views.show(
 # **All 21 stored runs.** Two meet the criterion for an escape: the run with Yin et al.'s seeds, and one that had not reached a solution. In the other runs the loss can also jump at the switch, but less than fiftyfold, and no state's value changes by 0.1.
 
 # %% [markdown]
-# Could we have predicted which runs would escape? The table groups the 20 other runs by the verdict of `stability` at the switch, and by the top eigenvalue of $M$, which we recorded every 250 steps from the switch on.
+# Could we have predicted which runs would escape? The table groups the 20 other runs by the verdict of `stability` at the switch, and by the top eigenvalue of $M$, recorded every 250 steps from the switch on. A run can count in several rows.
 
 # %% tags=["hide-input"]
 top = others["top"]  # runs × times, from the switch on

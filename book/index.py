@@ -52,7 +52,7 @@ views.show(
 )
 
 # %% [markdown]
-# **Each update climbs the wrong curve.** Each panel is a problem with one parameter, and each arrow points to the maximum of its curve. The gradient climbs the objective, in orange. The semi-gradient climbs the blue curve, on which one part of the objective keeps its present value, and here that leads the opposite way. After each step the blue curve is drawn afresh through the new point. [The conclusion](19_conclusion.ipynb) derives both panels.
+# **Each update climbs the wrong curve.** Each panel is a problem with one parameter, and each arrow points to the maximum of its curve. The gradient climbs the objective, in orange. The semi-gradient climbs the blue curve, on which one part of the objective keeps its present value, and here that leads the opposite way. After each step the blue curve is redrawn through the new point. [The conclusion](19_conclusion.ipynb) derives both panels.
 #
 # That TD learning is not a gradient method has been known since Barnard (1993). For the policy gradient it was shown by [Nota and Thomas (2019)](https://arxiv.org/abs/1906.07073), who also called it a semi-gradient. We set the two side by side.
 #
@@ -87,16 +87,16 @@ explorers.landscape_explorer()
 #
 # - Q-learning does turn some minima of its loss into saddles. The eigenvalues of its Jacobian say which, and how fast training leaves them (Chapters [3](03_saddles.ipynb) and [5](05_switching.ipynb)).
 # - Whether the minimum that remains is the lowest point of the landscape depends on how much of the plane is drawn ([Chapter 4](04_trust.ipynb)).
-# - A large network does leave a zero of its loss with their random seeds, but that is not the rule. Of 9 other runs that reached one, none left it ([Chapter 6](06_grid_world.ipynb)).
-# - The implicit bias is not a helpful one. In linear models with up to four features, it tends to favour the fit with lower values, which has the better policy only about half of the time. The large network, the one time that it left, went to higher values ([Chapter 14](14_good.ipynb)).
-# - Linear TD converges on on-policy data ([Chapter 11](11_convergence.ipynb)). Off-policy it can diverge, and we tried ten cures on diverging networks. Four of them stabilised nearly all the networks and let them learn, and layer normalisation is the simplest ([Chapter 15](15_cures.ipynb)).
+# - A large network does leave a zero of its loss with their random seeds, but that is not the rule. Of 9 other runs that reached a zero, none left it ([Chapter 6](06_grid_world.ipynb)).
+# - The implicit bias need not help. In linear models with up to four features, it tends to favour the fit with lower values, which has the better policy only about half of the time. The large network, the one time that it left, went to higher values ([Chapter 14](14_good.ipynb)).
+# - Linear TD converges on on-policy data ([Chapter 11](11_convergence.ipynb)). Off-policy it can diverge, and we tried ten cures on diverging networks. Four cures stabilised nearly all the networks and let them learn, and layer normalisation is the simplest ([Chapter 15](15_cures.ipynb)).
 #
 # **On policy gradients, the observations of Pan et al. hold better than their explanation.**
 #
 # - When a policy cannot tell apart two states that are many steps from each other, leaving out $\gamma^t$ can cost over half of the discounted return ([Chapter 7](07_alias.ipynb)).
 # - On their pole-balancing task, putting $\gamma^t$ back does raise the return. But $\gamma^t$ also makes each update smaller. Under our reading of their protocol, making the update smaller without $\gamma^t$ gains as much ([Chapter 9](09_corrections.ipynb)).
-# - RMSProp and a penalty on changing the policy do rescue training there, as they say. But these do not remove the bias ([Chapter 9](09_corrections.ipynb)).
-# - On their other four tasks, with 20 seeds or more, that pair of remedies clearly gains on two, and $\gamma^t$ on none. They report a gain from $\gamma^t$ on one of the four, Reacher, where our runs end too soon to refute it ([Chapter 10](10_tasks.ipynb)).
+# - The RMSProp optimiser and a penalty on changing the policy do rescue training there, as they say, but do not remove the bias ([Chapter 9](09_corrections.ipynb)).
+# - On their other four tasks, with 20 seeds or more, that pair of remedies clearly gains on two, and $\gamma^t$ on none. They report a gain from $\gamma^t$ on one of the four, Reacher, where our runs of 300 epochs end too soon to refute it ([Chapter 10](10_tasks.ipynb)).
 #
 # ## Run it
 #
