@@ -103,7 +103,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-ring"></a>
-# **The ring, walked either way.** Each state shows its two features and its reward $r$. Each arrow shows its transition probability.
+# **The ring, walked either way.** States show their two features and their reward $r$, and arrows their probabilities.
 
 # %% [markdown]
 # The model is linear. Its values are $v = \Phi\theta$, where row $s$ of the matrix $\Phi$ is the feature vector $\phi(s)$. Two parameters cannot fit these three values, so some TD error must remain.
@@ -143,7 +143,7 @@ theta_td = np.linalg.solve(K, b)
 print("The TD fixed point:", theta_td.round(3))
 
 # %% [markdown]
-# Training should converge to that point. To check, we build a batch that has each possible transition once, with the weight $\mu(s)\, P(s, s')$, and train on it.
+# To check, we train on a batch that has each possible transition once, with the weight $\mu(s)\, P(s, s')$.
 
 # %%
 from rlbias_core.mdp import Transitions
@@ -182,7 +182,7 @@ for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
 #
 # At the TD fixed point the TD errors are not zero, so in what sense does it fit? The answer is geometric. Define the norm of a vector of values by weighting each state as the data do: $\|v\|_\mu^2 = \sum_s \mu(s)\, v(s)^2$. The **projection** $\Pi v$ is the closest vector to $v$, in that norm, that the model can represent. It is a weighted least-squares fit, $\Pi = \Phi\,(\Phi^\top D \Phi)^{-1} \Phi^\top D$.
 #
-# Both $\Pi$ and [the force](#eq-td-force) contain the factor $\Phi^\top D$. So the force is zero exactly when $\Pi(v - Tv) = 0$. The model's own values have $\Pi v = v$, which gives the **projected Bellman equation**:
+# The factor $\Phi^\top D$ is also in [the force's formula](#eq-td-force). So the force is zero exactly when $\Pi(v - Tv) = 0$. The model's own values have $\Pi v = v$, which gives the **projected Bellman equation**:
 #
 # <a id="eq-projected-bellman"></a>
 #
@@ -198,7 +198,7 @@ for walk, clockwise in (("either way", 0.5), ("clockwise", 1.0)):
 # | Bellman error | $\lVert v - Tv \rVert_\mu^2$ | The residual gradient, given [two independent next states](#it-needs-double-sampling) for each state |
 # | Projected Bellman error | $\lVert \Pi(v - Tv) \rVert_\mu^2$ | The TD fixed point, where it is zero |
 #
-# A picture of the ring's values would need three axes. So we draw the geometry for a smaller chain, with two states and one parameter.
+# Applying $T$ and then $\Pi$ fits the model to its current targets. Does repeating that lead to the fixed point? To draw the answer, we take a smaller chain, with two states and one parameter.
 
 # %% tags=["hide-input"]
 s1, s2 = "s₁\nφ = 1\nr = 1", "s₂\nφ = 2\nr = 0"
@@ -266,12 +266,12 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-projection"></a>
-# **The Bellman operator and the projection, applied in turn.** The model can represent only the grey line. $T$ moves the values off that line, and $\Pi$ brings them back, at an angle that $\mu$ sets. Left: most of the data are from $s_2$, so $\Pi$ hardly changes $v(s_2)$, and the values converge. Right: most are from $s_1$, so $\Pi$ preserves $v(s_1)$ by raising $v(s_2)$. That raises the next targets, and the values diverge. Compare section 11.4 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
+# **The Bellman operator and the projection, applied in turn.** The model can represent only the grey line. $T$ moves the values off that line, and $\Pi$ brings them back, at an angle that $\mu$ sets. Left: most of the data are from $s_2$, so $\Pi$ hardly changes $v(s_2)$, and the values converge. Right: most are from $s_1$, so $\Pi$ nearly preserves $v(s_1)$, by raising $v(s_2)$. That raises the next targets, and the values diverge. Compare section 11.4 of [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html).
 
 # %% [markdown]
 # ## Why on-policy TD is stable
 #
-# We will show that on-policy TD always reduces the distance to its fixed point. Let $u = \theta - \theta_\text{TD}$. With a small learning rate, $u$ follows $\dot u = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. The distance therefore shrinks if $u^\top K u > 0$ for every $u \ne 0$. We call such a $K$ **positive definite**, whether or not it is symmetric.
+# Let $u = \theta - \theta_\text{TD}$ be the displacement from the fixed point. With a small learning rate, it follows $du/dt = -2Ku$, so the squared distance $|u|^2$ changes at the rate $-4\,u^\top K u$. The distance therefore shrinks if $u^\top K u > 0$ for every $u \ne 0$. We call such a $K$ **positive definite**, whether or not it is symmetric.
 #
 # To find the sign of $u^\top K u$, write $e = \Phi u$ for the displacement of the values. Then $u^\top K u = \sum_s \mu(s)\, e(s)^2 - \gamma \sum_{s, s'} \mu(s) P(s, s')\, e(s)\, e(s')$. Rewrite each product with the identity $xy = \tfrac12\big(x^2 + y^2 - (x - y)^2\big)$, and collect the squares of each state:
 #
@@ -284,7 +284,7 @@ views.show(
 # \end{aligned}
 # $$
 #
-# Here $\mu' = P^\top \mu$ is the distribution of the *next* states. The second sum is never negative, so it is enough that every square bracket is positive. A bracket compares how often a state is **updated**, $\mu(s)$, with how often it is **used in a target**, $\mu'(s)$. On-policy the two are equal, because the walk leaves every state that it enters. Each bracket is then $(1 - \gamma)\, d(s)$.
+# Here $\mu' = P^\top \mu$ is the distribution of the *next* states. The second sum is never negative, so it is enough that every square bracket is positive. A bracket compares how often a state is **updated**, $\mu(s)$, with how often it is **used in a target**, $\mu'(s)$. On-policy the two are equal, because the walk leaves every state that it enters. Each bracket is then $(1 - \gamma)\, d(s)$. The theorem's inequality just says that the bracket is positive.
 #
 # <a id="thm-on-policy"></a>
 #
@@ -318,7 +318,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-ring-portraits"></a>
-# **Phase portraits of TD on the ring.** Grey circles are at constant distances $|u|$ from the TD fixed point. Left: $K$ is positive definite, so every streamline crosses them inwards. Right: $s_2$ and $s_3$ are used in targets far more often than they are updated. The fixed point is a saddle, and every run that is not on its separatrix diverges.
+# **Phase portraits of TD on the ring of three states.** Grey circles are at constant distances $|u|$ from the TD fixed point. Left: $K$ is positive definite, so every streamline crosses them inwards. Right: $s_2$ and $s_3$ are used in targets far more often than they are updated. The fixed point is a saddle, and every run that is not on its separatrix diverges.
 
 # %% [markdown]
 # ### How far off-policy can the data be?
@@ -397,7 +397,7 @@ assert signed[0] == positive[0] == 0 and signed[5] < 0.01 and positive[5] > 0.1
 # %% [markdown]
 # ## How good is the fixed point?
 #
-# A stable fixed point need not be an accurate one. On-policy, however, we can bound its value error. We first show that multiplying by $P$ increases no vector's norm. The square of a mean is at most the mean of the squares, and $P^\top d = d$, so for any vector $e$
+# A stable fixed point need not be accurate, but on-policy we can bound its value error. First, multiplying by $P$ increases no vector's norm. The square of a mean is at most the mean of the squares, and $P^\top d = d$, so for any vector $e$
 #
 # $$
 # \|P e\|_d^2 \le \sum_{s, s'} d(s)\, P(s, s')\, e(s')^2 = \|e\|_d^2 .
@@ -414,7 +414,7 @@ assert signed[0] == positive[0] == 0 and signed[5] < 0.01 and positive[5] > 0.1
 #
 # > **Theorem (the error bound).** On-policy, the values $v$ at the TD fixed point have $\|v - V\|_d \le \|\Pi V - V\|_d \,/\, \sqrt{1 - \gamma^2}$.
 #
-# So TD's error is at most a fixed multiple of the best fit's: 2.3 times at $\gamma = 0.9$, and 7.1 times at 0.99. In particular, if the model can represent the true values, then TD finds them. Off-policy there is no such bound. Here is the ratio of the two errors on the ring.
+# So TD's error is at most a fixed multiple of the best fit's: 2.3 times at $\gamma = 0.9$, and 7.1 times at 0.99. In particular, if the model can represent the true values, then TD finds them. Off-policy there is no such bound. Here is the ratio of the two norms on the ring.
 
 
 # %%
@@ -461,7 +461,7 @@ views.show(
 # **The clockwise ring.** Its features, rewards and stationary distribution are those of [the first ring](#fig-ring), but no transition is ever reversed.
 
 # %% [markdown]
-# Which loss does TD descend on a reversible chain? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, so [the force](#eq-td-force) is $-2\,\Phi^\top D (I - \gamma P)\, e$. The matrix $D (I - \gamma P)$ is symmetric, so this force is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. By [the expansion above](#eq-balance), that loss is
+# Which loss does TD descend on a reversible chain? Let $e = v - V$ now be the error of the values. Since $V = TV$, we have $v - Tv = (I - \gamma P)\, e$, so [the force's formula](#eq-td-force) gives $F = -2\,\Phi^\top D (I - \gamma P)\, e$. The matrix $D (I - \gamma P)$ is symmetric, so $F$ is minus the gradient of $E = e^\top D (I - \gamma P)\, e$. By [the expansion above](#eq-balance), that loss is
 #
 # <a id="eq-dirichlet"></a>
 #
@@ -578,7 +578,7 @@ views.table(
 #
 # ### It needs double sampling
 #
-# That comparison gave the residual gradient the transition probabilities, which an agent does not have. With one sampled next state, the residual gradient descends the mean of $\delta^2$. A mean square is the square of the mean plus the variance. If the state determines the reward, the only random part of $\delta$ is $\gamma v(s')$, so
+# That comparison used the transition probabilities, which an agent does not have. With one sampled next state, the residual gradient descends the Bellman *loss*, the mean of $\delta^2$. That is not the Bellman *error*, because a mean square is the square of the mean plus the variance. If the state determines the reward, the only random part of $\delta$ is $\gamma v(s')$, so
 #
 # <a id="eq-two-parts"></a>
 #
@@ -593,7 +593,7 @@ views.table(
 #
 # The gradient of the first term alone is $2\,\mathbb{E}[\delta]\; \mathbb{E}[\nabla \delta]$. Both factors depend on $s'$, so an unbiased estimate of their product needs two independent draws of $s'$ from the same $s$. This is **double sampling**. A simulator can be reset to $s$ for the second draw, but a real environment cannot. TD needs only one draw, because its update $\delta\,\phi(s)$ has $s'$ in only one factor.
 #
-# We test this on [the ring of three states](#fig-ring), with a tabular model, which can represent the true values. For double sampling we use its mean update, which depends only on the mean of the next state's features. The table shows the values that each update converges to.
+# We test this on the three-state ring of [the diagram](#fig-ring), with a tabular model, which can represent the true values. For double sampling we use its mean update, which depends only on the mean of the next state's features. The table shows each update's final values.
 
 # %%
 sampled = batch_of(d, P, Phi=np.eye(3))
@@ -629,14 +629,14 @@ assert np.allclose(by_td, V) and np.allclose(by_two, V)
 assert np.ptp(by_one) < 0.8 * np.ptp(V)
 
 # %% [markdown]
-# With one sample, the residual gradient's values are too close together. The other two updates find the true values.
+# With one sample, the residual gradient's values are too close together.
 #
 # ## What held
 #
 # - **On-policy, linear TD converges,** because each state is updated as often as it is used in a target. Its error is within a known multiple of the best fit's.
 # - **On-policy and on a reversible chain, TD is gradient descent.** The landscape solver recovers its loss to within rounding error.
 # - **Off-policy, TD is often stable, but has no guarantee.** Its fixed point can be very inaccurate while it is still stable.
-# - **The residual gradient has two costs.** Its condition number is the square of TD's, and without double sampling it converges to the wrong values.
+# - **The residual gradient has two costs.** On a tabular ring its condition number is the square of TD's, and without double sampling it converges to the wrong values.
 #
 # The two theorems assume a linear model and a fixed policy, and both assumptions matter. Tsitsiklis and Van Roy give a nonlinear model that diverges on-policy, on a chain that is not reversible. And Q-learning is off-policy by design, since its target uses the greedy action, whichever action the data took.
 #
@@ -648,7 +648,7 @@ assert np.ptp(by_one) < 0.8 * np.ptp(V)
 #
 # ### Exercise 1: derive
 #
-# On [the reversible ring of three states](#fig-ring), let a share $x$ of the data come from $s_1$, and $(1 - x)/2$ from each other state. Work out $K$ by hand, and find the $x$ at which the TD fixed point becomes a saddle.
+# On the reversible ring of [the diagram](#fig-ring), let a share $x$ of the data come from $s_1$, and $(1 - x)/2$ from each other state. Work out $K$ by hand, and find the $x$ at which the TD fixed point becomes a saddle.
 
 # %% [markdown] tags=["fold"]
 # #### Answer
@@ -675,7 +675,7 @@ print(f"The fixed point becomes a saddle at x = {13 / 21:.3f}.")
 # %% [markdown]
 # ### Exercise 2: implement
 #
-# Run TD along one walk of 50,000 transitions on [the clockwise ring](#fig-clockwise-ring). Update after each transition, with the learning rate $1 / (20 + t)$ at step $t$. Then repeat, but draw each transition's state at random, with probability 0.8 for $s_1$ and 0.1 for each other state. How far does each run finish from its own TD fixed point?
+# Run TD along one walk of 50,000 transitions on the clockwise ring of [the diagram](#fig-clockwise-ring). Update after each transition, with the learning rate $1 / (20 + t)$ at step $t$. Then repeat, but draw each transition's state at random, with probability 0.8 for $s_1$ and 0.1 for each other state. How far does each run finish from its own TD fixed point?
 
 # %% [markdown] tags=["fold"]
 # #### Answer

@@ -11,7 +11,7 @@
 #
 # [The last chapter](11_convergence.ipynb) showed that TD is stable on on-policy data. This one studies the classic small problems in which an update fails. In three, the data are off-policy and the semi-gradient diverges. In the fourth, the residual gradient learns the wrong values. We take their forms and names from [Sutton and Barto (2018)](http://incompleteideas.net/book/the-book-2nd.html), chapter 11.
 #
-# Their answers are known, so they also make a good first test of a diagnostic tool. **Given only a model and a batch, can one call say that training will diverge, and which transitions are responsible?**
+# Their answers are known, so they also make a good first test of a diagnostic tool. **Given only a model and a batch, can one function call say that training will diverge, and which transitions are responsible?**
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -98,7 +98,7 @@ views.show(
 # %% [markdown]
 # The whole triad is present. The two states share a parameter. The second state's value is the first one's target. And the batch has no transition from the second state, although the agent always reaches it.
 #
-# With $\phi = 1$ and $\phi' = 2$, [the Jacobian](#eq-triad) is the number $A = 2(2\gamma - 1)$. Each step multiplies $w$ by $1 + \eta A$. For $\gamma > \tfrac12$ that factor is above 1, because raising the prediction $w$ raises the target $2\gamma w$ by more. The function `stability` should agree, at the solution $w = 0$:
+# With $\phi = 1$ and $\phi' = 2$, [the Jacobian's formula](#eq-triad) gives the number $A = 2(2\gamma - 1)$. Each step multiplies $w$ by $1 + \eta A$. For $\gamma > \tfrac12$ that factor is above 1, because raising the prediction $w$ raises the target $2\gamma w$ by more. `stability` should agree, at the solution $w = 0$:
 
 # %%
 from rlbias_core.problems import counterexamples
@@ -155,7 +155,7 @@ eigenvalues = np.linalg.eigvals(jacobian).real
 print("Positive eigenvalues:", eigenvalues[eigenvalues > 1e-9].round(4))
 
 # %% [markdown]
-# Two eigenvalues are positive, so a displacement along either eigenvector grows. `diagnose_q` finds such eigenvalues for any network, with no formula from us. It returns a report, which [Chapter 18](18_your_agent.ipynb) reads in full. Here we need only its analysis of the solution $w = 0$.
+# Two eigenvalues are positive, so a displacement along either eigenvector grows. `diagnose_q` finds such eigenvalues for any network, with no formula from us. We ask for its report at the solution $w = 0$; [Chapter 18](18_your_agent.ipynb) reads one in full. Like `stability`, it ignores directions that change no value in the batch, whose eigenvalue is zero.
 
 # %%
 from rlbias_core.diagnose import diagnose_q
@@ -165,10 +165,10 @@ report = diagnose_q(solution, star.batch, star.gamma)
 
 print("Verdict:", report.stability.verdict)
 print("Top three eigenvalues:", report.stability.leading.real.round(4))
-print("Transitions that drive the growth:", report.drivers)
+print("Transitions that drive the growth, counted from 0:", report.drivers)
 
 # %% [markdown]
-# The solution is a saddle, because other eigenvalues are negative. One eigenvector that decays is the direction that raises $w_1$ and lowers $w_2$ by as much. To see the saddle, we ask for the report's figure on the plane of that direction and the top eigenvector.
+# The solution is a saddle, because other eigenvalues are negative. One decaying eigenvector raises $w_1$ and lowers $w_2$ by as much. We draw the report on the plane of that direction and the top eigenvector.
 
 # %% tags=["hide-input"]
 top_eigenvector = report.stability.modes[0].real
@@ -194,9 +194,9 @@ views.show(
 # %% [markdown]
 # ### Which transitions are responsible?
 #
-# Let $v$ be the top eigenvector, with unit length. Then $Av = \lambda v$, so the top eigenvalue is $\lambda = v^\top A v$. The matrix $A$ is a sum over the transitions, and therefore so is $\lambda$.
+# Let $u$ be the top eigenvector, with unit length. Then $Au = \lambda u$, so the top eigenvalue is $\lambda = u^\top A u$. The matrix $A$ is a sum over the transitions, and therefore so is $\lambda$.
 #
-# Write $\Delta Q(s) = \phi(s)^\top v$ for the change in a state's value when the parameters move by $v$. With $N$ transitions of equal weight, the **contribution** of transition $i$ to the eigenvalue is
+# Write $\Delta Q(s) = \phi(s)^\top u$ for the change in a state's value when the parameters move by $u$. With $N$ transitions of equal weight, the **contribution** of transition $i$ to the eigenvalue is
 #
 # <a id="eq-row-growth"></a>
 #
@@ -304,13 +304,13 @@ assert np.isclose(factor, 0.9 * (6 - 4 * 0.05) / 5) and factor > 1
 assert np.allclose(spectrum(example.q, batch, example.gamma), 5 * (factor - 1))
 
 # %% [markdown]
-# Each fit makes $w$ larger, so exact fitting diverges too. In fact it diverges exactly when the semi-gradient does: the semi-gradient's eigenvalue is $\gamma(6 - 4\varepsilon) - 5$, which is positive just when the factor is above 1. (With more parameters the two conditions can differ.)
+# Each fit makes $w$ larger, so exact fitting diverges too. It diverges exactly when the semi-gradient does: the eigenvalue is $\gamma(6 - 4\varepsilon) - 5$, which is positive just when the factor is above 1. (With more parameters the two conditions can differ.)
 #
 # Exact fitting fails because the data are still off-policy. An episode spends far longer in the second state than in the first, yet the batch weights them equally. Exercise 1 corrects the weights.
 #
 # ## What the residual gradient gets wrong
 #
-# The residual gradient descends a loss, so it never diverges like this, even with the whole triad. Why not always use it? When transitions are random, and it has one sample of each next state, it descends the wrong loss. Sutton and Barto call this form the **naive residual gradient**. It is the form that a batch of transitions allows, and the one that we have been using.
+# The residual gradient descends a loss, so it never diverges like this, even with the whole triad. Why not always use it? When transitions are random, and it has one sample of each next state, it descends the wrong loss. Sutton and Barto call this form the **naive residual gradient**. It is the form that a batch allows, and the one that we have been using.
 #
 # Their *A-split* example shows the fault.
 
@@ -327,7 +327,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-a-split"></a>
-# **The A-split.** State A leads to B or to C, each with probability $\tfrac12$ and no reward. With $\gamma = 1$, the true values $V$ of A, B and C are $\tfrac12$, 1 and 0.
+# **The A-split.** State A leads to B or to C, each with probability $\tfrac12$ and no reward. With $\gamma = 1$, the true values of A, B and C are $\tfrac12$, 1 and 0.
 
 # %% [markdown]
 # The model is tabular, so it can represent those values, and the triad plays no part. We train both updates.
@@ -346,7 +346,7 @@ for method in ("semi", "residual"):
 # %% tags=["hide-input"]
 NAMES = {"semi": "semi-gradient", "residual": "naive residual gradient"}
 views.table(
-    ["update", "V(A)", "V(B)", "V(C)", "Bellman loss"],
+    ["update", "Q(A)", "Q(B)", "Q(C)", "Bellman loss"],
     [(NAMES[method], *values[method].round(6), losses[method]) for method in values],
 )
 
@@ -356,26 +356,26 @@ assert np.allclose(values["residual"], [0.5, 0.75, 0.25])
 assert losses["residual"] < losses["semi"]
 
 # %% [markdown]
-# The semi-gradient finds the true values. The naive residual gradient finds a lower loss and the wrong values. Its loss includes [the variance of the next state's value](11_convergence.ipynb#it-needs-double-sampling), and it reduces that variance by moving $V(B)$ and $V(C)$ towards each other. The semi-gradient cannot do that, because it does not differentiate through the target. Part I never met this fault, since its transitions were deterministic.
+# The semi-gradient finds the true values. The naive residual gradient finds a lower loss and the wrong values. Its loss includes [the variance of the next state's value](11_convergence.ipynb#it-needs-double-sampling), and it reduces that variance by moving the values of B and C towards each other. The semi-gradient cannot do that, because it does not differentiate through the target. Part I never met this fault, since its transitions were deterministic.
 #
-# The fault is in the sampling, so the A-split is no evidence against Baird's full algorithm. That algorithm uses double sampling: one draw of the next state for $\delta$, and an independent draw for $\nabla \delta$. The next cell follows the mean update of each form. With one draw, both factors see B, or both see C. With two draws, all four pairs are equally likely.
+# The fault is in the sampling, so the A-split is no evidence against Baird's full algorithm. That algorithm uses double sampling: one draw of the next state for $\delta$, and an independent draw for $\nabla \delta$. The next cell follows the mean update of each form. With one draw, $\delta$ and $\nabla \delta$ both use B, or both use C. With two draws, all four pairs are equally likely.
 
 # %%
 A, B, C = np.eye(3)  # each state's features
 
 
 def residual_limit(draws):
-    V = np.zeros(3)
+    Q = np.zeros(3)
     for _ in range(1000):
-        from_a = np.mean([(A - one) @ V * (A - other) for one, other in draws], axis=0)
-        V -= 0.2 * (from_a + (V @ B - 1) * B / 2 + (V @ C) * C / 2)
-    return V
+        from_a = np.mean([(A - one) @ Q * (A - other) for one, other in draws], axis=0)
+        Q -= 0.2 * (from_a + (Q @ B - 1) * B / 2 + (Q @ C) * C / 2)
+    return Q
 
 
 naive = residual_limit([(B, B), (C, C)])
 double = residual_limit([(B, B), (B, C), (C, B), (C, C)])
-print("One draw:  V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*naive))
-print("Two draws: V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*double))
+print("One draw:  Q = ({:z.2f}, {:z.2f}, {:z.2f})".format(*naive))
+print("Two draws: Q = ({:z.2f}, {:z.2f}, {:z.2f})".format(*double))
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 assert np.allclose(naive, values["residual"]) and np.allclose(double, [0.5, 1, 0])
@@ -432,7 +432,7 @@ print(f"Each fit multiplies w by {fitted:.3f}.")
 # #### Answer
 
 # %% [markdown]
-# Build $A$, and take the eigenvector $v$ whose eigenvalue has the largest real part. For the star, that eigenvector is real. The predictions change by $\phi_i^\top v$, and the targets by $\gamma\, \phi_i'^\top v$.
+# Build $A$, and take the eigenvector $u$ whose eigenvalue has the largest real part. For the star, that eigenvector is real. The predictions change by $\phi_i^\top u$, and the targets by $\gamma\, \phi_i'^\top u$.
 
 
 # %%
@@ -441,8 +441,8 @@ def contributions(batch, gamma):
     differences = gamma * batch.next_states - features
     n = len(features)
     eigenvalues, eigenvectors = np.linalg.eig(2 / n * features.T @ differences)
-    v = eigenvectors[:, eigenvalues.real.argmax()].real
-    return 2 / n * (differences @ v) * (features @ v)
+    u = eigenvectors[:, eigenvalues.real.argmax()].real
+    return 2 / n * (differences @ u) * (features @ u)
 
 
 parts = contributions(star.batch, star.gamma)
@@ -496,7 +496,7 @@ averaged = Transitions(
 q = linear_q(averaged, [0, 0, 0])
 run = train_q(q, averaged, 1, [Phase("residual", 1000, lr=0.2)])
 assert np.allclose(run.values[-1, :3], [0.5, 1, 0])
-print("V = ({:z.2f}, {:z.2f}, {:z.2f})".format(*run.values[-1, :3]))
+print("Q = ({:z.2f}, {:z.2f}, {:z.2f})".format(*run.values[-1, :3]))
 
 # %% [markdown]
 # ## Further reading

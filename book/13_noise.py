@@ -11,7 +11,7 @@
 #
 # Part I drew its landscapes by adding noise to the parameters, inside a box with reflecting walls. Q-learning has no box, and its noise has two other sources: which transition it samples, and the reward that it receives. That noise can carry it from a stable solution, over the saddle, to divergence. **How long does Q-learning stay near a stable solution?**
 #
-# Below, a hundred runs start at the stable solution of the main example of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148). Each step updates on one transition, drawn at random. Their rewards are deterministic, and with those no run would ever leave, so we have added noise to the rewards. Press Play. Then halve the learning rate, and see how much longer the runs stay.
+# Below, a hundred runs start at the stable solution of the main example of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148). Each step updates on one transition, drawn at random. The example's rewards are deterministic, and no run would ever leave, so we have added noise to them. Press Play. Then halve the learning rate, and see how much longer the runs stay.
 
 # %% tags=["hide-input"]
 import numpy as np
@@ -30,7 +30,7 @@ explorers.escape_explorer()
 #
 # ## The noise of one transition
 #
-# The problem is [the four-state MDP](01_bellman_loss.ipynb#fig-four-states) of Chapter 1, with the same batch (Figure 4 of Yin et al.). The batch has one transition for each action. Both start in $s_1$, whose feature is $\phi = 0.1$. There are two solutions, where both TD errors are zero.
+# The problem is the four-state MDP of [Chapter 1's diagram](01_bellman_loss.ipynb#fig-four-states), with the batch $(s_1, s_1)$ (Figure 4 of Yin et al.). The batch has one transition for each action. Both start in $s_1$, whose feature is $\phi = 0.1$. There are two solutions.
 
 # %%
 from rlbias_core.problems import four_states
@@ -90,7 +90,7 @@ print(f"The stable solution is {stable.round(2)}, and the saddle {saddle.round(2
 #
 # The first line is a *stochastic differential equation*. It says that over a short time $dt$, the parameter moves by $F_i\, dt$, plus a multiple of an independent Gaussian $dW_i$ of variance $dt$. That multiple is evaluated where the step starts, which is called Itô's convention.
 #
-# How does this noise change the effective landscape $U$? At a solution $\delta = 0$, so $\eta = 10$ and $\kappa = 0.2$ give $D_i = 0.004$ there. That is about the $\sigma = 2^{-8}$ of Yin et al., so we can compare the two. `solve_landscape` takes the function $D_i / \eta$ as `diffusion`, and multiplies it by `sigma`.
+# How does this noise change the effective landscape $U$? At a solution $\delta = 0$, so $\eta = 10$ and $\kappa = 0.2$ give $D_i = 0.004$ there. That is about the $\sigma = 2^{-8}$ of Yin et al., so we can compare the two. `solve_landscape` takes the function $D_i / \eta$ as `diffusion`, and $\eta$ as `sigma`.
 
 # %%
 from rlbias_core.landscape import solve_landscape
@@ -128,7 +128,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-real-noise"></a>
-# **SGD's noise flattens the landscape** (left: Figure 4b of Yin et al.). The bold contour crosses itself at the saddle of $U$. Away from the solutions the TD errors are large, and so is $D_i$, which lowers the slopes. The **barrier**, $U$ at the saddle minus $U$ at the stable solution, falls from 7.6 to 6.1. The highest corner falls from 60 to 20. The next section finds that the approximation overstates this flattening.
+# **SGD's noise flattens the landscape** (left: Figure 4b of Yin et al.). The bold contour crosses itself at the saddle of $U$. Away from the solutions the TD errors are large, and so is $D_i$, which lowers the slopes. The **barrier**, $U$ at the saddle minus $U$ at the stable solution, falls from 7.6 to 6.1. The largest $U$ in the box falls from 60 to 20. The next section finds that the approximation overstates this flattening.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from rlbias_core.problems.sampled import SampledQ
@@ -141,7 +141,7 @@ assert [round(land.potential.max()) for land in landscapes.values()] == [60, 20]
 # %% [markdown]
 # ## The mean first-passage time
 #
-# Say that a run has **escaped** when it enters the region $\theta(a_2) > 7$, well beyond the saddle. We call a region that ends a run an **exit**. (The code's word is `targets`, which has nothing to do with Q-learning's targets.) The **mean first-passage time** $T(\theta)$ is the mean time that a run from $\theta$ takes to reach the exit.
+# In Part I, runs escaped from a saddle. Here a run has **escaped** from the stable solution when it enters the region $\theta(a_2) > 7$, well beyond the saddle. We call a region that ends a run an **exit**. (The code's word is `targets`, which has nothing to do with Q-learning's targets.) The **mean first-passage time** $T(\theta)$ is the mean time that a run from $\theta$ takes to reach the exit.
 #
 # $T$ obeys a Bellman equation, in which the only cost is time. After a short time $dt$, the run has spent $dt$ and moved by $d\theta$:
 #
@@ -186,7 +186,7 @@ learner = SampledQ(batch, gamma, lr=4, reward_noise=0.6)
 print(f"Predicted: {predicted_steps(learner):,.0f} steps to escape, on average.")
 
 # %% [markdown]
-# To test that prediction, we simulate SGD itself: `SampledQ.run` takes [the steps on single transitions](#eq-sampled-step). We start 2,000 runs at the stable solution, and count the steps until each escapes. The brackets hold a 95% confidence interval for the mean.
+# To test that prediction, `SampledQ.run` simulates SGD itself, by [the rule for one step](#eq-sampled-step). We start 2,000 runs at the stable solution, and count the steps until each escapes.
 
 # %%
 from rlbias_core.statistics import bootstrap
@@ -200,7 +200,7 @@ def simulated_steps(learner, runs=2000):
 print(f"SGD runs: {bootstrap(simulated_steps(learner)):,.0f} steps.")
 
 # %% [markdown]
-# The two agree. The table repeats the test at seven settings, with 2,000 SGD runs each. We chose the settings to show both where the prediction works and where it fails.
+# The two agree. The table repeats the test at seven settings, with 2,000 runs each and 95% confidence intervals. We chose the settings to show both where the prediction works and where it fails.
 
 # %% tags=["hide-input"]
 SETTINGS = [(1, 1.0), (2, 0.8), (4, 0.6), (16, 0.3), (8, 0.3), (6, 0.3), (16, 0.2)]
@@ -224,7 +224,7 @@ views.table(["η", "κ", "predicted steps", "SGD's steps", "SGD ÷ predicted"], 
 #
 # ### Why the predicted time is too short
 #
-# The usual error of a continuous-time approximation shrinks as the learning rate falls. This one does not: at $\kappa = 0.3$, it is *larger* for the smaller learning rates. So we suspect the term $\delta_i^2$. To test that, we leave the term out, and predict with constant noise, $\sigma = \eta \phi^2 \kappa^2$, which is the kind that Yin et al. use.
+# The usual error of a continuous-time approximation shrinks as the learning rate falls. This one does not: at $\kappa = 0.3$, it is *larger* for the smaller learning rates. So we suspect the term $\delta_i^2$. We leave it out, and predict with constant noise like that of Yin et al., $\sigma = \eta \phi^2 \kappa^2$.
 
 # %% tags=["hide-input"]
 excess = {}
@@ -292,7 +292,7 @@ in_window = p_escape[grid.cell_of(window.points)]
 views.draw_chances(left, window, in_window, "Probability of escaping first")
 left.plot(*np.moveaxis(separatrix, -1, 0), "--", color=style.INK, linewidth=1.6)
 for contour_label in left.texts:
-    contour_label.set(bbox=dict(fc="white", ec="none", pad=1), zorder=4)
+    contour_label.set(x=-6, bbox=dict(fc="white", ec="none", pad=1), zorder=4)
 style.label_at(left, (6, -4.5), "separatrix")
 views.draw_solutions(left, batch, gamma)
 for across, colour, place in zip(
@@ -471,7 +471,7 @@ views.show(
 
 # %% [markdown]
 # <a id="fig-cheapest-path"></a>
-# **The quasi-potential sets the barrier and the time.** Left: the most probable path up to the saddle, on the landscape $U$. If the force were a gradient, it would be the path down, reversed. Right: at the smallest $\sigma$, both $\sigma$ times the barrier and the slope of $\ln T$ are within 2% of $S^*$. The offset of $\ln T$ is a constant factor in $T$, which the theory leaves out.
+# **The quasi-potential sets the barrier and the time.** Left: the most probable path up to the saddle, on the landscape $U$. If the force were a gradient, the path up would be the path down, reversed. Right: at the smallest $\sigma$, both $\sigma$ times the barrier and the slope of $\ln T$ are within 2% of $S^*$. The offset of $\ln T$ is a constant factor in $T$, which the theory leaves out.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 slope = (log_times[-1] - log_times[-2]) / (1 / sigmas[-1] - 1 / sigmas[-2])
@@ -483,7 +483,7 @@ assert abs(sigmas[-1] * barriers[-1] / quasi_potential - 1) < 0.02
 #
 # ## A target network, momentum and Adam
 #
-# So far, runs have started at the stable solution. Now consider a run that starts at the saddle, as in [Chapter 5](05_switching.ipynb). Plain steps leave it, but practical Q-learning adds a target network, momentum or Adam. Could one of these make the saddle stable?
+# Now consider a run that starts at the saddle, as in [Chapter 5](05_switching.ipynb). Plain steps leave it, but practical Q-learning adds a target network, momentum or Adam. Could one of these make the saddle stable?
 #
 # We drop the noise, and use the whole batch again. Near this saddle $a_2$ is greedy, so $\theta(a_2)$ evolves independently of $\theta(a_1)$. Let $x$ be its displacement from the saddle, and $\bar x$ the displacement of the copy that the target uses. The prediction is then displaced by $\phi x$, and the target by $v \bar x$, where $v = \gamma \phi(s_3) = 0.145$. So one step is
 #
@@ -493,7 +493,7 @@ assert abs(sigmas[-1] * barriers[-1] / quasi_potential - 1) < 0.02
 #
 # A plain step has $\bar x = x$. It multiplies $x$ by $1 + \eta\lambda$, where $\lambda = \phi (v - \phi) > 0$ is the saddle's top eigenvalue. Each of the three methods changes that rule.
 #
-# - **A target network** keeps $\bar x$ constant for $k$ steps, the target-update period. Each step moves $x$ a share $\eta \phi^2$ of the way to $(v / \phi) \bar x$. So one period multiplies $x$ by $v / \phi - (v / \phi - 1)(1 - \eta \phi^2)^k$. That factor lies between 1 and $v / \phi = 1.45$, so a longer period slows the escape, but never prevents it.
+# - **A target network** keeps $\bar x$ constant for $k$ steps, the target-update period. Each step moves $x$ a share $\eta \phi^2$ of the way to $(v / \phi) \bar x$. So one period multiplies $x$ by $v / \phi - (v / \phi - 1)(1 - \eta \phi^2)^k$. However long the period is, that factor lies between 1 and $v / \phi = 1.45$. So a longer period slows the growth of $x$, but never stops it.
 # - **Momentum** adds a share $\beta$ of the previous change: $x_{n+1} = x_n + \eta \lambda x_n + \beta (x_n - x_{n-1})$. The sequence $x_n = z^n$ obeys this if $z^2 - (1 + \beta + \eta\lambda) z + \beta = 0$. The left side is negative at $z = 1$, so one root is above 1, and $x$ grows. For small $\eta$, it grows as fast as under plain steps with the learning rate $\eta / (1 - \beta)$. We use those as a control.
 # - **Adam** divides the force by its recent root mean square. So each step moves $x$ by about the learning rate, however weak the force is, unless the force is as small as Adam's $\epsilon = 10^{-8}$.
 #
@@ -618,7 +618,7 @@ assert control < momentum < plain < lagged
 #
 # ### Exercise 1: derive
 #
-# In [the four-state MDP](01_bellman_loss.ipynb#fig-four-states), take the batch $(s_1, s_2)$: action $a_1$ in $s_1$, and $a_2$ in $s_2$. The second transition ends the episode, so its target is the reward alone. Derive the stationary variance of $\theta(a_2)$, both for SGD and for the diffusion approximation. Check it against the solver's stationary density.
+# In the MDP of [Chapter 1's diagram](01_bellman_loss.ipynb#fig-four-states), take the batch $(s_1, s_2)$: action $a_1$ in $s_1$, and $a_2$ in $s_2$. The second transition ends the episode, so its target is the reward alone. Derive the stationary variance of $\theta(a_2)$, both for SGD and for the diffusion approximation. Check it against the solver's stationary density.
 
 # %% [markdown] tags=["fold"]
 # #### Answer

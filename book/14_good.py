@@ -9,7 +9,7 @@
 # %% [markdown]
 # # Is the semi-gradient's implicit bias good?
 #
-# A batch can have several solutions: several sets of parameters at which every TD error is zero. The Bellman loss cannot tell them apart, but the semi-gradient is attracted to the stable ones, and moves away from the rest. That preference is its *implicit bias*, and [Chapter 3](03_saddles.ipynb) showed how it arises. **Does the implicit bias prefer the better solution?**
+# A batch can have several solutions, at each of which every TD error is zero. The Bellman loss cannot tell them apart, but the semi-gradient is attracted to the stable ones, and moves away from the *unstable* ones, such as saddles. That preference is its *implicit bias*, and [Chapter 3](03_saddles.ipynb) showed how it arises. **Does the implicit bias prefer the better solution?**
 #
 # Each dot below is a small random MDP, with a linear model that has both a stable and an unstable solution. We know each MDP in full, so we can judge both.
 
@@ -70,11 +70,11 @@ outside = np.abs(pictured["level"]).max(1) > 25
 assert round(outside.mean(), 2) == 0.06
 
 # %% [markdown]
-# The first half of the chapter explains these two panels. The second asks how common saddles are, in linear models and in networks.
+# We first explain these two panels, and then ask how common saddles are, in linear models and in networks.
 #
 # ## In the four-state MDP
 #
-# We start with [the four-state MDP](01_bellman_loss.ipynb#fig-four-states) of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148). Every reward is $-0.1$, so no policy has a positive value anywhere. The best policy is $\pi_2$, which always takes $a_2$ and ends the episode within two steps. The worst is $\pi_1$, which never ends it.
+# We start with the MDP of [Yin et al. (2024)](https://arxiv.org/abs/2406.08148), drawn in [Chapter 1](01_bellman_loss.ipynb#fig-four-states). Every reward is $-0.1$, so no policy has a positive value anywhere. The best policy is $\pi_2$, which always takes $a_2$ and ends the episode within two steps. The worst is $\pi_1$, which never ends it.
 #
 # Five of the nine batches of [Chapter 3](03_saddles.ipynb) have a saddle. For each of their solutions, the table gives the model's *estimate* of the value of $s_1$, which is $\max_a Q(s_1, a)$. Beside it is the *true return* of the solution's greedy policy from $s_1$.
 
@@ -186,7 +186,7 @@ print(f"The stable solution has the lower values in {proportion(lower):.0%} of p
 print(f"and the better policy in {proportion(better):.0%}.")
 
 # %% [markdown]
-# Our survey, the stored study `rlbias reproduce survey`, repeats this in 16 settings. Each has 3,000 problems, one seed each, and combines one kind of features with one kind of reward.
+# Our stored survey (`rlbias reproduce survey`) repeats this in 16 settings. Each has 3,000 problems, one seed each, and combines one kind of features with one kind of reward.
 #
 # - **Four kinds of features:** one, two or four positive ones, as above; or two *signed* ones, uniform on $(-1, 1)$.
 # - **Four kinds of reward.** Three are uniform: *negative* on $(-1, 0)$, *mixed* on $(-1, 1)$ and *positive* on $(0, 1)$. The fourth is *fitted*: we draw a linear model, and set the rewards so that its values are exactly the optimal ones, $Q^*$.
@@ -240,7 +240,7 @@ views.show(
 # - **In these small linear models, the implicit bias is towards low values.** The stable solution is the lower one in every pair with one feature, and in 77% to 95% of the pairs with two or four.
 # - **Lower values are not always more accurate.** With negative rewards, as in Yin et al., the stable solution is closer to $Q^*$ in 59% to 68% of the pairs. With mixed rewards it is closer in only 13% to 47%.
 # - **The stable solution has the better policy about half of the time:** in 48% to 55% of the pairs.
-# - **The implicit bias avoids impossible values only when the rewards are negative.** Call a solution impossible if it gives some transition of the batch a value that the range of the rewards rules out. With negative rewards, over 85% of the unstable solutions are impossible, against 44% to 87% of the stable ones. With the other rewards, the two shares are within 20 percentage points of each other.
+# - **The implicit bias helps against impossible values only when the rewards are negative.** Call a solution impossible if it gives some transition of the batch a value that the range of the rewards rules out. With negative rewards, over 85% of the unstable solutions are impossible, against 44% to 87% of the stable ones. With the other rewards, the two shares are within 20 percentage points of each other.
 #
 # We have no such count for networks, and the two networks of Part I disagree. When the small network of Chapter 5 left its saddle, its values fell. When Chapter 6's network left its solution in the grid world, they *rose*: $V(s_1)$ went from 0.64 to 2.22.
 
@@ -303,7 +303,7 @@ views.table(
 # %% [markdown]
 # ## Why the stable solution has lower values
 #
-# The cause is the $\max$ in the target. We can prove this for one positive feature, with any number of actions, and any batch that tries each of them. Such a batch may have too many transitions to fit exactly. So we work with fixed points, of which solutions are a special case.
+# The cause is the $\max$ in the target. We can prove this for one positive feature, with any number of actions, and any batch that tries each of them. Such a batch may have too many transitions to fit exactly. So we work with fixed points, and call one *isolated* if no others lie arbitrarily near it.
 #
 # Let $m = \max_a \theta(a)$. Every target is $r + \gamma \phi(s') m$, so it depends on $\theta$ only through $m$. Treat $m$ as a constant, and fit each action's parameter to its targets by least squares. The fit is linear in $m$. With sums over the transitions that take action $a$, it is
 #
@@ -340,7 +340,7 @@ views.table(
 #
 # The survey shows that the proposition fails with more features, but part of the argument survives. Take any two solutions, $\theta_A$ and $\theta_B$. At $\theta_B$, each target uses the best action at its next state. So it is at least as large as it would be with $\theta_A$'s greedy action there. Call the excess that transition's *bonus*. Then **$\theta_B$ is what we would learn for $\theta_A$'s policy, if each reward were raised by its bonus.** The same is true with $A$ and $B$ exchanged.
 #
-# If higher rewards always gave higher values, each solution would lie above the other, which is impossible. So at one of the two, raising some reward must *lower* the mean value. With one feature, that happens at the unstable solution, where $m = b_a / (1 - c_a)$ and $c_a > 1$.
+# If higher rewards always gave higher values, each solution would lie above the other, which is impossible. So at one of them, raising some reward must *lower* the mean value. With one feature, that happens at the unstable solution, where $c_a > 1$, so that $m = b_a / (1 - c_a)$ falls as the rewards raise $b_a$.
 #
 # Is it also the unstable one with two features? As a rough test, we raise all the rewards of the batch by the same small amount, and see which way each solution moves. We use the pairs that we drew above.
 
@@ -380,9 +380,9 @@ assert np.mean(at_stable) > 0.85 and np.mean(at_unstable) < 0.6
 #
 # So the $\max$ links stability to how high the values are, but nothing links stability to how good the policy is. A policy's return also depends on rewards outside the batch. We could change those at will, without moving any solution.
 #
-# With uniform rewards there is also a simpler reason. Random features cannot represent $Q^*$, so neither solution has a good policy. The fitted rewards are the fair test, because there $Q^*$ is always one of the solutions, and the semi-gradient only has to prefer it.
+# With the three uniform kinds of reward there is also a simpler reason. Random features cannot represent $Q^*$, so neither solution has a good policy. The fitted rewards are the fair test, because there $Q^*$ is always one of the solutions, and the semi-gradient only has to prefer it.
 #
-# The table uses the survey's pairs again. It gives the policies' mean **normalised return**, which is 0 for acting at random and 1 for acting optimally. It also gives the share of the pairs in which a solution is $Q^*$. Each entry has the stable solution first, and then the unstable one.
+# For the survey's pairs, the table gives the policies' mean **normalised return**, which is 0 for acting at random and 1 for acting optimally. It also gives the share of the pairs in which a solution is $Q^*$. Each entry has the stable solution first, and then the unstable one.
 
 # %% tags=["hide-input"]
 normalised_returns = {}
@@ -414,7 +414,7 @@ with_one = shares["1 feature, fitted rewards"]["better"]
 assert with_one.low < 0.5 < with_one.high
 
 # %% [markdown]
-# With fitted rewards, **the unstable solution is $Q^*$ itself in over a third of the pairs.** (The two shares sum to less than 100% where $Q^*$ is a third solution.) With two or four features the stable solution has a slight advantage, which we have not explained.
+# With fitted rewards, **the unstable solution is $Q^*$ itself in over a third of the pairs.** (The two shares sum to less than 100% where $Q^*$ is a third solution.) With two or four positive features the stable solution has a slight advantage, which we have not explained. With one, the solution that is not $Q^*$ takes the wrong action everywhere, so the mean return is low.
 #
 # With one feature, the probability that $Q^*$ is the unstable one of a pair is exactly a half. Two solutions need one action with $c_a < 1$ and one with $c_a > 1$. That condition is also sufficient, since $f(m) - m$ is then positive for large $|m|$, and $Q^*$ gives one of its zeros. The condition involves only the features and the next states, and we drew $Q^*$ independently of them. So its greedy action is equally likely to be either one.
 #
@@ -509,11 +509,11 @@ assert paths.loss[1, -1] > 1e6
 #
 # ## Do saddles persist in higher dimensions?
 #
-# In their Section 3.2, Yin et al. conjecture that a saddle appears in any dimension, whenever two solutions lie on opposite sides of a policy boundary. (That is a surface in parameter space on which a greedy action changes.) For linear models we can prove it, and for all fixed points. The idea is that crossing the boundary changes the Jacobian by a matrix of rank one, which must flip the sign of its determinant.
+# In their Section 3.2, Yin et al. conjecture that a saddle appears in any dimension, whenever two solutions lie on opposite sides of a policy boundary. (That is a surface in parameter space on which a greedy action changes.) For linear models we can prove it, for any two such fixed points, by showing that their Jacobians' determinants have opposite signs.
 #
 # <a id="thm-neighbours"></a>
 #
-# > **Proposition (of two neighbours, one is unstable).** In a linear model, let the greedy policies of two isolated fixed points differ at just one next state (or at several whose features are positive multiples of each other), with no tie at either. Then at least one of the two is unstable.
+# > **Proposition (of two neighbours, one is unstable).** In a linear model, call two isolated fixed points *neighbours* if their greedy policies differ at just one next state (or at several whose features are positive multiples of each other), with no tie at either. At least one of two neighbours is unstable.
 #
 # *Proof.* Call the fixed points $\theta_A$ and $\theta_B$. At the disputed state, the value of $\theta_B$'s action minus that of $\theta_A$'s is a linear function of $\theta$, say $\ell^\top \theta$. Each fixed point prefers its own action, so $\ell^\top \theta_A < 0 < \ell^\top \theta_B$.
 #
@@ -533,7 +533,7 @@ assert paths.loss[1, -1] > 1e6
 #
 # With two actions, the number of parameters is even. A negative determinant then needs real eigenvalues of both signs, so that fixed point is a saddle. The other may be unstable too.
 #
-# As a check, the survey looked for an exception to the proposition. It searched the problems above, and 10,000 more that the next section describes.
+# The survey looked for an exception, in the problems above and in 10,000 more that the next section describes.
 
 # %% tags=["hide-input"]
 neighbours = sum(stored(arm)["neighbours"].sum() for arm in study.arms)
@@ -606,8 +606,8 @@ for coverage in coverages:
 
 figure, axes = views.panels(2, height=3.8, sharey=True)
 titles = (
-    "Linear models: rare with many features",
-    "Networks: they persist on partial batches",
+    "Linear: few saddles with many features",
+    "Networks: saddles persist on partial batches",
 )
 for ax, lines, title in zip(axes, (linear, neural), titles, strict=True):
     shifts = (0.94, 0.98, 1.02, 1.06)  # so that no bar hides another
@@ -634,13 +634,13 @@ views.show(
 # **How common unstable fixed points are,** for four kinds of coverage. A point has 500 seeds on the left and 100 on the right, and bars are 95% confidence intervals. Of the 2,000 networks, 206 had not reached a fixed point and are left out, most of them with one feature. Another 103 are at a non-differentiable point, where `stability` cannot decide. They count as not unstable, so the shares on the right may be too low.
 
 # %% [markdown]
-# **Coverage matters most.** With the full batch, under 4% of the linear model's fixed points are unstable, and no network was found to be unstable. Of those 500 networks, 294 were stable, 69 undecided and 137 not at a fixed point; the last group includes 95 of the 100 with one feature. Missing actions and missing states do about equal harm. Either way, some target uses a value that no transition in the batch corrects.
+# **Coverage matters most.** With the full batch, under 4% of the linear model's fixed points are unstable, and no network was found to be unstable. Of those 500 networks, 294 were stable, 69 undecided and 137 not at a fixed point; the last group includes 95 of the 100 with one feature, hence that point's long bar. Missing actions and missing states do about equal harm. Either way, some target uses a value that no transition in the batch corrects.
 #
 # **In the linear model, saddles become rare with many features.** On partial batches, the unstable share peaks at 39% to 45%, where there are as many parameters as transitions. With 32 features it is under 1%.
 #
 # The reason is that many random features give every state a feature vector of about the same norm. The norms' standard deviation is 37% of their mean with two features, and 8% with 32. A saddle needs an update to change a next state's value by more than the state's own, as the larger feature does in the toll gate, and equal norms make that harder. As a control, we took 60 problems with 32 features, and rescaled each feature vector to the norm of its first two entries. Over a tenth of their fixed points were unstable again.
 #
-# **In networks, saddles persist.** On these random partial batches, 5% to 31% of the networks that reach a fixed point are at a saddle, and 32 inputs do not remove the saddles. So a network can converge to a saddle from an ordinary random start. Whether it does depends on the batch: on that of Yin et al., [all of our 20 random starts](05_switching.ipynb#one-unit-a-hundred-times) converged to stable solutions.
+# **In networks, saddles persist.** On these random partial batches, 5% to 31% of the networks that reach a fixed point are at a saddle, and 32 features do not remove them. So an ordinary random start can lead to a saddle. Whether it does depends on the batch: on that of Yin et al., [all of our 20 random starts](05_switching.ipynb#one-unit-a-hundred-times) converged to stable solutions.
 
 # %% mystnb={"code_prompt_hide": "Hide checks", "code_prompt_show": "Show checks"} tags=["hide-cell"]
 from collections import Counter
@@ -689,7 +689,7 @@ assert bootstrap(uneven["unstable"] / uneven["solutions"]).low > 0.1
 # %% [markdown]
 # ## Why the grid world's escape is not the rule
 #
-# In [the grid world](06_grid_world.ipynb#fig-grid-world) of Chapter 6, the network escaped from its solution with the seeds of Yin et al., and with hardly any others. That problem has both of the properties that made saddles rare above. Its coverage is nearly full: the batch has every action of its states, and only 5 of its 44 transitions lead to other states. And every state's feature vector has exactly the same norm.
+# In the grid world of [Chapter 6](06_grid_world.ipynb#fig-grid-world), the network escaped from its solution with the seeds of Yin et al., and with hardly any others. That problem has both of the properties that made saddles rare above. Its coverage is nearly full: the batch has every action of its states, and only 5 of its 44 transitions lead to states outside it. And every state's feature vector has exactly the same norm.
 #
 # If the equal norms matter, then unequal ones should bring the saddles back. So we double the features of the four states that appear in the batch only as next states, and change nothing else. The 20 pairs of seeds and the criterion for an escape are those of Chapter 6, whose runs are the control. The study is stored, and `rlbias reproduce stretched` remakes it.
 
@@ -730,9 +730,9 @@ assert not escaped(control)[control["verdict"] == "undecided"].any()
 assert not escaped(control)[control["verdict"] != "not a fixed point"].any()
 
 # %% [markdown]
-# The table's first three rows describe the moment of the switch from the residual gradient to the semi-gradient. Of the runs that were then at a fixed point, **0 of 9** escape with equal norms, and **5 of 5** with four states doubled. Counting every run, 1 of 20 escapes against 20 of 20. So it is the grid world's inputs that make escapes rare, and not the size of its network.
+# The table's first three rows describe the moment of the switch to the semi-gradient. (Only a fixed point counts as a saddle.) Of the runs that were then at a fixed point, **0 of 9** escape with equal norms, and **5 of 5** with four states doubled. Counting every run, 1 of 20 escapes against 20 of 20. So it is the grid world's inputs that make escapes rare, and not the size of its network.
 #
-# These 20 runs also end differently. The four-state example converges to a solution with lower values, and Chapter 6's run to one with higher values. These diverge, and [Chapter 16](16_forecast.ipynb) shows how to predict divergence.
+# The four-state example escapes to a solution with lower values, and Chapter 6's run to one with higher values. These 20 runs diverge instead, which [Chapter 16](16_forecast.ipynb) shows how to predict.
 #
 # ## What held
 #
@@ -809,7 +809,7 @@ print(f"The two agree on all {total} fixed points.")
 # %% [markdown]
 # ### Exercise 3: explore
 #
-# Make $Q^*$ stable in [the toll gate](#fig-toll-gate-mdp), by adding one transition out of $s_2$ to the batch. Which one must it be? What weight does it need, if the other two each have weight 1?
+# Make $Q^*$ stable in the toll gate of [the diagram](#fig-toll-gate-mdp), by adding one transition out of $s_2$ to the batch. Which one must it be? What weight does it need, if the other two each have weight 1?
 
 # %% [markdown] tags=["fold"]
 # #### Answer
@@ -844,7 +844,7 @@ assert kinds == {0.19: ["stable", "saddle"], 0.21: ["stable"]}
 
 
 # %% [markdown]
-# No, but it makes them rarer. The code finds the share of the problems that have an unstable solution, before and after.
+# No, but it makes them rarer.
 
 
 # %%
