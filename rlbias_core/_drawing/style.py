@@ -183,7 +183,7 @@ def label_at(ax: Axes, place: ArrayLike, text: str, offset: tuple[float, float] 
         colour: Of the name.
     """
     x, y = np.asarray(place)
-    ground = {"fc": "white", "ec": "none", "alpha": 0.85, "pad": 1}
+    ground = {"fc": "white", "ec": "none", "alpha": 0.95, "pad": 1}
     style = {"ha": "center", "va": "center", "fontsize": 9, "color": colour, "bbox": ground, "zorder": 6}
     ax.annotate(text, (x, y), offset, textcoords="offset points", **style).set_in_layout(False)  # type: ignore[arg-type]
 

@@ -22,6 +22,7 @@ from rlbias_core._drawing.style import (
     draw_streamlines,
     finish,
     label_at,
+    legend,
     panels,
 )
 from rlbias_core.diagnose.ahead import HORIZON
@@ -171,6 +172,7 @@ def policy_figure(
         title = f"The two updates are {angle.mean:.1f}° apart"
         _draw_two_updates(left, angle, ratio, noise)
     finish(left, title, xlabel="along the unbiased update (its norm is 1)", ylabel="perpendicular to it")
+    legend(left, loc="lower center", ncols=2)
     if ends:
         _draw_ends(right, ends)
     else:
@@ -189,6 +191,7 @@ def _draw_two_updates(ax: Axes, angle: Interval, ratio: float, noise: float) -> 
         low, high = map(float, (angle.low, angle.high))
         ax.add_patch(wedge(r=ratio, theta1=low, theta2=high, color=RESERVED["biased"], label="95% confidence interval"))
         ax.add_patch(wedge(r=1, theta1=-noise, theta2=noise, color=GREY, label="sampling noise"))
+    ax.update_datalim([(0, -0.6 * max(ratio, 1))])  # the legend goes below both arrows
     ax.set_aspect("equal", "datalim")
 
 

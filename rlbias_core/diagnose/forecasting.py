@@ -143,7 +143,8 @@ class Forecast:
         text = (
             f"The values are {outlook}. In a look-ahead run, a sped-up copy of this training, the largest |Q| peaked "
             f"at {self.score:.3g} times the {self.scale_name} ({self.scale:,.4g}, {meaning}). "
-            f"The alarm is {'on' if self.alarm else 'off'}: its threshold for that multiple is {self.threshold:g}. "
+            f"The alarm is {'on' if self.alarm else 'off'}: its threshold for that multiple is {self.threshold:g}, and "
+            "to diverge here means to pass it. "
             f"In our benchmark, the first such check raised the alarm for {TRUE_POSITIVE_RATE:.0%} of the diverging "
             f"agents, and for {FALSE_POSITIVE_RATE:.0%} of the healthy ones."
         )

@@ -258,8 +258,8 @@ def on_drivers(risk: Forecast, traits: list[str]) -> str:
     if not (risk.alarm and len(drivers)):
         return ""
     text = (
-        f"At least half of the growth comes from {len(drivers):,} of {len(risk.rows):,} transitions, whose targets "
-        "moved further than their own predictions in the look-ahead run."
+        f"At least half of the growth comes from {len(drivers):,} of {len(risk.rows):,} sampled transitions, whose "
+        "targets moved further than their own predictions in the look-ahead run."
     )
     if traits:
         text += f" Among them, {'; '.join(traits)}."

@@ -30,7 +30,7 @@ class LandscapeWarning(UserWarning):
 
 @dataclass(frozen=True)
 class Landscape:
-    """The stationary state of dθ = F dt + √(2D) dW in a box. D is σ, unless a ``diffusion`` was given.
+    """The stationary density of dθ = F dt + √(2D) dW in a box. D is σ, unless a ``diffusion`` was given.
 
     Attributes:
         grid: The box and its cells.
@@ -150,7 +150,7 @@ def _solve(problems: list[Diffusion], tolerance: float | None, device: Device) -
     with np.errstate(under="ignore"):
         lands = refine(problems, partial(_attempt, device=device), tolerance)
     for land in lands:
-        warn_if_held(land.held_mass, "mass", "this landscape", "the force has no stationary state", stacklevel=4)
+        warn_if_held(land.held_mass, "mass", "this landscape", "the force has no stationary density", stacklevel=4)
     return lands
 
 

@@ -5,13 +5,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
-from rlbias_core._drawing.style import GREEN, RESERVED, finish, legend, literal, panels
+from rlbias_core._drawing.style import INK, RESERVED, finish, legend, literal, panels
 from rlbias_core.problems import forager
 from rlbias_core.problems.control import return_bounds
 from rlbias_core.results import Study
 from rlbias_core.statistics import bootstrap
 
-ARMS = {"plain": RESERVED["biased"], "γᵗ-weighted": RESERVED["unbiased"], "step-matched": GREEN}
+ARMS = {"plain": RESERVED["biased"], "γᵗ-weighted": RESERVED["unbiased"], "step-matched": INK}
 LABELS = {"plain": "plain PPO", "γᵗ-weighted": "γᵗ-weighted PPO", "step-matched": "matched control"}
 COUNTING = {"biased": 1.0, "unbiased": forager.GAMMA}  # the discount by which each update weights a step
 RETURNS = {"discounted": forager.GAMMA, "undiscounted": 1.0}
