@@ -1,6 +1,6 @@
 """A Sphinx extension that folds a section, such as an exercise's answer, under its heading.
 
-The heading stands alone in a Markdown cell with the tag ``fold``. ``sync.py`` collapses the same section in JupyterLab.
+The heading stands alone in a Markdown cell with the tag ``fold``. ``collapse`` folds the same section in JupyterLab.
 """
 
 import nbformat
@@ -8,6 +8,19 @@ from docutils import nodes
 from sphinx.application import Sphinx
 
 MARK = "<!-- fold -->"
+HIDDEN_CODE = {"hide-input", "hide-cell"}
+
+
+def collapse(notebook: nbformat.NotebookNode) -> None:
+    """Fold in a notebook what its page folds, and nothing else. JupyterLab knows nothing of the tags."""
+    for cell in notebook.cells:
+        tags = set(cell.metadata.get("tags", ()))
+        cell.metadata.pop("jupyter", None)
+        cell.metadata.pop("jp-MarkdownHeadingCollapsed", None)
+        if HIDDEN_CODE & tags:
+            cell.metadata["jupyter"] = {"source_hidden": True}
+        if "fold" in tags:  # a collapsed section stays so under Run All, and a collapsed output does not
+            cell.metadata["jp-MarkdownHeadingCollapsed"] = True
 
 
 def mark_headings(app: Sphinx, page: str, source: list[str]) -> None:

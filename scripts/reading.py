@@ -34,6 +34,18 @@ def name_cells(app: Sphinx, doctree: nodes.document, page: str) -> None:
                     cell.insert(0, name)
 
 
+def name_passages(app: Sphinx, doctree: nodes.document, page: str) -> None:
+    """Give an id to each paragraph, row, block of code and cell's output, so that a search hit can land on it."""
+
+    def is_passage(node: nodes.Node) -> bool:
+        if isinstance(node, nodes.container):
+            return "cell_output" in node["classes"]
+        return isinstance(node, nodes.paragraph | nodes.row | nodes.literal_block | nodes.doctest_block)
+
+    for number, node in enumerate(doctree.findall(is_passage)):
+        node["ids"] = node["ids"] or [f"passage-{number}"]
+
+
 def prepare_search(app: Sphinx, page: str, template: str, context: dict[str, Any], doctree: object) -> None:
     if page == "search":
         app.add_js_file("passages.js", loading_method="defer")
@@ -50,12 +62,17 @@ def write_passages(app: Sphinx, error: Exception | None) -> None:
 
 
 def passages(html: str) -> list[dict[str, Any]]:
-    """Return a page's paragraphs, rows and lines of code, each with the sections around it, innermost first."""
+    """Return a page's paragraphs, rows and lines of code, with the nearest id and the sections around each."""
     article = BeautifulSoup(html, "html.parser").select_one("article")
     for element in article.select(NOT_PASSAGES):
         element.extract()
     return [
-        {"text": text, "code": element.name == "pre", "sections": [s["id"] for s in element.find_parents("section")]}
+        {
+            "text": text,
+            "code": element.name == "pre",
+            "id": element.get("id") or element.find_parent(id=True)["id"],
+            "sections": [section["id"] for section in element.find_parents("section")],  # innermost first
+        }
         for element in article.select(PASSAGES)
         for text in texts(element)
         if text
@@ -72,9 +89,11 @@ def texts(element: Tag) -> list[str]:
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("config-inited", configure)
     app.connect("doctree-resolved", name_cells)
+    app.connect("doctree-resolved", name_passages)
     app.connect("html-page-context", prepare_search)
     app.connect("build-finished", write_passages)
     app.set_html_assets_policy("always")  # so that the search page has MathJax
+    app.add_js_file("links.js", loading_method="defer")
     app.add_js_file("pictures.js", loading_method="defer")
     app.add_js_file("scrolling.js", loading_method="defer")
     return {"parallel_read_safe": True}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import nbformat
+from folds import collapse
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from sphinx.environment import BuildEnvironment
 
@@ -49,6 +50,7 @@ class Standalone:
         """Return a chapter without outputs, after two cells that install the package."""
         notebook = nbformat.read(source, as_version=4)
         notebook.metadata.pop("jupytext", None)  # or saving it would also write a script
+        collapse(notebook)  # even if it was last saved with an answer open
         for cell in notebook.cells:
             if cell.cell_type == "markdown":
                 cell.source = self.markdown(cell.source, source.parent)

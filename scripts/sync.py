@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 import jupytext
+from folds import collapse
 from jupytext.combine import combine_inputs_with_outputs
 from jupytext.config import load_jupytext_configuration_file
 from nbformat import NotebookNode
@@ -15,7 +16,6 @@ from nbformat.v4 import new_notebook
 BOOK = Path("book")
 REPLACED = Path(".replaced")
 CONFIG = load_jupytext_configuration_file(str(BOOK / "jupytext.toml"))
-FOLDED = {"hide-input", "hide-cell"}
 FORMATS = {".py": "py:percent", ".ipynb": "ipynb"}
 
 
@@ -92,14 +92,7 @@ def read(path: Path) -> NotebookNode:
 
 def write(chapter: NotebookNode, path: Path) -> None:
     chapter.metadata.get("jupytext", {}).pop("text_representation", None)  # it would name jupytext's version
-    for cell in chapter.cells:  # JupyterLab knows nothing of the tags by which a page folds a cell
-        tags = set(cell.metadata.get("tags", ()))
-        if FOLDED & tags:
-            cell.metadata["jupyter"] = {"source_hidden": True}
-        else:
-            cell.metadata.pop("jupyter", None)
-        if "fold" in tags:  # a collapsed section stays so under Run All, and a collapsed output does not
-            cell.metadata["jp-MarkdownHeadingCollapsed"] = True
+    collapse(chapter)
     jupytext.write(chapter, path, fmt=FORMATS[path.suffix], config=CONFIG)
     print(f"Wrote {path}")
 

@@ -1,26 +1,36 @@
 // Keeps a figure's type legible on a narrow screen. Its panels stack if it says where to cut, and otherwise it scrolls.
 "use strict";
 
-/** Return a copy of a picture that shows only the part between two shares of its width. */
-function columnOf(picture, left, right, widest) {
-  const share = right - left;
-  const column = picture.cloneNode();
-  column.className = "picture-column";
-  column.alt = left === 0 ? picture.alt : "";
-  column.removeAttribute("style");
-  column.style.setProperty("--points", share * picture.dataset.points);
-  column.style.width = `${(100 * share) / widest}%`;
-  column.style.aspectRatio = (share * picture.naturalWidth) / picture.naturalHeight;
-  column.style.objectPosition = `${(100 * left) / (1 - share)}% 0`;
-  return column;
+/** Return the spans, as [start, size], into which cuts divide the unit interval. */
+function spans(cuts) {
+  const edges = [0, ...JSON.parse(cuts), 1];
+  return edges.slice(1).map((end, i) => [edges[i], end - edges[i]]);
 }
 
-function addColumns(picture) {
-  const lefts = [0, ...JSON.parse(picture.dataset.cuts)];
-  const rights = [...lefts.slice(1), 1];
-  if (lefts.length === 1) return;
-  const widest = Math.max(...lefts.map((left, i) => rights[i] - left));
-  picture.after(...lefts.map((left, i) => columnOf(picture, left, rights[i], widest)));
+/** Return a window on one panel of a picture, whose spans are shares of the picture's width and height. */
+function tileOf(picture, [left, width], [top, height], widest) {
+  const copy = picture.cloneNode();
+  copy.removeAttribute("class");
+  copy.alt = left + top === 0 ? picture.alt : "";
+  copy.style.cssText = `width: ${100 / width}%; translate: ${-100 * left}% ${-100 * top}%`;
+  const tile = Object.assign(document.createElement("span"), { className: "picture-tile" });
+  tile.style.setProperty("--points", width * picture.dataset.points);
+  tile.style.width = `${(100 * width) / widest}%`;
+  tile.style.aspectRatio = (width * picture.naturalWidth) / (height * picture.naturalHeight);
+  tile.append(copy);
+  return tile;
+}
+
+/** Add the panels in reading order, with those of each row in one group. */
+function addTiles(picture) {
+  const columns = spans(picture.dataset.cuts);
+  if (columns.length === 1) return;
+  const widest = Math.max(...columns.map(([, width]) => width));
+  for (const row of spans(picture.dataset.rowCuts)) {
+    const group = Object.assign(document.createElement("span"), { className: "picture-row" });
+    group.append(...columns.map((column) => tileOf(picture, column, row, widest)));
+    picture.parentElement.append(group);
+  }
   picture.parentElement.classList.add("stacks");
 }
 
@@ -34,6 +44,6 @@ for (const picture of document.querySelectorAll("article img")) {
 window.addEventListener("load", () => {
   for (const picture of document.querySelectorAll("article .rlbias-picture")) {
     picture.style.setProperty("--points", picture.dataset.points);
-    addColumns(picture);
+    addTiles(picture);
   }
 });

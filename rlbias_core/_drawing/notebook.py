@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from html import escape
 
 import numpy as np
-from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -34,11 +34,13 @@ class Picture:
         png: The file's bytes.
         alt: A description, for readers who cannot see it.
         cuts: Where a narrow page may cut it, to stack its panels, as shares of its width.
+        row_cuts: Where it is first cut into rows, so that each row's panels stay together, as shares of its height.
     """
 
     png: bytes
     alt: str
     cuts: tuple[float, ...] = ()
+    row_cuts: tuple[float, ...] = ()
 
     def _repr_html_(self) -> str:
         source = f"data:image/png;base64,{b64encode(self.png).decode()}"
@@ -46,7 +48,8 @@ class Picture:
         dpi, _ = image.info.get("dpi", (DPI, DPI))
         # The book's pages read the size and the cuts, to keep the type legible. A notebook ignores them.
         return (
-            f'<img class="rlbias-picture" style="max-width:100%" data-cuts="{list(self.cuts)}" '
+            '<img class="rlbias-picture" style="max-width:100%" '
+            f'data-cuts="{list(self.cuts)}" data-row-cuts="{list(self.row_cuts)}" '
             f'data-points="{image.width / dpi * POINTS_PER_INCH:.1f}" alt="{escape(self.alt)}" src="{source}">'
         )
 
@@ -69,8 +72,10 @@ def show(figure: Figure, alt: str) -> Picture:
     # With a palette, a picture takes a third of the space in a page.
     Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png", dpi=(DPI, DPI))
     shown = figure.get_tightbbox().padded(MARGIN)
-    cuts = tuple(round(float((gutter - shown.x0) / shown.width), 4) for gutter in gutters(figure))
-    return Picture(small.getvalue(), alt, cuts)
+    across, down = gutters(figure)
+    cuts = tuple(round(float((x - shown.x0) / shown.width), 4) for x in across)
+    row_cuts = tuple(round(float((shown.y1 - y) / shown.height), 4) for y in reversed(down))
+    return Picture(small.getvalue(), alt, cuts, row_cuts)
 
 
 @dataclass(frozen=True)
@@ -117,24 +122,36 @@ def _cell(value: object) -> str:
     return SIGN_OF_ZERO.sub("", str(value))
 
 
-def gutters(figure: Figure) -> list[float]:
-    """Return the middle of each empty band between columns of panels, in inches from the figure's left edge.
+def gutters(figure: Figure) -> tuple[list[float], list[float]]:
+    """Return the middles of the empty bands between columns of panels, and between rows, in inches.
 
-    There are none if a panel could not be read apart from its neighbours.
+    There are none if a panel could not be read apart from its neighbours. There are none between rows if each column
+    has one x axis, labelled at its foot.
 
     Args:
         figure: One that has been drawn, so that its layout is settled.
     """
-    if _shares_labels(figure):
-        return []
     boxes = [box for ax in figure.axes if (box := ax.get_tightbbox()) is not None]
-    boxes.sort(key=lambda box: box.x0)
+    across = _middles([(box.x0 / figure.dpi, box.x1 / figure.dpi) for box in boxes])
+    down = _middles([(box.y0 / figure.dpi, box.y1 / figure.dpi) for box in boxes])
+    if not across or _shares_labels(figure):
+        return [], []
+    if any(_has_bare_ticks(ax.xaxis) for ax in figure.axes):
+        first = figure.axes[0]
+        whole_grid = all(first.get_shared_x_axes().joined(first, ax) for ax in figure.axes)
+        return [] if whole_grid else across, []
+    return across, down
+
+
+def _middles(spans: list[tuple[float, float]]) -> list[float]:
+    """Return the middle of each stretch between the spans that none of them covers."""
+    spans = sorted(spans)
     middles = []
-    for index in range(1, len(boxes)):
-        start = max(box.x1 for box in boxes[:index])
-        end = boxes[index].x0
+    for index in range(1, len(spans)):
+        start = max(high for _, high in spans[:index])
+        end = spans[index][0]
         if start < end:
-            middles.append(float(start + end) / 2 / figure.dpi)
+            middles.append(float(start + end) / 2)
     return middles
 
 
@@ -142,9 +159,9 @@ def _shares_labels(figure: Figure) -> bool:
     """Whether a title, a legend, a colour bar or the labels of a y axis serve more than one column."""
     if figure.texts or figure.legends or figure.subfigs:
         return True
-    return any(ax.get_label() == "<colorbar>" or _has_bare_ticks(ax) for ax in figure.axes)
+    return any(ax.get_label() == "<colorbar>" or _has_bare_ticks(ax.yaxis) for ax in figure.axes)
 
 
-def _has_bare_ticks(ax: Axes) -> bool:
-    has_ticks = ax.axison and ax.yaxis.get_visible() and len(ax.get_yticks()) > 0
-    return has_ticks and not any(label.get_text() for label in ax.get_yticklabels())
+def _has_bare_ticks(axis: Axis) -> bool:
+    has_ticks = axis.axes.axison and axis.get_visible() and len(axis.get_ticklocs()) > 0
+    return has_ticks and not any(label.get_text() for label in axis.get_ticklabels())

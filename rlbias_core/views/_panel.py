@@ -1,4 +1,4 @@
-"""Controls above a picture, which says so whenever it does not match them.
+"""Controls above a picture and its message. The picture says so whenever it does not match the controls.
 
 A panel leaves two outputs in a notebook: its widget, and a still picture. A saved notebook keeps only a widget's id,
 for which a new kernel has nothing, and JupyterLab then shows an error rather than the same output's HTML. So the still
@@ -17,6 +17,7 @@ from IPython.display import publish_display_data
 from matplotlib.figure import Figure
 
 from rlbias_core._drawing.notebook import Picture, for_console
+from rlbias_core.views.explorers.page import source
 
 Draw = Callable[..., tuple[Figure, str]]
 STILL = (
@@ -31,15 +32,6 @@ body:has($working) $still { display: none; }
 body:not(:has($working)) .jp-OutputArea-child:has(+ * $still) { display: none; }
 /* The delay keeps a quick redraw from flickering. */
 .$out_of_date { opacity: 0.35; transition: opacity 0.2s 0.4s; }
-""")
-
-# JupyterLab takes plain keys, such as the arrows, as commands to the notebook. It keeps Ctrl+S and Shift+Enter.
-_SCRIPT = Template("""
-window.addEventListener("keydown", (event) => {
-  const control = event.target.closest?.("$widget select, $widget [role=slider]");
-  const plain = !(event.ctrlKey || event.metaKey || event.shiftKey);
-  control?.toggleAttribute("data-lm-suppress-shortcuts", plain);
-}, { capture: true });
 """)
 
 
@@ -65,8 +57,8 @@ class Panel:
 
     Attributes:
         controls: The same widgets.
-        message: The text under the picture.
-        notice: The text above it, which is empty if the picture is whole and matches the controls.
+        message: The text beside the picture, or above it where there is no room.
+        notice: The text above both, which is empty if the picture is whole and matches the controls.
     """
 
     def __init__(
@@ -81,11 +73,14 @@ class Panel:
         self._drawn_with = self._values()
         self._interrupted = False
         self._image = widgets.Image(
-            format="png", layout={"max_width": "100%", "object_fit": "contain", "width": "560px"}
+            format="png", layout={"max_width": "100%", "object_fit": "contain", "width": "490px"}
         )
         self._above = widgets.HTML(layout={"min_height": "2.2em"})
-        self._below = widgets.HTML()
-        self._result = widgets.VBox([self._image, self._below])
+        self._beside = widgets.HTML(layout={"flex": "1 1 16em"})
+        # Under the picture, a warning would be off the screen. In a reversed wrap, "flex-end" is the top.
+        self._result = widgets.HBox(
+            [self._image, self._beside], layout={"flex_flow": "row wrap-reverse", "align_items": "flex-end"}
+        )
         row = widgets.HBox([*controls.values(), *extras], layout={"flex_flow": "row wrap"})
         self._box = widgets.VBox([row, self._above, self._result])
         for each in controls.values():
@@ -126,7 +121,7 @@ class Panel:
             figure.savefig(png, format="png", dpi=100, pil_kwargs={"compress_level": 1})
         self._image.value = png.getvalue()
         self._image.layout.display = "none" if figure is None else None
-        self._below.value = _paragraph(escape(message), "rlbias-message")
+        self._beside.value = _paragraph(escape(message), "rlbias-message")
         self.message = message
         self._drawn_with = values
 
@@ -154,7 +149,7 @@ class Panel:
 
     def _outputs(self) -> list[dict[str, Any]]:
         picture = self.picture._repr_html_() if self.picture else ""
-        return outputs(self._box, self._above.value + picture + self._below.value, repr(self))
+        return outputs(self._box, self._above.value + picture + self._beside.value, repr(self))
 
     def _ipython_display_(self) -> None:
         for bundle in self._outputs():
@@ -188,7 +183,7 @@ def outputs(widget: Any, html: str, text: str) -> list[dict[str, Any]]:
         still=f".rlbias-panel.{name}",
         out_of_date=OUT_OF_DATE,
     )
-    script = _SCRIPT.substitute(widget=selector)
+    script = f'(() => {{\n{source("keys.js")}\n{source("panel.js")}\nguardPanel("{selector}");\n}})();'
     still = f'<div class="rlbias-panel {name}">{html}<p><em>{STILL}</em></p></div>'
     return [
         widget._repr_mimebundle_() | {"text/html": "", "text/plain": ""},

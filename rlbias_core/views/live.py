@@ -1,4 +1,4 @@
-"""Panels that recompute through the core. They need a kernel; without one, a reader sees their first picture."""
+"""Panels that recompute through the core. Outside a running notebook, a reader sees their first picture."""
 
 import warnings
 from dataclasses import dataclass, field, replace
@@ -41,7 +41,7 @@ _OUTCOMES = {
     "non-finite": "stopped with {played} of {epochs} epochs played, as “non-finite”.",
 }
 _NON_FINITE = (
-    "That means that a number became infinite or undefined, most often because a step was too large, "
+    "That means that a number became infinite or undefined, most often because an update was too large, "
     "and otherwise because the environment gave one."
 )
 
@@ -53,7 +53,7 @@ def landscape_panel(
 
     Args:
         source: A batch with one feature and two actions, or a force in two dimensions. By default, the
-            four-state example, with controls for its batch and embeddings.
+            four-state example, with controls for its batch and features.
         gamma: The discount to start from.
         sigma: The noise to start from.
     """
@@ -177,7 +177,7 @@ class _Run:
 def policy_panel(env: Any = control.PENDULUM, config: PolicyConfig | None = None) -> Panel:
     """Return a panel that trains with and without γᵗ, from one seed, when its button is pressed.
 
-    If the kernel is interrupted, the panel draws the epochs that were played.
+    If the notebook is interrupted, the panel draws the epochs that were played.
 
     Args:
         env: As in ``train_policy``.
@@ -207,7 +207,7 @@ def policy_panel(env: Any = control.PENDULUM, config: PolicyConfig | None = None
         bar.value = bar.max
         return _figure(runs, settings.epochs), _in_words(runs, settings.epochs, controls["lr"])
 
-    alt = "Learning curves with and without the discount."
+    alt = "Learning curves with and without γᵗ."
     panel = Panel(draw, controls, alt, button, bar, live=False, remedy="Press Train for a new run.")
     button.on_click(panel.refresh)
     return panel
@@ -216,7 +216,7 @@ def policy_panel(env: Any = control.PENDULUM, config: PolicyConfig | None = None
 def _policy_controls(start: PolicyConfig) -> dict[str, Any]:
     return {
         "optimizer": widgets.Dropdown(options=OPTIMIZERS, value=start.optimizer, description="optimiser"),
-        "lr": log_slider("rate", start.lr, base=10, low=-6, high=-1, step=0.1),
+        "lr": log_slider("learning rate", start.lr, base=10, low=-6, high=-1, step=0.1),
         "gamma": slider("γ", start.gamma, low=0, high=1, step=0.01, decimals=3),
         "kl": slider("KL", start.kl, low=0, high=max(start.kl, 2), step=0.05),
         "epochs": widgets.IntSlider(
@@ -256,7 +256,7 @@ def _in_words(runs: dict[str, _Run], epochs: int, rate: Any) -> str:
     if "non-finite" in statuses:
         sentences.append(_NON_FINITE)
     if statuses & {"non-finite", "collapsed"} and not np.isclose(rate.value, rate.base**rate.min, atol=0):
-        sentences.append("Try a lower rate.")
+        sentences.append("Try a lower learning rate.")
     first, second = (run.returns for run in runs.values())
     shared = min(len(first), len(second))
     if shared and np.allclose(first[:shared], second[:shared], atol=0):

@@ -18,6 +18,7 @@ EITHER_ORDER = pytest.mark.parametrize(("older", "newer"), [(SCRIPT, NOTEBOOK), 
 @pytest.fixture
 def sync(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     Path("book").mkdir()
     for path in (SCRIPT, NOTEBOOK, "book/jupytext.toml"):
         shutil.copy(ROOT / path, path)

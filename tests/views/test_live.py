@@ -196,7 +196,7 @@ def test_a_non_finite_run_is_explained():
 
     panel = live.policy_panel(env, SHORT)
     assert "stopped with 1 of 3 epochs played, as “non-finite”" in panel.message
-    assert "a number became infinite or undefined" in panel.message and "Try a lower rate." in panel.message
+    assert "a number became infinite or undefined" in panel.message and "Try a lower learning rate." in panel.message
     panel.controls["lr"].value = 1e-6
     panel.refresh()
     assert "non-finite" in panel.message and "Try" not in panel.message

@@ -1,4 +1,4 @@
-"""Explorers: figures to play with, which need no kernel and no network. They work in a page and in Jupyter."""
+"""Explorers: figures to play with, in a page or in Jupyter. They need no running notebook and no network."""
 
 from rlbias_core.views.explorers.page import Explorer
 from rlbias_core.views.explorers.planes import escape_explorer, landscape_explorer, saddle_explorer, wall_explorer

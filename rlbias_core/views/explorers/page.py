@@ -13,8 +13,9 @@ from rlbias_core._drawing import style
 from rlbias_core._drawing.notebook import Picture
 from rlbias_core._drawing.style import ARROWS
 
-COLOURS = style.RESERVED | ARROWS | {"ink": style.INK, "grey": style.GREY}
-SHARED = ("numbers.js", "overlap.js", "draw.js", "memory.js", "controls.js")
+COLOURS = style.RESERVED | ARROWS | {"ink": style.INK, "grey": style.GREY, "purple": style.PURPLE}
+SERIES = (style.INK, style.GREEN, style.PURPLE, style.GREY)  # none is a shade of an update's colour
+SHARED = ("numbers.js", "overlap.js", "draw.js", "memory.js", "keys.js", "controls.js")
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Explorer:
 
     def html(self) -> str:
         """Return the explorer as HTML that needs nothing else, for any page in UTF-8."""
-        colours = COLOURS | {"series": style.SERIES, "solutions": style.SOLUTION}
+        colours = COLOURS | {"series": SERIES, "solutions": style.SOLUTION}
         code = "\n".join(map(source, (*SHARED, *self.scripts)))
         data = _literal(self.data)
         fingerprint = zlib.crc32((code + data).encode())  # a reader's settings return only to the same explorer

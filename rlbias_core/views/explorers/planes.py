@@ -18,19 +18,19 @@ from rlbias_core.views.explorers.page import Explorer, rounded
 from rlbias_core.views.landscapes import draw_potential, draw_solutions, plane_problem, plane_rate, two_updates
 
 PROBES = np.s_[5::11, 5::11]  # the cells that get an arrow
-STEP_SIZES = (2, 4, 8, 16)
+LEARNING_RATES = (2, 4, 8, 16)
 REWARD_NOISES = (0.2, 0.3, 0.4, 0.5, 0.6)
 EXIT = 7.0  # a run has escaped once θ(a₂) is above this
 GRID = Grid([(-16, 16), (-20, 8)], cells=(96, 112))
 
 
 def _solve(batch: Transitions, gamma: float, grids: Grid | list[Grid], sigmas: Any) -> list[Landscape]:
-    with warnings.catch_warnings(action="ignore", category=LandscapeWarning):  # the explorer shows the held mass
+    with warnings.catch_warnings(action="ignore", category=LandscapeWarning):  # the explorer speaks of the walls
         return solve_landscapes(linear_force(batch, gamma), grids, sigmas)
 
 
 def _surface(land: Landscape) -> dict[str, Any]:
-    """Return the potential, averaged over blocks of 2 × 2 cells, and the mass that a wall holds."""
+    """Return the potential, averaged over blocks of 2 × 2 cells, and the mass that is pressed against a wall."""
     blocks = land.potential.reshape(land.grid.cells[0] // 2, 2, -1, 2).mean((1, 3))
     return {"potential": rounded(blocks), "held": land.held_mass, "heldByAWall": land.held_by_a_wall}
 
@@ -49,7 +49,7 @@ def script_points(batch: Transitions, gamma: float) -> list[dict[str, Any]]:
 
 
 def script_rows(problem: LinearProblem) -> list[dict[str, Any]]:
-    """Return a batch as the rows that linear.js takes.
+    """Return a batch's transitions as linear.js takes them.
 
     Args:
         problem: With one feature and two actions.
@@ -74,7 +74,7 @@ def landscape_explorer(
     """
     if batches is None:
         batches = {
-            f"{four_states.name(k)}, paper's Fig. {k}": four_states.batch(*pair)
+            f"{four_states.name(k)}, Yin et al.'s Fig. {k}": four_states.batch(*pair)
             for k, pair in four_states.FIGURES.items()
         }
     if not isinstance(batches, Mapping) or not batches:
@@ -106,7 +106,7 @@ def landscape_explorer(
 
 
 def saddle_explorer() -> Explorer:
-    """Move γ and the embeddings of the four-state example, and watch its solutions."""
+    """Move γ and the features of the four-state example, and watch its solutions."""
     batches = [
         {"name": four_states.name(k), "moves": [(s - 1, four_states.SUCCESSOR[s][a] - 1) for a, s in enumerate(pair)]}
         for k, pair in four_states.FIGURES.items()
@@ -123,7 +123,7 @@ def saddle_explorer() -> Explorer:
 
 
 def wall_explorer() -> Explorer:
-    """Widen the box around Figure 4 of Yin et al., and watch the mass leave."""
+    """Widen the box around Figure 4 of Yin et al., and watch the probability mass leave the stable solution."""
     batch = four_states.batch()
     gamma = four_states.GAMMA
     widths = np.arange(8, 18.5, 0.5).tolist()
@@ -138,14 +138,14 @@ def wall_explorer() -> Explorer:
     figure, axes = panels(2, height=4.2)
     for ax, width in zip(axes, (9.5, 16), strict=True):
         draw_potential(ax, lands[widths.index(width)], batch, gamma, f"U in a box {width} wide")
-    alt = "In the paper's box the basin is around the stable solution; in a wider box it is at the top wall."
+    alt = "In Yin et al.'s box, U is lowest at the stable solution. In a wider box it is lowest at the top wall."
     return Explorer(
         ("linear.js", "wall.js"), {"boxes": boxes, "points": script_points(batch, gamma)}, show(figure, alt)
     )
 
 
 def escape_explorer() -> Explorer:
-    """Set the step size and the rewards' noise, and watch runs of Q-learning escape against the predicted time."""
+    """Set the learning rate and the reward noise, and compare SGD runs with the predicted mean first-passage time."""
     batch = four_states.batch()
     gamma = four_states.GAMMA
     start = fixed_points(batch, gamma)[0].theta
@@ -156,19 +156,27 @@ def escape_explorer() -> Explorer:
         passage = first_passage(learner.force, GRID, lr, [escaped], diffusion=learner.diffusion, starts=start)
         return float(np.exp(passage.log_time[GRID.cell_of(start)]) / lr)
 
-    predicted = np.array([[mean_steps(lr, noise) for noise in REWARD_NOISES] for lr in STEP_SIZES])
+    predicted = np.array([[mean_steps(lr, noise) for noise in REWARD_NOISES] for lr in LEARNING_RATES])
     figure, ax = panels()
-    lines = {f"step size {lr}": steps for lr, steps in zip(STEP_SIZES, predicted, strict=True)}
-    curves(ax, REWARD_NOISES, lines, marker="o", xlabel="reward noise", ylabel="mean steps to escape", yscale="log")
-    ax.set_title("Predicted stays. The long ones are extrapolations", fontsize=10)
+    lines = {f"learning rate {lr}": steps for lr, steps in zip(LEARNING_RATES, predicted, strict=True)}
+    curves(
+        ax,
+        REWARD_NOISES,
+        lines,
+        marker="o",
+        xlabel="reward noise",
+        ylabel="mean first-passage time, in steps",
+        yscale="log",
+    )
+    ax.set_title("Predicted times. The long ones are extrapolations", fontsize=10)
     data = {
         "rows": script_rows(LinearProblem.of(batch, gamma)),
         "points": script_points(batch, gamma),
         "start": start,
         "exit": EXIT,
-        "stepSizes": STEP_SIZES,
+        "learningRates": LEARNING_RATES,
         "noises": REWARD_NOISES,
         "predicted": rounded(predicted),
     }
-    alt = "The predicted time to escape falls by many powers of ten as the step size or the reward noise grows."
+    alt = "The predicted time to escape falls by many powers of ten as the learning rate or the reward noise grows."
     return Explorer(("linear.js", "escape.js"), data, show(figure, alt))

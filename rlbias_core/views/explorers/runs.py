@@ -1,4 +1,4 @@
-"""Explorers of training runs, and of where they end."""
+"""Explorers of training runs, and of what they converge to."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -66,7 +66,7 @@ def switch_explorer(history: History, actions: Sequence[str] | None = None) -> E
 
 
 def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0) -> Explorer:
-    """Move γ, ε and the corridor's length, and see where each policy gradient stops.
+    """Move γ, ε and the corridor's length, and see the fixed points of the biased and unbiased updates.
 
     Args:
         gamma: The discount to start from, at least 0.5.
@@ -79,12 +79,12 @@ def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0)
     figure, ax = panels()
     returns = [exact_return(problem.mdp, problem.policy, p) for p in ps]
     curves(ax, ps, {"": returns}, xlabel="p, the probability of going on", ylabel="discounted return")
-    alt = "The corridor's return as a function of p: a hill whose top the biased update misses."
+    alt = "The corridor's return as a function of p: the biased update misses its maximum."
     return Explorer(("alias.js",), start | {"epsilon": epsilon}, show(figure, alt))
 
 
 def results_explorer(*studies: Study, presets: Mapping[str, Sequence[str]] | None = None) -> Explorer:
-    """Compare arms of policy studies: the mean over all of an arm's seeds, its 95% interval, and 20 single seeds.
+    """Compare arms of policy studies: the mean over all seeds, its 95% confidence interval, and 20 single seeds.
 
     Args:
         studies: Studies whose arms each have ``"returns"`` for at least 2 seeds.
@@ -118,7 +118,7 @@ def results_explorer(*studies: Study, presets: Mapping[str, Sequence[str]] | Non
     lows, highs = zip(*(return_bounds(study.config[name]) for study, name in first), strict=True)
     figure, ax = panels()
     draw_runs(ax, returns, (min(lows), max(highs)), title=literal(str(title)))
-    return Explorer(("results.js",), data, show(figure, "Mean learning curves, with their intervals."))
+    return Explorer(("results.js",), data, show(figure, "Mean learning curves, with their confidence intervals."))
 
 
 def _places(presets: Mapping[str, Sequence[str]], names: list[str]) -> dict[str, list[int]]:
@@ -167,7 +167,7 @@ def _curves(returns: Array, bounds: tuple[float, float]) -> dict[str, Any]:
 
 
 def dial_explorer(study: Study) -> Explorer:
-    """Turn the forager's blur, and see what PPO learns with and without γᵗ, and what that earns.
+    """Turn the forager's blur, and see what PPO learns with and without γᵗ, and its return.
 
     Args:
         study: The results of ``rlbias reproduce ppo-dial``.
@@ -197,20 +197,20 @@ def dial_explorer(study: Study) -> Explorer:
 
 
 def zoo_explorer(fates: Fates, threshold: float) -> Explorer:
-    """Pick a measure, move its threshold, and see its hits, its false alarms, and the run of any one agent.
+    """Pick a measure, move its threshold, and see its true- and false-positive rates, and any one agent's run.
 
     Args:
         fates: The study.
         threshold: The forecast's. Each rival's is fitted by ``Fates.threshold``.
     """
     columns = {name: fates[name] for name in fates.study[next(iter(fates.study.arms))]}
-    fate = np.select([fates.healthy, fates.diverged], [0, 2], 1)
+    outcome = np.select([fates.healthy, fates.diverged], [0, 2], 1)
     measures = fates.measures
     held_out = fates.held_out
     agents = [
         {
-            "scores": [rounded(np.nan_to_num(each[i], posinf=1e30), 4) for each in measures.values()],
-            "fate": int(fate[i]),
+            "measures": [rounded(np.nan_to_num(each[i], posinf=1e30), 4) for each in measures.values()],
+            "outcome": int(outcome[i]),
             "heldOut": bool(held_out[i]),
             "sizes": rounded(columns["sizes"][i][np.isfinite(columns["sizes"][i])], 3),
             "recipe": _in_words({name: column[i] for name, column in columns.items()}),
@@ -244,7 +244,7 @@ def _in_words(recipe: dict) -> str:
     if recipe["tau"] < 1:
         parts.append(f"Polyak averaging at {recipe['tau']:g}")
     elif recipe["period"] > 1:
-        parts.append(f"target refreshed every {recipe['period']} steps")
+        parts.append(f"target-update period {recipe['period']}")
     else:
         parts.append("no target network")
     if recipe["n_steps"] > 1:

@@ -1,4 +1,4 @@
-// The corridor of rlbias_core.problems.alias, in closed form. Returns are shares of the best that the alias allows.
+// The corridor of rlbias_core.problems.alias, in closed form. Returns are shares of the best that state aliasing allows.
 /* global COLOURS, format, linspace, percent, range */
 /* exported build */
 
@@ -18,7 +18,8 @@ function build(ui, start) {
   );
   const epsilon = ui.slider("ε", linspace(0, 1, 101), start.epsilon);
   const lengths = range(500).map((i) => i + 1);
-  const length = ui.slider("Corridor length", lengths, start.length);
+  const offered = lengths.filter((k) => k <= 20 || k % 10 === 0 || k === start.length);
+  const length = ui.slider("Corridor length", offered, start.length);
   const [hill, decay] = [ui.plot(220), ui.plot(220)];
   const ps = linspace(0, 1, 201);
   const dots = {
@@ -29,11 +30,11 @@ function build(ui, start) {
   return () => {
     const at = (k) => corridor(gamma.get(), k, epsilon.get());
     const here = at(length.get());
-    const axis = { ylabel: "share of the best return", y: [0, 1.05] };
-    hill.frame({ title: "Where each update stops", xlabel: "p, the probability of going on", x: [0, 1], ...axis });
+    const axis = { ylabel: "return ÷ best return", y: [0, 1.05] };
+    hill.frame({ title: "Each update's fixed point", xlabel: "p, the probability of going on", x: [0, 1], ...axis });
     hill.curve(ps, ps.map(here.share));
     for (const [name, style] of Object.entries(dots)) hill.mark([here[name], here.share(here[name])], style);
-    decay.frame({ title: "What the biased update keeps", xlabel: "corridor length", x: [0, 500], ...axis });
+    decay.frame({ title: "Return at the biased fixed point", xlabel: "corridor length", x: [0, 500], ...axis });
     decay.curve(
       lengths,
       lengths.map((k) => at(k).kept),
@@ -43,7 +44,7 @@ function build(ui, start) {
     ui.explain(
       [["return", {}], ...Object.entries(dots).map(([name, style]) => [`${name} fixed point`, style])],
       [
-        `The unbiased update stops at p = ${format(here.unbiased)} and the biased one at p = ${format(here.biased)}, which loses ${percent(1 - here.kept)} of the return.`,
+        `The unbiased update converges to p = ${format(here.unbiased)} and the biased one to p = ${format(here.biased)}, which loses ${percent(1 - here.kept)} of the return.`,
       ],
     );
   };

@@ -1,6 +1,6 @@
 // An explorer's controls, legend and readout. They are native inputs, so a keyboard works them.
 // All text goes in through textContent.
-/* global Memory, Plot, format, stroke, svg, symbol */
+/* global Memory, Plot, format, keepPlainKeys, stroke, svg, symbol */
 /* exported mount */
 
 function html(parent, tag, properties = {}) {
@@ -21,7 +21,7 @@ class Explorer {
     return this.panels.at(-1);
   }
 
-  // A slider over a list of values.
+  // A slider over a list of values. A pointer can reach each of 101, and skips some of a longer list.
   slider(name, values, start, show = format) {
     const label = html(this.controls, "label", { textContent: name });
     const input = html(label, "input", { type: "range", min: 0, max: values.length - 1, ariaLabel: name });
@@ -38,6 +38,15 @@ class Explorer {
     input.addEventListener("input", describe);
     set(start);
     return { label, input, get, set, index: () => Number(input.value) };
+  }
+
+  // Let a click on a plot set a slider, to valueAt(place). The arrow keys then go on from there.
+  scrub(plot, slider, valueAt) {
+    plot.onClick((place) => {
+      slider.set(valueAt(place));
+      slider.input.focus({ preventScroll: true });
+      this.draw();
+    });
   }
 
   // A menu of things that have a name. With only one, it is not shown.
@@ -89,10 +98,7 @@ function mount(root, build, data, fingerprint) {
     memory.save();
   };
   ui.button("Reset", () => memory.restore(memory.start));
-  // JupyterLab's shortcuts match the focused element itself, so a mark on an ancestor would not stop them.
-  for (const each of live.querySelectorAll("input, select, button, summary, [tabindex]")) {
-    each.dataset.lmSuppressShortcuts = true;
-  }
+  keepPlainKeys(".rlbias-explorer");
   memory.load();
   ui.draw();
   root.replaceChildren(live);

@@ -17,20 +17,26 @@ function build(ui, { blurs, readings, updates, seeds }) {
   const measure = ui.select("Return", MEASURES);
   const [choices, returns] = [ui.plot(220), ui.plot(220)];
   const light = [
-    { name: "morning light", sign: 1, colour: COLOURS.solutions[0] },
-    { name: "afternoon light", sign: -1, colour: COLOURS.solutions[1] },
+    { name: "morning light", sign: 1, colour: COLOURS.grey },
+    { name: "afternoon light", sign: -1, colour: COLOURS.purple },
   ];
   const styleOf = ({ update }) => ({ colour: COLOURS[update], shape: update === "biased" ? "square" : "dot" });
 
   return () => {
     const [i, { name, range }] = [blur.index(), measure.get()];
     const x = [readings[0], readings.at(-1)];
-    choices.frame({ title: "What it learns", xlabel: "the light", ylabel: "chance of the meadow", x, y: [0, 1.05] });
+    choices.frame({
+      title: "The learned policy",
+      xlabel: "observed light",
+      ylabel: "probability of the meadow",
+      x,
+      y: [0, 1.05],
+    });
     for (const { sign, colour } of light) {
       const outline = readings.map((each) => [each, 0.5 * bump(sign * Math.sqrt(1 - blur.get()), blur.get(), each)]);
       choices.fill([[x[0], 0], ...outline, [x[1], 0]], colour, 0.3);
     }
-    returns.frame({ title: "What it earns", xlabel: "blur", ylabel: `${name} return`, x: [-0.05, 1.05], y: range });
+    returns.frame({ title: "Its return", xlabel: "blur", ylabel: `${name} return`, x: [-0.05, 1.05], y: range });
     for (const each of updates) {
       const style = styleOf(each);
       const learner = `${each.name} PPO`;

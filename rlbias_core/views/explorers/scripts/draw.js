@@ -32,8 +32,8 @@ function ticks([low, high]) {
   return range(Math.floor(high / step + 1e-9) - first + 1).map((i) => (first + i) * step);
 }
 
-function stroke({ colour = COLOURS.ink, width = 2, dashed = false, opacity = 1 }) {
-  return { fill: "none", stroke: colour, "stroke-width": width, opacity, "stroke-dasharray": dashed ? "5 4" : "none" };
+function stroke({ colour = COLOURS.ink, width = 2, dashed = false, dashes = dashed ? "5 4" : "none", opacity = 1 }) {
+  return { fill: "none", stroke: colour, "stroke-width": width, opacity, "stroke-dasharray": dashes };
 }
 
 function symbol(parent, x, y, { shape, colour = COLOURS.ink, size = shape === "star" ? 9 : 5 }) {
@@ -46,15 +46,21 @@ function symbol(parent, x, y, { shape, colour = COLOURS.ink, size = shape === "s
   svg(parent, "polygon", { points: points.join(" "), fill: colour, stroke: COLOURS.ink, "stroke-width": 0.7 });
 }
 
-// Contours of value(u, v) on the unit square: a picture, and where to label it. Levels crowd near the minimum.
-function contours(value, pixels = 320) {
+// Round levels between two values, spaced ever more widely.
+function crowded(start, end, count) {
+  return range(count).map((i) => Number((start + (end - start) * ((i + 1) / (count + 1)) ** 2.5).toPrecision(2)));
+}
+
+// Contours of value(u, v) on the unit square: a picture, and where to label it.
+// Levels crowd near the minimum, or else near the height of a saddle, whose own contour is dark.
+function contours(value, saddle, pixels = 320) {
   const values = range(pixels * pixels).map((k) =>
     value((k % pixels) / (pixels - 1), 1 - Math.floor(k / pixels) / (pixels - 1)),
   );
   const [low, high] = extent(values, 0);
-  const levels = [
-    ...new Set(range(13).map((i) => Number((low + (high - low) * ((i + 1) / 14) ** 2.5).toPrecision(2)))),
-  ];
+  const towards = (end) => crowded(saddle, end, 7).slice(1); // the nearest would blur the saddle's own
+  const wanted = saddle ? [...towards(low), saddle, ...towards(high)] : crowded(low, high, 13);
+  const levels = [...new Set(wanted)].sort((a, b) => a - b);
   const bands = values.map((x) => levels.reduce((below, level) => below + (x > level), 0));
   const canvas = Object.assign(document.createElement("canvas"), { width: pixels, height: pixels });
   const image = new ImageData(pixels, pixels);
@@ -65,7 +71,8 @@ function contours(value, pixels = 320) {
     const shade = band / levels.length;
     const other = [u ? bands[k - 1] : band, v ? bands[k - pixels] : band].find((each) => each !== band);
     if (other !== undefined) edges[Math.min(band, other)].push([u / pixels, 1 - v / pixels]);
-    const rgb = other === undefined ? [125 + 130 * shade, 150 + 105 * shade, 165 + 90 * shade] : [120, 125, 130];
+    const line = levels[Math.min(band, other)] === saddle ? [0, 0, 0] : [120, 125, 130];
+    const rgb = other === undefined ? [125 + 130 * shade, 150 + 105 * shade, 165 + 90 * shade] : line;
     image.data.set([...rgb, 255], 4 * k);
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
@@ -185,9 +192,19 @@ class Plot {
     symbol(this.area, ...this.pixel(point), style);
   }
 
-  // Draw contours of value(u, v), computed once for each key.
-  field(key, value) {
-    if (!this.fields.has(key)) this.fields.set(key, contours(value));
+  // Write beside a point, on the side that has more room.
+  label(point, text) {
+    const [x, y] = this.pixel(point);
+    const [shift, anchor] = x < this.width / 2 ? [12, "start"] : [-12, "end"];
+    svg(this.area, "text", { x: x + shift, y: y + 4, "text-anchor": anchor, "font-weight": 600 }, text);
+  }
+
+  // Draw contours of value(u, v), computed once for each key. `saddle` is a point whose contour should stand out.
+  field(key, value, saddle) {
+    if (!this.fields.has(key)) {
+      const [x, y] = saddle ? this.pixel(saddle) : [];
+      this.fields.set(key, contours(value, saddle && value(x / this.width, 1 - y / this.height)));
+    }
     const { url, labels } = this.fields.get(key);
     svg(this.area, "image", { href: url, width: this.width, height: this.height, preserveAspectRatio: "none" });
     for (const { at, text } of labels) {

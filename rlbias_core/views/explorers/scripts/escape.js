@@ -1,6 +1,6 @@
-// Runs of single-sample Q-learning that leave a stable solution, against the time that the landscape predicts.
+// SGD runs of Q-learning that leave a stable solution, against the predicted mean first-passage time.
 /* global COLOURS, format, linspace, whole */
-/* global error, framePlane, markSolutions, planeKeys */
+/* global SEPARATRIX, drawSeparatrix, error, framePlane, markSolutions, planeKeys */
 /* exported build */
 
 const RUNS = 100;
@@ -22,7 +22,7 @@ function uniforms(seed) {
   };
 }
 
-// Follow runs on two rows of equal weight. Each has its places, `every` steps apart, and the step at which it escaped.
+// Follow runs on two transitions of equal weight. Each has its places, `every` steps apart, and the step at which it escaped.
 function simulate(rows, start, exit, { lr, noise, every, runs, seed }) {
   const random = uniforms(seed);
   const gaussian = () => Math.sqrt(-2 * Math.log(random())) * Math.cos(2 * Math.PI * random());
@@ -47,18 +47,18 @@ function measured(runs, horizon) {
   if (escapes < 5) return `Escapes in ${whole(horizon)} steps: ${escapes}, too few to measure it.`;
   const mean = runs.reduce((sum, run) => sum + Math.min(run.escapedAt, horizon), 0) / escapes;
   const reach = Math.exp(1.96 / Math.sqrt(escapes));
-  return `Followed for ${whole(horizon)} steps, these runs give ${roughly(mean)} (95% interval ${roughly(mean / reach)} to ${roughly(mean * reach)}).`;
+  return `Followed for ${whole(horizon)} steps, these runs give ${roughly(mean)} (95% confidence interval ${roughly(mean / reach)} to ${roughly(mean * reach)}).`;
 }
 
-function build(ui, { rows, points, start, exit, stepSizes, noises, predicted }) {
-  const lr = ui.slider("Step size η", stepSizes, 4);
+function build(ui, { rows, points, start, exit, learningRates, noises, predicted }) {
+  const lr = ui.slider("Learning rate η", learningRates, 4);
   const noise = ui.slider("Reward noise κ", noises, 0.5);
   const time = ui.slider("Time", linspace(0, FRAMES, FRAMES + 1), 15, (frame) => `${frame}%`);
   const [plane, survival] = [ui.plot(), ui.plot()];
   const staying = { shape: "dot", colour: COLOURS.semi, size: 3 };
-  const gone = { shape: "square", colour: COLOURS.flux, size: 4 };
-  const forecast = { dashed: true };
-  const threshold = { colour: COLOURS.flux, width: 1 };
+  const gone = { shape: "square", colour: COLOURS.purple, size: 4 };
+  const prediction = { colour: COLOURS.grey, dashed: true };
+  const threshold = { colour: COLOURS.purple, width: 1 };
   ui.notes.seed = 1;
   let shown = {};
   let player;
@@ -93,6 +93,7 @@ function build(ui, { rows, points, start, exit, stepSizes, noises, predicted }) 
 
     framePlane(plane, `${RUNS} runs from the stable solution`, PLANE);
     plane.horizontal(exit, threshold);
+    drawSeparatrix(plane, rows, points);
     for (const run of runs) {
       if (run.escapedAt > now) plane.mark(run.places[time.get()], staying);
       else plane.mark(run.last, gone);
@@ -103,20 +104,27 @@ function build(ui, { rows, points, start, exit, stepSizes, noises, predicted }) 
     const past = steps.slice(0, time.get() + 1);
     const expected = (step) => RUNS * Math.exp(-step / mean);
     survival.frame({
-      title: "How many remain",
+      title: "Runs that have not escaped",
       xlabel: "step",
       ylabel: "runs",
       x: [0, horizon],
       y: [0, 1.03 * RUNS],
     });
-    survival.curve(steps, steps.map(expected), forecast);
+    survival.curve(steps, steps.map(expected), prediction);
     survival.curve(past, past.map(stillThere), { colour: COLOURS.semi });
     survival.mark([now, stillThere(now)], { ...staying, size: 5 });
     ui.explain(
-      [...planeKeys(points), ["still there", staying], ["escaped", gone], ["exit", threshold], ["predicted", forecast]],
+      [
+        ...planeKeys(points),
+        ["separatrix", SEPARATRIX],
+        ["not escaped", staying],
+        ["escaped", gone],
+        ["exit", threshold],
+        ["predicted", prediction],
+      ],
       [
         `At step ${whole(now)}, the number that remain is ${stillThere(now)}, and the prediction is ${Math.round(expected(now))}.`,
-        `The predicted mean stay is ${roughly(mean)} steps. ${measured(runs, horizon)}`,
+        `The predicted mean first-passage time is ${roughly(mean)} steps. ${measured(runs, horizon)}`,
       ],
     );
   };

@@ -1,18 +1,18 @@
 // The loss beside the effective landscape. A click, or Enter, releases both updates.
-/* global COLOURS, bilinear, clamp, format, pair, percent, whole */
-/* global framePlane, loss, markSolutions, planeKeys, trajectory */
+/* global COLOURS, bilinear, clamp, format, isPlain, pair, percent, whole */
+/* global framePlane, isInside, labelSolutions, loss, markSolutions, planeKeys, saddleIn, trajectory */
 /* exported build */
 
 // What has become of a run when its steps are used up, judged from the last two tenths of its path.
-function fate({ path, diverged }, bounds) {
+function outcome({ path, diverged }, bounds) {
   if (diverged) return "diverges";
   const [earlier, recent, end] = [0.8, 0.9, 1].map((share) => path[Math.round(share * (path.length - 1))]);
   const distance = (from, to) => Math.hypot(to[0] - from[0], to[1] - from[1]);
   const width = bounds[0][1] - bounds[0][0];
   const slowing = distance(recent, end) < distance(earlier, recent);
-  const outside = end.some((x, i) => x < bounds[i][0] || x > bounds[i][1]);
+  const outside = !isInside(end, bounds);
   const where = outside ? `${pair(end)}, outside the picture` : pair(end);
-  if (distance(recent, end) < 1e-4 * width) return `comes to rest at ${where}`;
+  if (distance(recent, end) < 1e-4 * width) return `converges to ${where}`;
   if (outside && !slowing) return "diverges: it has left the picture, and is still gathering speed";
   return `is ${slowing ? "slowing down" : "still moving"}, at ${where}`;
 }
@@ -47,7 +47,7 @@ function build(ui, { batches, sigmas, names }) {
     plot.onClick(release);
     plot.root.addEventListener("keydown", (event) => {
       const move = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] }[event.key];
-      if (!move && event.key !== "Enter") return;
+      if (!isPlain(event) || (!move && event.key !== "Enter")) return;
       event.preventDefault();
       event.stopPropagation();
       if (!move) return release(notes.cursor);
@@ -64,7 +64,8 @@ function build(ui, { batches, sigmas, names }) {
     const shown = arrows.filter((each) => each.get());
     framePlane(left, "Bellman loss L", bounds).field(batch.index(), (u, v) => loss(rows, left.point([u, v])));
     framePlane(right, "Effective landscape U", bounds);
-    right.field(`${batch.index()} ${sigma.index()}`, (u, v) => bilinear(land.potential, u, v));
+    const saddle = saddleIn(bounds, points);
+    right.field(`${batch.index()} ${sigma.index()}`, (u, v) => bilinear(land.potential, u, v), saddle);
     const longest = Math.max(...arrows.flatMap(({ name }) => land[name].map((vector) => Math.hypot(...vector))));
     for (const { name } of shown) right.arrows(probes, land[name], 42 / (longest || 1), COLOURS[name]);
     const releases = notes.released.map((place) => runsFrom(place, left.point(place)));
@@ -82,15 +83,18 @@ function build(ui, { batches, sigmas, names }) {
       markSolutions(plot, points);
       if (notes.aiming) plot.mark(plot.point(notes.cursor), { shape: "square", colour: "white" });
     }
+    labelSolutions(right, points);
     const lines = ["Click either picture to release both updates, or use the arrow keys and Enter."];
     if (last) {
       lines.push(
         `From ${pair(last[0].path[0])}, in ${whole(run.steps)} steps:`,
-        ...last.map((each, i) => `The ${names[methods[i]]} ${fate(each, bounds)}.`),
+        ...last.map((each, i) => `The ${names[methods[i]]} ${outcome(each, bounds)}.`),
       );
     }
     if (land.heldByAWall) {
-      lines.push(`A wall holds ${percent(land.held)} of the mass, so the box shapes this landscape.`);
+      lines.push(
+        `The force presses ${percent(land.held)} of the probability mass against a wall, so the box shapes this landscape.`,
+      );
     }
     const keys = [
       ...methods.map((m) => [names[m], { colour: COLOURS[m] }]),

@@ -1,7 +1,9 @@
 // The linear model with one feature and two actions, as in rlbias_core.value, and how its plane is drawn.
-// A row has a feature, a successor (γφ(s′), or 0 at a terminal state), an action, a reward and a weight.
+// A row is a transition. It has a feature, a successor (γφ(s′), or 0 at a terminal state),
+// an action, a reward and a weight.
 /* global COLOURS */
-/* exported error, framePlane, markSolutions, planeKeys, solutions, trajectory */
+/* exported SEPARATRIX, drawSeparatrix, error, framePlane, labelSolutions, markSolutions, planeKeys */
+/* exported saddleIn, solutions, trajectory */
 
 const greedy = (row, theta) => Number(row.successor * theta[1] > row.successor * theta[0]);
 const error = (row, theta) => row.feature * theta[row.action] - row.reward - row.successor * theta[greedy(row, theta)];
@@ -10,9 +12,9 @@ const loss = (rows, theta) => rows.reduce((sum, row) => sum + row.weight * error
 function force(rows, theta, method) {
   const result = [0, 0];
   for (const row of rows) {
-    const pull = 2 * row.weight * error(row, theta);
-    result[row.action] -= pull * row.feature;
-    if (method === "residual") result[greedy(row, theta)] += pull * row.successor;
+    const slope = 2 * row.weight * error(row, theta);
+    result[row.action] -= slope * row.feature;
+    if (method === "residual") result[greedy(row, theta)] += slope * row.successor;
   }
   return result;
 }
@@ -56,7 +58,27 @@ function solutions(rows) {
   });
 }
 
-const BOUNDARY = { dashed: true, width: 1 };
+// The semi-gradient's path from a point, in steps of one length. A negative length follows it backwards.
+function streamline(rows, start, length, steps) {
+  const path = [start];
+  while (path.length <= steps) {
+    const theta = path.at(-1);
+    const direction = force(rows, theta, "semi");
+    path.push(theta.map((x, i) => x + (length * direction[i]) / Math.hypot(...direction)));
+  }
+  return path;
+}
+
+// The two paths that end at a saddle. They reach it along the parameter of the action that is not greedy there.
+function separatrix(rows, { theta, side }, length, steps) {
+  return [-length, length].map((shift) => {
+    const beside = theta.map((x, i) => (i === side ? x : x + shift));
+    return streamline(rows, beside, -length, steps);
+  });
+}
+
+const BOUNDARY = { dashes: "1.5 2.5", width: 1.2 };
+const SEPARATRIX = { dashed: true };
 const star = (side) => ({ name: solutionName(side), shape: "star", colour: COLOURS.solutions[side] });
 const solutionName = (side) => `solution π${"₁₂"[side]}`;
 const planeKeys = (points) => [
@@ -68,10 +90,24 @@ function framePlane(plot, title, [x, y]) {
   return plot.frame({ title, xlabel: "θ(a₁)", ylabel: "θ(a₂)", x, y });
 }
 
+const isInside = (theta, bounds) => theta.every((x, i) => x >= bounds[i][0] && x <= bounds[i][1]);
+const saddleIn = (bounds, points) => points.find((p) => p.kind === "saddle" && isInside(p.theta, bounds))?.theta;
+
+function drawSeparatrix(plot, rows, points) {
+  const length = (plot.x[1] - plot.x[0]) / 200;
+  for (const saddle of points.filter((p) => p.kind === "saddle")) {
+    for (const path of separatrix(rows, saddle, length, 400)) plot.line(path, SEPARATRIX);
+  }
+}
+
 function markSolutions(plot, points) {
   plot.line(
     plot.x.map((x) => [x, x]),
     BOUNDARY,
   );
   for (const { theta, side } of points) plot.mark(theta, star(side));
+}
+
+function labelSolutions(plot, points) {
+  for (const { theta, kind } of points) if (isInside(theta, [plot.x, plot.y])) plot.label(theta, kind);
 }

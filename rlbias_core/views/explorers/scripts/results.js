@@ -72,7 +72,7 @@ function build(ui, { arms: allArms, presets, folded, measures }) {
     const shown = arms.map((arm) => arm.measures[measure.index()]);
     const last = Math.max(1, ...shown.map((m) => m.epochs.at(-1)));
     const y = extent(shown.flatMap((m) => [m.low, m.high, m.finals, singles.get() ? m.runs : []].flat(2)));
-    curves.frame({ title: "Mean, with its 95% interval", xlabel: "epoch", ylabel, x: [0, last], y });
+    curves.frame({ title: "Mean and 95% confidence interval", xlabel: "epoch", ylabel, x: [0, last], y });
     finals.frame({
       title: "Each seed's last ten epochs",
       xlabel: "arm, as numbered below",
@@ -89,7 +89,7 @@ function build(ui, { arms: allArms, presets, folded, measures }) {
 
     const where = tasks.length === 1 ? ` on ${tasks[0]}` : "";
     const lines = [
-      `Mean ${ylabel} of the last ten epochs${where}, with its 95% interval:`,
+      `Mean ${ylabel} of the last ten epochs${where}, with its 95% confidence interval:`,
       ...arms.map((arm, i) => `${names[i]}: ${summary(arm, shown[i])}`),
     ];
     const sampled = shown.find((m) => m.runs.length < m.finals.length);

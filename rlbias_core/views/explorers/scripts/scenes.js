@@ -3,8 +3,8 @@
 /* exported build */
 
 const RUN = { colour: COLOURS.semi, width: 2 };
-const pointName = (attracts) => `fixed point that ${attracts ? "attracts" : "does not attract"}`;
-const pointStyle = (attracts) => ({ shape: "star", colour: attracts ? COLOURS.solutions[0] : "white" });
+const pointName = (attracts) => `${attracts ? "stable" : "unstable"} fixed point`;
+const pointStyle = (attracts) => ({ shape: "star", colour: attracts ? COLOURS.ink : "white" });
 
 function build(ui, { families, bounds, steps, labels, decades, probes }) {
   const family = ui.select(labels.menu, families);
@@ -17,7 +17,8 @@ function build(ui, { families, bounds, steps, labels, decades, probes }) {
     dial.set(dial.index()); // each family has its own words for a setting
     const scene = family.get().scenes[dial.index()];
     plane.frame({ title: "Effective landscape U", xlabel: labels.x, ylabel: labels.y, x: bounds[0], y: bounds[1] });
-    plane.field(`${family.index()} ${dial.index()}`, (u, v) => bilinear(scene.potential, u, v));
+    const saddle = scene.points.find(({ theta, attracts }) => !attracts && isShown(theta))?.theta;
+    plane.field(`${family.index()} ${dial.index()}`, (u, v) => bilinear(scene.potential, u, v), saddle);
     if (flux.get()) plane.arrows(probes, scene.flux, 60, COLOURS.flux);
     curves.frame({
       title: "Each run's error",
@@ -34,9 +35,11 @@ function build(ui, { families, bounds, steps, labels, decades, probes }) {
     for (const { theta, attracts } of scene.points) plane.mark(theta, pointStyle(attracts));
     const lines = scene.points.map(
       ({ theta, attracts }) =>
-        `A ${pointName(attracts)}: ${pair(theta)}${isShown(theta) ? "" : ", outside the picture"}.`,
+        `At ${pair(theta)}${isShown(theta) ? "" : ", outside the picture"}: ${pointName(attracts)}.`,
     );
-    if (scene.heldByAWall) lines.push("The lowest ground is at a wall: the update leads out of the picture.");
+    if (scene.heldByAWall) {
+      lines.push("The force presses the probability mass against a wall: the update leads out of the picture.");
+    }
     const keys = [["a run", RUN], ...[true, false].map((each) => [pointName(each), pointStyle(each)])];
     if (flux.get()) keys.push(["flux", { colour: COLOURS.flux }]);
     ui.explain(keys, [scene.note, ...lines].filter(Boolean));

@@ -9,12 +9,7 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
   const x = [0, steps.at(-1) || 1];
   const logs = losses.map((each) => Math.log10(each));
   const frame = (plot, title, ylabel, y, rows) => plot.frame({ title, xlabel: "step", ylabel, x, y, rows });
-  for (const plot of plots) {
-    plot.onClick((place) => {
-      step.set(plot.point(place)[0]);
-      ui.draw();
-    });
-  }
+  for (const plot of plots) ui.scrub(plot, step, (place) => plot.point(place)[0]);
 
   // The eigenvalue is known only at the steps that were watched. Return a sentence on the latest.
   function drawEigenvalue(plot, at) {
@@ -69,6 +64,6 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
       ...phases.map((p) => [p.name, p]),
       ...actions.map(({ name, colour }) => [name, { shape: "square", colour }]),
     ];
-    ui.explain(keys, [summary.join(" "), `Action and value. ${each.join(" · ")}`]);
+    ui.explain(keys, [summary.join(" "), `Greedy action and value. ${each.join(" · ")}`]);
   };
 }

@@ -1,26 +1,27 @@
 // One force in boxes of several widths.
 /* global COLOURS, bilinear, extent, pair, percent */
-/* global framePlane, markSolutions, planeKeys */
+/* global framePlane, labelSolutions, markSolutions, planeKeys, saddleIn */
 /* exported build */
 
 function build(ui, { boxes, points }) {
   const widths = boxes.map((box) => box.width);
   const width = ui.slider("Width of the box", widths, 9.5);
   const [plane, shares] = [ui.plot(), ui.plot()];
+  const mean = { shape: "dot", colour: "white", size: 4 };
   const curves = [
     ["beyond the saddle", "beyond", { colour: COLOURS.ink }],
-    ["held by a wall", "held", { colour: COLOURS.flux, dashed: true }],
+    ["against a wall", "held", { colour: COLOURS.purple, dashed: true }],
   ];
 
   return () => {
     const box = boxes[width.index()];
-    framePlane(plane, "Effective landscape U", box.bounds).field(width.index(), (u, v) =>
-      bilinear(box.potential, u, v),
-    );
+    framePlane(plane, "Effective landscape U", box.bounds);
+    plane.field(width.index(), (u, v) => bilinear(box.potential, u, v), saddleIn(box.bounds, points));
     markSolutions(plane, points);
-    plane.mark(box.centre, { shape: "dot", colour: COLOURS.gradient });
+    labelSolutions(plane, points);
+    plane.mark(box.centre, mean);
     shares.frame({
-      title: "Where the mass is",
+      title: "Where the probability mass is",
       xlabel: "width of the box",
       ylabel: "share of the mass",
       x: extent(widths),
@@ -30,7 +31,7 @@ function build(ui, { boxes, points }) {
       shares.curve(
         widths,
         boxes.map((each) => each[key]),
-        { ...style, name: `the share ${name}` },
+        { ...style, name: `the mass ${name}` },
       );
     }
     shares.vertical(box.width);
@@ -38,11 +39,11 @@ function build(ui, { boxes, points }) {
     ui.explain(
       [
         ...planeKeys(points),
-        ["centre of mass", { shape: "dot", colour: COLOURS.gradient }],
+        ["mean of the stationary density", mean],
         ...curves.map(([name, , style]) => [name, style]),
       ],
       [
-        `In a box ${box.width} wide, ${percent(box.beyond)} of the mass lies beyond the saddle. Its centre is ${pair(box.centre)}.`,
+        `In a box ${box.width} wide, ${percent(box.beyond)} of the mass lies beyond the saddle. The mean is ${pair(box.centre)}.`,
       ],
     );
   };
