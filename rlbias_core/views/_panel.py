@@ -30,6 +30,7 @@ _STYLE = Template("""
 /* While the widget has a kernel, hide the still. Otherwise hide the output before the still: the widget's. */
 body:has($working) $still { display: none; }
 body:not(:has($working)) .jp-OutputArea-child:has(+ * $still) { display: none; }
+$working { --jp-widgets-inline-label-width: 90px; } /* room for "learning rate" */
 /* The delay keeps a quick redraw from flickering. */
 .$out_of_date { opacity: 0.35; transition: opacity 0.2s 0.4s; }
 """)

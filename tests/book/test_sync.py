@@ -126,3 +126,12 @@ def test_a_cell_that_a_page_folds_is_folded_in_the_notebook_and_the_script_is_si
     assert [cell["metadata"]["jupyter"] for cell in code] == [{"source_hidden": True}]
     SCRIPT.unlink()
     assert sync() == 0 and "source_hidden" not in text(SCRIPT)
+
+
+def test_a_heading_is_collapsed_in_the_notebook_only_while_it_has_the_tag(sync):
+    SCRIPT.write_text(text(SCRIPT) + '\n# %% [markdown] tags=["fold"]\n# ### Answer\n', encoding="utf-8")
+    age(NOTEBOOK)
+    assert sync() == 0 and '"jp-MarkdownHeadingCollapsed": true' in text(NOTEBOOK) and "Collapsed" not in text(SCRIPT)
+    edit(SCRIPT, ' tags=["fold"]', "")
+    age(NOTEBOOK)
+    assert sync() == 0 and "Collapsed" not in text(NOTEBOOK)

@@ -74,6 +74,12 @@ def test_a_downloaded_chapter_finds_its_results_in_an_empty_folder(page, book, t
     assert notebook.cells[-1].outputs[0].text.startswith(str(tmp_path / "installed"))
 
 
+def test_a_downloaded_chapter_keeps_its_folds(page, book, tmp_path):
+    cells = nbformat.read(save(page, f"{book.as_uri()}/book/{CHAPTER}.html", tmp_path), as_version=4).cells
+    collapsed = [cell for cell in cells if cell.metadata.get("jp-MarkdownHeadingCollapsed")]
+    assert len(collapsed) == page.locator("details.fold").count() > 0
+
+
 def test_a_page_of_markdown_is_saved(page, book, tmp_path):
     saved = save(page, f"{book.as_uri()}/book/developing.html", tmp_path)
     text = saved.read_text(encoding="utf-8")

@@ -38,7 +38,7 @@ MOVE_EVERYTHING = """() => {
 }"""
 SHOWN = """() => [...document.querySelectorAll(".rlbias-explorer")].map((explorer) => [
     [...explorer.querySelectorAll("input, select")].map((input) => `${input.value} ${input.checked}`),
-    explorer.innerHTML.replace(/data:image[^"]*/g, ""),
+    explorer.innerHTML.replace(/data:image[^"]*| data-lm-suppress-shortcuts=""/g, ""),
 ])"""
 
 
@@ -169,6 +169,52 @@ def test_on_a_dark_phone_text_is_legible_and_controls_fit_a_finger(page, load):
     assert set(page.locator(".plots > svg > text").evaluate_all(fills)) <= {"rgb(255, 255, 255)", "currentcolor"}
 
 
+def test_on_a_phone_the_controls_are_in_view_with_each_plot_and_with_the_readout(page, load):
+    page.set_viewport_size({"width": 390, "height": 650})
+    hidden = """(explorer) => [...explorer.querySelectorAll(".plots > svg, .readout")].filter((part) => {
+        part.scrollIntoView({ block: "end" });
+        const controls = explorer.querySelector(".controls").getBoundingClientRect();
+        return controls.top < -1 || controls.bottom > part.getBoundingClientRect().top + 1;
+    }).length"""
+    assert [explorer.evaluate(hidden) for explorer in load(*KINDS)] == [0] * len(KINDS)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_a_slider_has_a_pixel_for_each_value(page, load, width):
+    """Only the two that scrub through a long list do not. A click on a plot sets those."""
+    page.set_viewport_size({"width": width, "height": 800})
+    load(*KINDS)
+    thumb = 16
+    skipping = f"(all) => all.filter((each) => each.offsetWidth - {thumb} < each.max).map((each) => each.ariaLabel)"
+    assert set(page.get_by_role("slider").evaluate_all(skipping)) <= {"Step", "Agent, by rank"}
+
+
+def test_a_drag_reaches_the_features_at_which_the_solutions_swap_their_kinds(page, load):
+    (explorer,) = load("saddle")
+    for name, wanted, by in (("φ(s₂)", "0.13", 1), ("φ(s₃)", "0.09", -1)):
+        slider = explorer.get_by_label(name, exact=True)
+        box = slider.bounding_box()
+        page.mouse.move(box["x"] + box["width"] / 2 - 25 * by, box["y"] + box["height"] / 2)
+        page.mouse.down()
+        for pixels in range(-25, 30):
+            page.mouse.move(box["x"] + box["width"] / 2 + pixels * by, box["y"] + box["height"] / 2)
+            if slider.get_attribute("aria-valuetext") == wanted:
+                break
+        page.mouse.up()
+    assert "π₁ at (5.88, 3.76), saddle; solution π₂ at (−7.16, −5.26), stable" in explorer.inner_text()
+
+
+def test_a_key_with_a_modifier_is_left_to_the_browser(page, load):
+    (explorer,) = load("landscape")
+    taken = """(plot, held) => {
+        const key = new KeyboardEvent("keydown", { key: "ArrowLeft", bubbles: true, cancelable: true, [held]: true });
+        return !plot.dispatchEvent(key);
+    }"""
+    plot = explorer.locator(".plots > svg").first
+    assert not any(plot.evaluate(taken, held) for held in ("altKey", "ctrlKey", "metaKey", "shiftKey"))
+    assert plot.evaluate(taken, "none")
+
+
 def test_a_preset_ticks_its_arms_and_a_tick_leaves_the_preset(load):
     (explorer,) = load("presets")
     menu, legend = explorer.get_by_label("Comparison"), explorer.locator(".legend span")
@@ -186,10 +232,10 @@ def test_a_preset_ticks_its_arms_and_a_tick_leaves_the_preset(load):
 def test_a_scenes_dial_speaks_for_the_family_that_is_chosen(load):
     (explorer,) = load("scenes")
     readout, dial = explorer.locator(".readout"), explorer.get_by_label("Dial")
-    assert "rate -1\nA fixed point that attracts: (0, 0)." in readout.inner_text()
+    assert "rate -1\nAt (0, 0): stable fixed point." in readout.inner_text()
     assert "(9, 9), outside the picture" in readout.inner_text() and "wall" not in readout.inner_text()
     dial.press("End")
-    assert "does not attract: (0, 0)" in readout.inner_text() and "at a wall" in readout.inner_text()
+    assert "(0, 0): unstable" in readout.inner_text() and "against a wall" in readout.inner_text()
     explorer.get_by_label("Family").select_option("other")
     assert "rate -3" in readout.inner_text() and dial.get_attribute("aria-valuetext") == "b"
     with pytest.raises(ValueError, match="same number of scenes"):
@@ -228,7 +274,7 @@ def test_no_setting_shows_an_error_of_rounding(load, kind):
     settings = np.random.default_rng(0).integers(7, size=(200, 5)) / 6  # coarse, so that ties and zeros are common
     said = re.sub(r"p = [^,]*", "", "\n".join(explorer.evaluate(sweep, settings.tolist())))  # p can be truly tiny
     assert not re.findall(r"\de|10⁻\S*|[-−]0(?!\.)|NaN|Infinity|overflowed", said)
-    assert set(re.findall(r"(\S+) \(as the paper's theorem", said)) == ({"1", "−1"} if kind == "saddle" else set())
+    assert set(re.findall(r"(\S+) \(as Yin et al.'s theorem", said)) == ({"1", "−1"} if kind == "saddle" else set())
 
 
 def test_an_eigenvalue_is_given_with_the_step_at_which_it_was_measured(load):
@@ -266,7 +312,7 @@ def test_what_is_said_of_a_run_holds_when_it_goes_on(page):
         return starts.flatMap((start) => ["semi", "residual"].map((method) => {{
             const first = trajectory(rows, start, method, run);
             const longer = trajectory(rows, start, method, {{ ...run, steps: 10 * run.steps }});
-            return [fate(first, bounds), first.path.at(-1), longer.path.at(-1), longer.diverged];
+            return [outcome(first, bounds), first.path.at(-1), longer.path.at(-1), longer.diverged];
         }}));
     }}"""
     verdicts = set()
@@ -281,9 +327,9 @@ def test_what_is_said_of_a_run_holds_when_it_goes_on(page):
             verdicts.add(said.split(" ")[0])
             if said.startswith("diverges"):
                 assert diverged or np.linalg.norm(later) > 100 * np.linalg.norm(end)
-            elif said.startswith("comes to rest"):
+            elif said.startswith("converges"):
                 assert_allclose(end, later, atol=0.01)
-    assert verdicts >= {"diverges:", "comes", "is"}
+    assert verdicts >= {"diverges:", "converges", "is"}
 
 
 def test_without_scripts_the_still_shows(browser):
@@ -296,8 +342,8 @@ def test_without_scripts_the_still_shows(browser):
 def test_a_click_or_the_keyboard_releases_both_updates(load):
     (explorer,) = load("landscape")
     plot, readout = explorer.locator(".plots > svg").first, explorer.locator(".readout")
-    plot.locator("image").click()  # the middle of the box is on the road from the saddle
-    assert "The semi-gradient comes to rest at (−2.22, −4.22)" in readout.inner_text()
+    plot.locator("image").click()  # the middle of the box is on the saddle's unstable manifold
+    assert "The semi-gradient converges to (−2.22, −4.22)" in readout.inner_text()
     for key in ["ArrowUp"] * 13 + ["Enter"]:
         plot.press(key)
     assert "The semi-gradient diverges" in readout.inner_text()
@@ -339,6 +385,17 @@ def test_the_pages_solutions_are_pythons(page):
         assert_allclose([point["theta"] for point in theirs], [point.theta for point in ours])
 
 
+@pytest.mark.parametrize("states", [(1, 1), (2, 2)])
+def test_the_pages_separatrix_parts_the_runs_that_converge_from_those_that_diverge(page, states):
+    batch = four_states.batch(*states)
+    points = call(page, "linear.js", "solutions", rows(batch, 0.9))
+    stable, saddle = sorted(points, key=lambda point: point["kind"] == "saddle")
+    for path in np.array(call(page, "linear.js", "separatrix", rows(batch, 0.9), saddle, 0.1, 100)):
+        across = (path[-1] - path[-2]) @ [[0, 2], [-2, 0]]
+        runs = trajectories(batch, 0.9, [path[-1] + across, path[-1] - across], steps=50_000, lr=2, every=50_000)
+        assert np.isclose(runs.theta[:, -1], stable["theta"], atol=0.01).all(axis=1).sum() == 1
+
+
 def test_the_pages_noisy_runs_stay_as_long_as_pythons(page):
     start, grid = fixed_points(PAIR, 0.9)[0].theta, Grid([(-8, 8), (-8, 8)], 16)
     settings = {"lr": 8, "noise": 0.5, "every": 1000, "runs": 4000, "seed": 1}
@@ -357,7 +414,7 @@ def test_play_runs_to_the_end_and_a_long_stay_is_not_measured(page, load):
     readout = explorer.locator(".readout")
     explorer.get_by_text("Play").click()
     page.clock.run_for(10_000)
-    assert explorer.locator("output").last.inner_text() == "100%" and "95% interval" in readout.inner_text()
+    assert explorer.locator("output").last.inner_text() == "100%" and "95% confidence interval" in readout.inner_text()
     explorer.get_by_label("Reward noise κ").press("Home")
     assert "too few to measure" in readout.inner_text()
 
@@ -380,10 +437,11 @@ def test_the_zoos_counts_are_pythons_and_a_click_picks_an_agent(load):
     (explorer,) = load("zoo")
     readout = explorer.locator(".readout")
     for measure, threshold in (("SEEM", FATES.threshold("SEEM")), ("forecast", 2)):
-        explorer.get_by_label("Measure").select_option(measure)
-        for words, fate in (("Hits", FATES.diverged), ("False alarms", FATES.healthy)):
+        explorer.get_by_label("Measure", exact=True).select_option(measure)
+        for words, fate in (("True-positive rate", FATES.diverged), ("False-positive rate", FATES.healthy)):
             scores = FATES.measures[measure][fate & FATES.in_range & FATES.held_out]
             assert f"{words}: {(scores > threshold).sum()} of {len(scores)} " in readout.inner_text()
     assert "alarm on" in readout.inner_text()
     explorer.locator(".plots > svg").first.click(position={"x": 90, "y": 280})
     assert "alarm off" in readout.inner_text()
+    assert explorer.locator(":focus").get_attribute("aria-label") == "Agent, by rank"

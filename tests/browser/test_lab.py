@@ -20,6 +20,7 @@ from rlbias_core.views import explorers
 
 ROOT = Path(__file__).parents[2]
 CELLS = "jupyterapp.shell.currentWidget.content"
+KERNEL = {"kernelspec": {"name": "python3", "display_name": "Python"}}
 SETTINGS = {
     "ServerApp": {"ip": "127.0.0.1", "port": 0, "allow_root": True},
     "LabApp": {
@@ -66,7 +67,7 @@ def lab(browser, project):
 
 @contextmanager
 def opened(browser, lab, notebook):
-    with browser.new_context(viewport={"width": 1300, "height": 1000}) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 800}) as context:
         page = context.new_page()
         page.set_default_timeout(180_000)
         page.goto(f"{lab['url']}lab/workspaces/{Path(notebook).stem}/tree/{notebook}?token={lab['token']}")
@@ -79,8 +80,16 @@ def opened(browser, lab, notebook):
 def between_two_cells(source, path):
     """Write a notebook whose middle cell is this one, so that a stray shortcut has somewhere to go."""
     cells = [nbformat.v4.new_code_cell(each) for each in ("before = 1", source, "after = 1")]
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python"}}
-    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), path)
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=KERNEL), path)
+
+
+def saves_by_keyboard(page, control):
+    """Edit the first cell, click a control, and press Ctrl+S."""
+    page.evaluate(f"{CELLS}.widgets[0].model.sharedModel.source += '0'")
+    assert page.evaluate(f"{CELLS}.model.dirty")
+    control.click()
+    with page.expect_request(lambda request: request.method == "PUT" and "/contents/" in request.url, timeout=10_000):
+        page.keyboard.press("ControlOrMeta+s")
 
 
 def saves_an_edit(page, script):
@@ -96,6 +105,8 @@ def saves_an_edit(page, script):
 
 def test_a_saved_edit_reaches_the_script_and_outlasts_make_sync(browser, lab, project):
     with opened(browser, lab, "07_alias.ipynb") as page:
+        answers = f"{CELLS}.widgets.filter((cell) => cell.model.sharedModel.source === '#### Answer')"
+        assert set(page.evaluate(f"{answers}.map((cell) => cell.headingCollapsed)")) == {True}
         saves_an_edit(page, project / "book" / "07_alias.py")
     pair = [project / "book" / "07_alias.py", project / "book" / "07_alias.ipynb"]
     saved = [path.read_bytes() for path in pair]
@@ -126,6 +137,8 @@ def test_explorers_work_and_a_slider_reruns_python(browser, lab, project, use):
         expect(message).to_contain_text("saddle at (0.222, 2.22)", timeout=60_000)
         page.locator(".widget-slider", has_text="γ").locator(".noUi-handle").press("Home")
         expect(message).to_contain_text("at (-1, -1)", timeout=60_000)
+        page.get_by_label("batch", exact=True).evaluate("(first) => first.scrollIntoView()")
+        expect(message).to_be_in_viewport(ratio=1)
         saves_an_edit(page, project / "book" / "03_saddles.py")  # now that it has outputs
 
     own_warnings = runpy.run_path(str(ROOT / "scripts" / "own_warnings.py"))["own_warnings"]
@@ -148,7 +161,7 @@ def test_keys_work_the_explorers_control_that_was_clicked(browser, lab, project)
         slider.click()
         for key in ("Home", "ArrowUp", "ArrowUp", "ArrowRight", "ArrowDown"):
             page.keyboard.press(key)
-        assert gamma.inner_text() == "0.01"
+        assert gamma.inner_text() == "0.02"
         menu.press("ArrowDown")
         assert menu.evaluate("(menu) => menu.selectedIndex") == 1
         for control in (slider, menu, reset):
@@ -158,6 +171,35 @@ def test_keys_work_the_explorers_control_that_was_clicked(browser, lab, project)
         assert gamma.inner_text() == "0.9"
         state = page.evaluate(f"[{CELLS}.activeCellIndex, {CELLS}.widgets.length, {CELLS}.mode]")
         assert state == [1, 3, "command"]
+        saves_by_keyboard(page, slider)
+
+
+def test_run_all_leaves_a_fold_closed_and_a_click_opens_it(browser, lab, project, monkeypatch):
+    from playwright.sync_api import expect
+
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    from folds import collapse
+
+    text, code, fold = nbformat.v4.new_markdown_cell, nbformat.v4.new_code_cell, {"tags": ["fold"]}
+    cells = [
+        text("### Exercise 1: derive"),
+        text("#### Answer", metadata=fold),
+        text("It is $6 \\times 7$."),
+        code("print(6 * 7, 'it is')"),
+        text("## Further reading"),
+        code("print(2 * 2, 'at last')"),
+    ]
+    notebook = nbformat.v4.new_notebook(cells=cells, metadata=KERNEL)
+    collapse(notebook)
+    nbformat.write(notebook, project / "book" / "folds.ipynb")
+    with opened(browser, lab, "folds.ipynb") as page:
+        page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+        expect(page.get_by_text("4 at last")).to_be_visible(timeout=60_000)
+        answer = page.get_by_text("42 it is")
+        expect(answer).to_be_hidden()
+        page.locator(".jp-Cell", has_text="Answer").locator(".jp-showHiddenCellsButton").click()
+        expect(answer).to_be_visible()
+        expect(page.locator(".jp-Cell mjx-container")).to_be_visible()
 
 
 PANEL = """from rlbias_core.policy import PolicyConfig
@@ -186,6 +228,15 @@ def test_a_panel_keeps_its_keys_survives_an_interrupt_and_leaves_a_still(browser
         menu.press("a")  # to JupyterLab, this adds a cell
         expect(notice).to_contain_text("you have since changed optimiser, KL.", timeout=60_000)
         assert menu.input_value() == "adam" and page.evaluate(f"{CELLS}.widgets.length") == 3
+
+        track = page.locator(".widget-slider", has_text="epochs").locator(".noUi-base")
+        track.click()
+        expect(epochs).to_be_focused()
+        middle = float(epochs.get_attribute("aria-valuenow"))
+        page.keyboard.press("ArrowRight")
+        expect(epochs).to_have_attribute("aria-valuenow", f"{middle + 1}")
+        assert page.evaluate(f"{CELLS}.activeCellIndex") == 1
+        saves_by_keyboard(page, track)
 
         epochs.press("End")
         expect(notice).to_contain_text("epochs", timeout=60_000)

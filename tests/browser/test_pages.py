@@ -4,6 +4,7 @@ import io
 import re
 from base64 import b64decode
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from PIL import Image
@@ -57,16 +58,18 @@ def test_a_page_is_sound(page, use, name):
     assert (BUILT / "book" / f"{name}.html").stat().st_size < 3e6
     visit(page, name)
     assert not page.locator('.math:not(:has(mjx-container)), mjx-merror, mjx-mtext[style*="red"]').count()
-    assert not where(page, ".math .scrolls, .picture-frame.scrolls, .picture-column", "true"), "At desktop width."
+    assert not where(page, ".math .scrolls, .picture-frame.scrolls, .picture-tile", "true"), "At desktop width."
     assert not where(page, ".math mjx-container", "each.tabIndex >= 0"), "A formula is a tab stop."
     assert not where(page, ".math mjx-container", "!each.querySelector('mjx-assistive-mml > math')")
     assert not where(page, "pre.scrolls", "each.textContent.split('\\n').every((line) => line.length <= 88)")
+    source = ROOT / "book" / f"{name}.py"
+    code = source.read_text(encoding="utf-8") if source.exists() else ""
+    assert page.locator("details.fold:not([open]) > summary > :is(h3, h4)").count() == code.count('tags=["fold"]')
+    page.locator("details.fold").evaluate_all("(folds) => folds.forEach((fold) => (fold.open = true))")
     text = page.locator("article").last.inner_text()
     assert "VBox(" not in text and "$" not in text and not page.locator("article img:not([alt])").count()
     assert page.evaluate("[...document.querySelectorAll('article img')].every((image) => image.naturalWidth)")
     panels = page.locator(".rlbias-panel").all()
-    source = ROOT / "book" / f"{name}.py"
-    code = source.read_text(encoding="utf-8") if source.exists() else ""
     assert len(panels) == len(re.findall(r"^live\.\w+_panel\(", code, re.MULTILINE))
     for panel in panels:
         assert panel.locator("img").is_visible() and "make lab" in panel.inner_text()
@@ -93,12 +96,20 @@ def test_a_page_reads_on_a_phone_in_the_dark(page, name):
     check_cards(page)
     check_equation_numbers(page)
     check_dark(page)
+    check_controls_stay_in_view(page)
+
+
+def check_controls_stay_in_view(page):
+    for explorer in page.locator(".rlbias-explorer").all():
+        explorer.evaluate("(explorer) => explorer.scrollIntoView({ block: 'end', behavior: 'instant' })")
+        header = page.locator(".bd-header-article").bounding_box()
+        assert explorer.locator(".controls").bounding_box()["y"] >= header["y"] + header["height"] - 1
 
 
 def check_scrollers(page):
     hint = "getComputedStyle(each, '::before').content.includes('Scroll')"
     cut_off = "getComputedStyle(each).overflowX !== 'visible' && each.scrollWidth > each.clientWidth + 1"
-    boxes = "article :is(div, span, pre, figure, table, details, mjx-container):not(.visually-hidden)"
+    boxes = "article :is(div, span, pre, figure, table, details, mjx-container):not(.visually-hidden, .picture-tile)"
     assert not where(page, boxes, f"({cut_off}) !== ({hint})"), "What is cut off says so, and nothing else does."
     assert not where(page, ".scrolls", "each.tabIndex !== 0")
     assert not where(page, ".math, .math :not(.headerlink)", f"each.tabIndex >= 0 && !({cut_off})")
@@ -108,7 +119,6 @@ def check_scrollers(page):
 
 
 def check_type_in_figures(page):
-    """A column of a picture is cropped at the sides, so the scale is that of its height."""
     shown = "(all) => all.map((each) => [each.src, each.getBoundingClientRect().height, each.alt])"
     for source, height, alt in page.locator("article img[src^='data:']:visible").evaluate_all(shown):
         png = Image.open(io.BytesIO(b64decode(source.partition(",")[2])))
@@ -166,6 +176,84 @@ def test_a_row_of_panels_stacks_on_a_phone(page):
     assert "scrolls" not in frame.get_attribute("class") and frame.get_by_role("img").count() == 1
 
 
+def test_the_panels_of_a_row_stay_together_on_a_phone(page):
+    page.set_viewport_size(PHONE)
+    visit(page, "03_saddles")
+    gallery = page.locator(".stacks:has(.picture-row + .picture-row)").first
+    corner = """(tiles) => tiles.map((tile) => {
+        const [seen, whole] = [tile, tile.firstChild].map((each) => each.getBoundingClientRect());
+        return [Math.round((seen.top - whole.top) / 20), Math.round((seen.left - whole.left) / 20)];
+    })"""
+    corners = gallery.locator(".picture-tile:visible").evaluate_all(corner)
+    assert len({tuple(each) for each in corners}) >= 4 and corners == sorted(corners)
+
+
+def test_the_contents_drawer_closes_on_a_choice(page):
+    from playwright.sync_api import expect
+
+    page.set_viewport_size(PHONE)
+    visit(page, "01_bellman_loss")
+    page.locator(".secondary-toggle").click()
+    page.locator("dialog[open]").get_by_role("link", name="Exercises").click()
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    expect(page.locator("#exercises > h2")).to_be_in_viewport()
+
+
+def test_every_stop_of_the_tab_key_shows_its_focus(page):
+    visit(page, "07_alias")
+    page.add_style_tag(content="* { transition: none !important; scroll-behavior: auto !important; }")
+    ringed = """() => {
+        const style = getComputedStyle(document.activeElement);
+        const ring = (style.outlineStyle !== "none" && parseFloat(style.outlineWidth)) || style.boxShadow !== "none";
+        return document.activeElement === document.body ? null : [Boolean(ring), document.activeElement.outerHTML];
+    }"""
+    stops = []
+    page.keyboard.press("Tab")
+    while stop := page.evaluate(ringed):
+        stops.append(stop)
+        page.keyboard.press("Tab")
+    assert any("Download this page" in html for _, html in stops)
+    assert not [html[:120] for ring, html in stops if not ring]
+
+
+def check_landing(page):
+    """What the address names is on the screen, under no header, and has a ground of its own."""
+    landed = """() => {
+        const target = document.querySelector(":target");
+        const shown = target?.matches("section") ? target.querySelector("summary, h1, h2, h3, h4") : target;
+        if (!shown?.checkVisibility()) return false;
+        const colour = (each) => getComputedStyle(each).backgroundColor;
+        const wanted = document.body.appendChild(document.createElement("i"));
+        wanted.style.background = "var(--pst-color-target)";
+        const { top } = shown.getBoundingClientRect();
+        const marked = [shown, ...shown.querySelectorAll("*")].map(colour).includes(colour(wanted));
+        return marked && top >= 40 && top < innerHeight - 20;
+    }"""
+    page.wait_for_function(landed, timeout=10_000)
+
+
+def test_a_fold_opens_by_keyboard_and_for_a_link_to_it_or_into_it(page):
+    visit(page, "07_alias")
+    fold = page.locator("details.fold").first
+    inside = fold.locator("[id^=passage-]").first
+    assert not inside.is_visible()
+    fold.locator("> summary").press("Enter")
+    assert inside.is_visible()
+    for label in (fold.locator("..").get_attribute("id"), inside.get_attribute("id")):
+        for _ in ("a new address", "the same again"):
+            fold.evaluate("(fold) => (fold.open = false)")
+            page.locator("article h1 a").evaluate("(link, label) => ((link.hash = label), link.click())", label)
+            check_landing(page)
+            assert inside.is_visible()
+
+
+def test_a_citation_and_a_reference_mark_what_they_land_on(page):
+    for link in ("a[href*='bibliography.html#']", "a[href^='#fig-']", "a[href^='#thm-']", "a[href^='#equation-']"):
+        visit(page, "03_saddles")
+        page.locator(f"article p {link}:not(.headerlink):visible").first.click()
+        check_landing(page)
+
+
 def test_a_line_of_88_characters_fits_beside_a_scroll_bar(page):
     visit(page, "01_bellman_loss")
     page.add_style_tag(content="body { margin-right: 17px; }")  # a headless browser draws no scroll bar
@@ -210,6 +298,25 @@ def test_a_search_puts_the_whole_phrase_first_and_no_place_twice(page, query):
     excerpts = search(page, BUILT.as_uri(), query)
     places = page.locator("ul.search > li > a").evaluate_all("(links) => links.map((link) => link.href)")
     assert query in excerpts[0] and len(set(places)) == len(places)
+
+
+@pytest.mark.parametrize("query", ["forecast", "Forecast", "Watch", "first_passage"])
+def test_a_search_for_a_name_puts_its_entry_of_the_api_first(page, query):
+    search(page, BUILT.as_uri(), query)
+    first = page.locator("ul.search > li > a").first
+    assert re.fullmatch(rf"book/api\.html#rlbias_core[\w.]*\.{query}", first.get_attribute("href"))
+    first.click()
+    check_landing(page)
+
+
+def test_a_search_hit_lands_on_its_passage_though_that_is_folded(page):
+    visit(page, "03_saddles")
+    line = max(page.locator("details.fold .cell_input pre").first.text_content().splitlines(), key=len).strip()
+    search(page, BUILT.as_uri(), quote(line))
+    page.locator("ul.search > li > a[href*='03_saddles']").first.click()
+    check_landing(page)
+    assert line in page.locator("details.fold :target").inner_text()
+    assert not page.locator(".highlighted").count(), "Sphinx's marks break formulas and styles."
 
 
 def test_a_search_is_the_same_from_a_server(browser, serve):

@@ -20,9 +20,9 @@ def labelled(columns, rows=1, **shared):
     return figure
 
 
-@pytest.mark.parametrize(("columns", "rows"), [(1, 2), (2, 1), (3, 1), (2, 2)])
-def test_a_picture_is_cut_between_its_columns_and_through_no_ink(columns, rows):
-    figure = labelled(columns, rows, sharex=True)
+@pytest.mark.parametrize(("columns", "rows"), [(1, 2), (2, 1), (3, 1), (2, 3)])
+def test_a_picture_is_cut_between_its_panels_and_through_no_ink(columns, rows):
+    figure = labelled(columns, rows)
     figure.axes[0].twinx().set_ylabel("a second axis")
     picture = views.show(figure, "Lines.")
     assert picture.cuts == pytest.approx(np.arange(1, columns) / columns, abs=0.08)
@@ -30,6 +30,16 @@ def test_a_picture_is_cut_between_its_columns_and_through_no_ink(columns, rows):
     for cut in picture.cuts:
         middle = round(cut * pixels.shape[1])
         assert pixels[:, middle - 2 : middle + 3].min() > 245
+    assert picture.row_cuts == pytest.approx(np.arange(1, rows) / rows if columns > 1 else [], abs=0.08)
+    for cut in picture.row_cuts:
+        middle = round(cut * pixels.shape[0])
+        assert pixels[middle - 2 : middle + 3].min() > 245
+
+
+@pytest.mark.parametrize(("sharex", "cuts"), [("col", 1), ("all", 0)])
+def test_a_panel_is_not_cut_from_the_x_axis_below_it(sharex, cuts):
+    picture = views.show(labelled(2, 2, sharex=sharex), "Lines.")
+    assert (len(picture.cuts), picture.row_cuts) == (cuts, ())
 
 
 @pytest.mark.parametrize(

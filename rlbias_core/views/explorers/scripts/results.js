@@ -75,7 +75,7 @@ function build(ui, { arms: allArms, presets, folded, measures }) {
     curves.frame({ title: "Mean and 95% confidence interval", xlabel: "epoch", ylabel, x: [0, last], y });
     finals.frame({
       title: "Each seed's last ten epochs",
-      xlabel: "arm, as numbered below",
+      xlabel: "arm, numbered as in the legend",
       ylabel,
       x: [0.4, arms.length + 0.6],
       y,
