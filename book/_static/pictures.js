@@ -2,7 +2,7 @@
 "use strict";
 
 /** Return the spans, as [start, size], into which cuts divide the unit interval. */
-function spans(cuts) {
+function spans(cuts = "[]") {
   const edges = [0, ...JSON.parse(cuts), 1];
   return edges.slice(1).map((end, i) => [edges[i], end - edges[i]]);
 }
