@@ -65,7 +65,7 @@ def landscape_explorer(
     gamma: float = four_states.GAMMA,
     sigmas: Sequence[float] = (2**-10, 2**-8, 2**-6, 2**-4),
 ) -> Explorer:
-    """Compare the loss with the effective landscape, and release both updates from any point.
+    """Compare the loss with the effective landscape, and start both updates from any point.
 
     Args:
         batches: Named batches with one feature and two actions; by default the nine of Yin et al.

@@ -1,4 +1,4 @@
-// The loss beside the effective landscape. A click, or Enter, releases both updates.
+// The loss beside the effective landscape. A click, or Enter, starts both updates.
 /* global COLOURS, bilinear, clamp, format, isPlain, pair, percent, whole */
 /* global framePlane, isInside, labelSolutions, loss, markSolutions, planeKeys, saddleIn, trajectory */
 /* exported build */
@@ -42,7 +42,7 @@ function build(ui, { batches, sigmas, names }) {
     ui.draw();
   };
   for (const plot of plots) {
-    plot.help = "Arrow keys move the start, and Enter releases both updates.";
+    plot.help = "Arrow keys move the starting point, and Enter starts both updates.";
     plot.root.setAttribute("tabindex", 0);
     plot.onClick(release);
     plot.root.addEventListener("keydown", (event) => {
@@ -84,7 +84,7 @@ function build(ui, { batches, sigmas, names }) {
       if (notes.aiming) plot.mark(plot.point(notes.cursor), { shape: "square", colour: "white" });
     }
     labelSolutions(right, points);
-    const lines = ["Click either picture to release both updates, or use the arrow keys and Enter."];
+    const lines = ["Click either picture to start both updates there, or use the arrow keys and Enter."];
     if (last) {
       lines.push(
         `From ${pair(last[0].path[0])}, in ${whole(run.steps)} steps:`,
