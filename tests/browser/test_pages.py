@@ -57,15 +57,16 @@ def where(page, selector, condition):
 def test_a_page_is_sound(page, use, name):
     assert (BUILT / "book" / f"{name}.html").stat().st_size < 3e6
     visit(page, name)
+    source = ROOT / "book" / f"{name}.py"
+    code = source.read_text(encoding="utf-8") if source.exists() else ""
+    assert page.locator("details.fold:not([open]) > summary > :is(h3, h4)").count() == code.count('tags=["fold"]')
+    page.locator("details.fold").evaluate_all("(folds) => folds.forEach((fold) => (fold.open = true))")
+    settle(page)
     assert not page.locator('.math:not(:has(mjx-container)), mjx-merror, mjx-mtext[style*="red"]').count()
     assert not where(page, ".math .scrolls, .picture-frame.scrolls, .picture-tile", "true"), "At desktop width."
     assert not where(page, ".math mjx-container", "each.tabIndex >= 0"), "A formula is a tab stop."
     assert not where(page, ".math mjx-container", "!each.querySelector('mjx-assistive-mml > math')")
     assert not where(page, "pre.scrolls", "each.textContent.split('\\n').every((line) => line.length <= 88)")
-    source = ROOT / "book" / f"{name}.py"
-    code = source.read_text(encoding="utf-8") if source.exists() else ""
-    assert page.locator("details.fold:not([open]) > summary > :is(h3, h4)").count() == code.count('tags=["fold"]')
-    page.locator("details.fold").evaluate_all("(folds) => folds.forEach((fold) => (fold.open = true))")
     text = page.locator("article").last.inner_text()
     assert "VBox(" not in text and "$" not in text and not page.locator("article img:not([alt])").count()
     assert page.evaluate("[...document.querySelectorAll('article img')].every((image) => image.naturalWidth)")
