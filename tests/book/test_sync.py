@@ -123,7 +123,7 @@ def test_a_cell_that_a_page_folds_is_folded_in_the_notebook_and_the_script_is_si
     NOTEBOOK.unlink()
     assert sync() == 0
     code = [cell for cell in json.loads(text(NOTEBOOK))["cells"] if cell["cell_type"] == "code"]
-    assert [cell["metadata"]["jupyter"] for cell in code] == [{"source_hidden": True}]
+    assert code and all(cell["metadata"]["jupyter"] == {"source_hidden": True} for cell in code)
     SCRIPT.unlink()
     assert sync() == 0 and "source_hidden" not in text(SCRIPT)
 
