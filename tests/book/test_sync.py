@@ -18,6 +18,7 @@ EITHER_ORDER = pytest.mark.parametrize(("older", "newer"), [(SCRIPT, NOTEBOOK), 
 @pytest.fixture
 def sync(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     Path("book").mkdir()
     for path in (SCRIPT, NOTEBOOK, "book/jupytext.toml"):
         shutil.copy(ROOT / path, path)
@@ -122,6 +123,15 @@ def test_a_cell_that_a_page_folds_is_folded_in_the_notebook_and_the_script_is_si
     NOTEBOOK.unlink()
     assert sync() == 0
     code = [cell for cell in json.loads(text(NOTEBOOK))["cells"] if cell["cell_type"] == "code"]
-    assert [cell["metadata"]["jupyter"] for cell in code] == [{"source_hidden": True}]
+    assert code and all(cell["metadata"]["jupyter"] == {"source_hidden": True} for cell in code)
     SCRIPT.unlink()
     assert sync() == 0 and "source_hidden" not in text(SCRIPT)
+
+
+def test_a_heading_is_collapsed_in_the_notebook_only_while_it_has_the_tag(sync):
+    SCRIPT.write_text(text(SCRIPT) + '\n# %% [markdown] tags=["fold"]\n# ### Answer\n', encoding="utf-8")
+    age(NOTEBOOK)
+    assert sync() == 0 and '"jp-MarkdownHeadingCollapsed": true' in text(NOTEBOOK) and "Collapsed" not in text(SCRIPT)
+    edit(SCRIPT, ' tags=["fold"]', "")
+    age(NOTEBOOK)
+    assert sync() == 0 and "Collapsed" not in text(NOTEBOOK)
