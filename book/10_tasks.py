@@ -505,7 +505,7 @@ views.show(
 # %% tags=["hide-input"]
 figure = views.five_tasks(study, "distances")
 figure.axes[0].set_title(
-    "Sample order alone moves SGD\nabout as far as the bias, or more", fontsize=11
+    "Sample order alone moves\nSGD about as far as\nthe bias, or more", fontsize=10
 )
 views.show(
     figure,

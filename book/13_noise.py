@@ -23,7 +23,7 @@ explorers.escape_explorer()
 
 # %% [markdown]
 # <a id="fig-escape-explorer"></a>
-# **A hundred runs escape.** The runs are simulated in your browser. They fluctuate around the stable solution until, one by one, they pass the saddle and diverge. The dashed curve predicts how many remain, and has no fitted parameter: it assumes a constant rate of escape, with the mean time that this chapter computes. With little reward noise that time is too short, for [a reason given below](#why-the-predicted-time-is-too-short).
+# **A hundred runs escape.** The runs are simulated in your browser. They fluctuate around the stable solution until, one by one, they pass the saddle and diverge. The grey dashed curve predicts how many remain, and has no fitted parameter: it assumes a constant rate of escape, with the mean time that this chapter computes. With little reward noise that time is too short, for [a reason given below](#why-the-predicted-time-is-too-short).
 
 # %% [markdown]
 # We first approximate the random steps by a *diffusion*, a random process in continuous time. That gives an equation for the time to escape, which we test by simulation. Then we ask why that time is so sensitive to the learning rate, and whether practical optimisers can make a saddle stable.

@@ -69,8 +69,9 @@ def show(figure: Figure, alt: str) -> Picture:
     figure.savefig(
         full, format="png", dpi=DPI, bbox_inches="tight", pad_inches=MARGIN, pil_kwargs={"compress_level": 0}
     )
-    # With a palette, a picture takes a third of the space in a page.
-    Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png", dpi=(DPI, DPI))
+    # With a palette, a picture takes a third of the space in a page. k-means keeps a pale band in its line's hue.
+    reduced = Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=2)
+    reduced.save(small, "png", dpi=(DPI, DPI))
     shown = figure.get_tightbbox().padded(MARGIN)
     across, down = gutters(figure)
     cuts = tuple(round(float((x - shown.x0) / shown.width), 4) for x in across)

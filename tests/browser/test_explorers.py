@@ -277,6 +277,12 @@ def test_no_setting_shows_an_error_of_rounding(load, kind):
     assert set(re.findall(r"(\S+) \(as Yin et al.'s theorem", said)) == ({"1", "−1"} if kind == "saddle" else set())
 
 
+def test_each_states_line_is_named(load):
+    (explorer,) = load("one phase")
+    names = explorer.get_by_role("img", name="State values").locator("svg text").all_text_contents()
+    assert sorted(", ".join(names).split(", ")) == ["s₁", "s₂", "s₃"]
+
+
 def test_an_eigenvalue_is_given_with_the_step_at_which_it_was_measured(load):
     (explorer,) = load("watched")
     slider, readout = explorer.get_by_label("Step", exact=True), explorer.locator(".readout")

@@ -8,14 +8,14 @@ import numpy as np
 
 from rlbias_core._checks import as_array
 from rlbias_core._drawing.notebook import show
-from rlbias_core._drawing.style import ARROWS, UPDATE_NAME, curves, draw_arrows, finish, panels
+from rlbias_core._drawing.style import ARROWS, UPDATE_NAME, curves, panels
 from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, first_passage, solve_landscapes
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import four_states, sampled
 from rlbias_core.value import fixed_points, linear_force
 from rlbias_core.value.linear import LinearProblem
 from rlbias_core.views.explorers.page import Explorer, rounded
-from rlbias_core.views.landscapes import draw_potential, draw_solutions, plane_problem, plane_rate, two_updates
+from rlbias_core.views.landscapes import draw_flow, draw_potential, plane_problem, plane_rate, two_updates
 
 PROBES = np.s_[5::11, 5::11]  # the cells that get an arrow
 LEARNING_RATES = (2, 4, 8, 16)
@@ -113,13 +113,12 @@ def saddle_explorer() -> Explorer:
     ]
     batch = four_states.batch()
     gamma = four_states.GAMMA
-    grid = Grid([(-10, 10)] * 2, 11)
     figure, ax = panels(height=4.2)
-    draw_arrows(ax, grid, {"force": linear_force(batch, gamma)(grid.points)})
-    draw_solutions(ax, batch, gamma)
-    finish(ax, xlabel="θ(a₁)", ylabel="θ(a₂)", box_aspect=1)
+    draw_flow(ax, batch, gamma, Grid([(-10, 10)] * 2, 50))
     data = {"batches": batches, "features": four_states.FEATURES, "reward": four_states.REWARD, "gamma": gamma}
-    return Explorer(("linear.js", "saddle.js"), data, show(figure, "The semi-gradient's force, and its two solutions."))
+    return Explorer(
+        ("linear.js", "saddle.js"), data, show(figure, "A phase portrait, with a saddle and a stable solution.")
+    )
 
 
 def wall_explorer() -> Explorer:

@@ -9,7 +9,19 @@ import numpy as np
 
 from rlbias_core._checks import Array, count, number
 from rlbias_core._drawing.notebook import show
-from rlbias_core._drawing.style import GREEN, GREY, PURPLE, UPDATE, UPDATE_NAME, colour_of, curves, literal, panels
+from rlbias_core._drawing.style import (
+    GREEN,
+    GREY,
+    PURPLE,
+    RESERVED,
+    UPDATE,
+    UPDATE_NAME,
+    colour_of,
+    curves,
+    legend,
+    literal,
+    panels,
+)
 from rlbias_core.policy import exact_return, filled, final_return
 from rlbias_core.problems import alias, forager
 from rlbias_core.problems.control import return_bounds
@@ -78,6 +90,9 @@ def alias_explorer(gamma: float = 0.99, length: int = 200, epsilon: float = 0.0)
     ps = np.linspace(0, 1, 21)
     figure, ax = panels()
     returns = [exact_return(problem.mdp, problem.policy, p) for p in ps]
+    for name, discount in (("unbiased", 1), ("biased", gamma**length)):
+        fixed_point = max(discount * (1 + epsilon) / (1 + discount), epsilon)
+        ax.axvline(fixed_point, color=RESERVED[name], label=f"the {name} fixed point")
     curves(ax, ps, {"": returns}, xlabel="p, the probability of going on", ylabel="discounted return")
     alt = "The corridor's return as a function of p: the biased update misses its maximum."
     return Explorer(("alias.js",), start | {"epsilon": epsilon}, show(figure, alt))
@@ -118,6 +133,7 @@ def results_explorer(*studies: Study, presets: Mapping[str, Sequence[str]] | Non
     lows, highs = zip(*(return_bounds(study.config[name]) for study, name in first), strict=True)
     figure, ax = panels()
     draw_runs(ax, returns, (min(lows), max(highs)), title=literal(str(title)))
+    legend(ax, loc="upper center", bbox_to_anchor=(0.5, -0.18), frameon=False)
     return Explorer(("results.js",), data, show(figure, "Mean learning curves, with their confidence intervals."))
 
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import show
-from rlbias_core._drawing.style import draw_field, literal, panels
-from rlbias_core.landscape import Grid, LandscapeWarning, solve_landscapes
+from rlbias_core._drawing.style import BLUE, INK, draw_field, label_at, literal, panels
+from rlbias_core.landscape import Grid, Landscape, LandscapeWarning, solve_landscapes
 from rlbias_core.views.explorers.page import Explorer, rounded
-from rlbias_core.views.landscapes import draw_paths
 
 ARROWS_ACROSS = 8
 DECADES = (-4, 2)  # of the errors that are drawn
@@ -72,9 +72,18 @@ def scene_explorer(
         if not menu:
             for ax, end in zip(axes, (0, -1), strict=True):
                 setting = list(scenes)[end]
-                draw_field(ax, grid, lands[end].potential, literal(f"{name}: {setting}"), (labels["x"], labels["y"]))
-                draw_paths(ax, scenes[setting].paths, "semi")
+                _draw_scene(ax, scenes[setting], lands[end], f"{name}: {setting}", (labels["x"], labels["y"]))
         menu.append({"name": str(name), "scenes": drawn})
     data = {"families": menu, "bounds": grid.bounds, "steps": steps, "labels": dict(labels), "decades": DECADES}
     data["probes"] = rounded(grid.points[probes].reshape(-1, 2))
     return Explorer(("scenes.js",), data, show(figure, "The landscape and the paths, at the two ends of the dial."))
+
+
+def _draw_scene(ax: Axes, scene: Scene, land: Landscape, title: str, labels: Sequence[str]) -> None:
+    saddle = not all(attracts for _, attracts in scene.points)
+    draw_field(ax, land.grid, land.potential, literal(title), labels, saddle=saddle)
+    ax.plot(*scene.paths.T, color=BLUE, linewidth=1.6)
+    ax.plot(*scene.paths[:, 0].T, "o", color=BLUE, mec="white")
+    for theta, attracts in scene.points:
+        ax.plot(*theta, "*", markersize=14, color=INK if attracts else "white", mec=INK, zorder=5)
+        label_at(ax, theta, "stable" if attracts else "unstable", (0, 15))

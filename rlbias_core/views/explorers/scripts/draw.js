@@ -196,7 +196,8 @@ class Plot {
   label(point, text) {
     const [x, y] = this.pixel(point);
     const [shift, anchor] = x < this.width / 2 ? [12, "start"] : [-12, "end"];
-    svg(this.area, "text", { x: x + shift, y: y + 4, "text-anchor": anchor, "font-weight": 600 }, text);
+    const halo = { stroke: "white", "stroke-width": 3, "paint-order": "stroke" };
+    svg(this.area, "text", { x: x + shift, y: y + 4, "text-anchor": anchor, "font-weight": 600, ...halo }, text);
   }
 
   // Draw contours of value(u, v), computed once for each key. `saddle` is a point whose contour should stand out.

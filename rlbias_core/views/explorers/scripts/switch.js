@@ -23,6 +23,20 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
     return `The top eigenvalue was not measured at this step. At step ${whole(when)} it was ${format(top)}.`;
   }
 
+  // Name each state's line at its end. Lines that end too close together share a label.
+  function nameStates(plot) {
+    const ends = states.map((name, s) => ({ name, at: [x[1], values[s].at(-1)] }));
+    const groups = [];
+    for (const end of ends.filter(({ at }) => Number.isFinite(at[1])).sort((a, b) => a.at[1] - b.at[1])) {
+      const last = groups.at(-1);
+      if (last && plot.pixel(last[0].at)[1] - plot.pixel(end.at)[1] < 11) last.push(end);
+      else groups.push([end]);
+    }
+    for (const group of groups) {
+      plot.label(group[0].at, group.length > 4 ? `${group.length} states` : group.map(({ name }) => name).join(", "));
+    }
+  }
+
   return () => {
     const now = step.index();
     const at = step.get();
@@ -37,8 +51,9 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
       );
     });
     if (Number.isFinite(logs[now])) first.mark([at, logs[now]], { shape: "dot" });
-    frame(second, "State values", "V(s)", extent(values.flat()));
+    frame(second, "State values", "V(s)", extent(values.flat(), 0.1));
     values.forEach((line, s) => second.curve(steps, line, { name: states[s], width: 1 }));
+    nameStates(second);
     frame(third, "Greedy action", "state", [states.length - 0.5, -0.5], states);
     third.area.setAttribute("shape-rendering", "crispEdges"); // so that no earlier action shows between two rows
     greedy.forEach((line, s) =>
