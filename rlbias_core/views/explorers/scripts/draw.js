@@ -196,8 +196,7 @@ class Plot {
   label(point, text) {
     const [x, y] = this.pixel(point);
     const [shift, anchor] = x < this.width / 2 ? [12, "start"] : [-12, "end"];
-    const halo = { stroke: "white", "stroke-width": 3, "paint-order": "stroke" };
-    svg(this.area, "text", { x: x + shift, y: y + 4, "text-anchor": anchor, "font-weight": 600, ...halo }, text);
+    svg(this.area, "text", { x: x + shift, y: y + 4, "text-anchor": anchor, "font-weight": 600 }, text);
   }
 
   // Draw contours of value(u, v), computed once for each key. `saddle` is a point whose contour should stand out.

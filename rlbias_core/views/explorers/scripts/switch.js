@@ -25,11 +25,11 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
 
   // Name each state's line at its end. Lines that end too close together share a label.
   function nameStates(plot) {
-    const ends = states.map((name, s) => ({ name, at: [x[1], values[s].at(-1)] }));
+    const ends = states.map((name, s) => ({ name, at: [plot.x[1], values[s].at(-1)] }));
     const groups = [];
     for (const end of ends.filter(({ at }) => Number.isFinite(at[1])).sort((a, b) => a.at[1] - b.at[1])) {
       const last = groups.at(-1);
-      if (last && plot.pixel(last[0].at)[1] - plot.pixel(end.at)[1] < 11) last.push(end);
+      if (last && plot.pixel(last[0].at)[1] - plot.pixel(end.at)[1] < 10) last.push(end);
       else groups.push([end]);
     }
     for (const group of groups) {
@@ -51,7 +51,8 @@ function build(ui, { steps, losses, values, greedy, states, actions, phases, wat
       );
     });
     if (Number.isFinite(logs[now])) first.mark([at, logs[now]], { shape: "dot" });
-    frame(second, "State values", "V(s)", extent(values.flat(), 0.1));
+    const wider = [0, 1.5 * x[1]]; // to leave room for the states' names
+    second.frame({ title: "State values", xlabel: "step", ylabel: "V(s)", x: wider, y: extent(values.flat(), 0.1) });
     values.forEach((line, s) => second.curve(steps, line, { name: states[s], width: 1 }));
     nameStates(second);
     frame(third, "Greedy action", "state", [states.length - 0.5, -0.5], states);
