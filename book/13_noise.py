@@ -282,18 +282,14 @@ for across in (0.1, 4.1):
     shares[across] = [proportion(reached == 1) for reached in exits[across]]
 predictions = {across: p_escape[grid.cell_of(starts[across])] for across in starts}
 
-separatrix = [saddle + np.array([[-0.01, 0], [0.01, 0]])]
-for _ in range(1000):  # against the force, from each side of the saddle
-    separatrix.append(separatrix[-1] - force(separatrix[-1]))
-
 figure, (left, right) = views.panels(2, height=4.1)
 window = Grid([(-8, 8), (-8, 8)], cells=80)
 in_window = p_escape[grid.cell_of(window.points)]
 views.draw_chances(left, window, in_window, "Probability of escaping first")
-left.plot(*np.moveaxis(separatrix, -1, 0), "--", color=style.INK, linewidth=1.6)
 for contour_label in left.texts:
     contour_label.set(x=-6, bbox=dict(fc="white", ec="none", pad=1), zorder=4)
-style.label_at(left, (6, -4.5), "separatrix")
+views.draw_manifold(left, batch, gamma, window, stable=True)
+left.texts[-1].set_position((14, -40))  # its name, clear of the starts
 views.draw_solutions(left, batch, gamma)
 for across, colour, place in zip(
     starts, (style.INK, style.PURPLE), (3.8, -0.6), strict=True

@@ -145,8 +145,10 @@ corridor = alias.corridor(gamma=0.85, length=10)
 exact = {}
 for update, weighting in (("biased", "uniform"), ("unbiased", "discounted")):
     exact[update] = float(ascend(corridor.mdp, corridor.policy, 0.4, weighting).theta)
+figure = views.ppo_corridor(ps, exact)
+figure.axes[0].set_title("Only γᵗ removes PPO's bias", fontsize=10)
 views.show(
-    views.ppo_corridor(ps, exact),
+    figure,
     "Plain PPO and the matched control converge to the biased fixed point. Weighted PPO overshoots, and then converges to the unbiased fixed point at one half.",
 )
 
@@ -228,8 +230,11 @@ for update, counts in (("biased", np.ones(20)), ("unbiased", 0.8 ** np.arange(20
 # To see whether PPO finds these thresholds, we trained each arm for 16,000 time steps, at five blurs and on 10 seeds. We computed each final policy's expected return by integrating over the noise. The study is stored, and `rlbias reproduce ppo-dial` remakes it.
 
 # %% tags=["hide-input"]
+figure = views.ppo_dial(dial)
+figure.axes[0].set_title("γᵗ raises the discounted return", fontsize=10)
+figure.axes[1].set_title("γᵗ lowers the undiscounted return", fontsize=10)
 views.show(
-    views.ppo_dial(dial),
+    figure,
     "PPO's results lie on the closed forms. As the blur grows, plain PPO and the matched control earn less discounted return than weighted PPO, and more undiscounted return.",
 )
 

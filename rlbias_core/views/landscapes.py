@@ -36,7 +36,6 @@ from rlbias_core.value import fixed_points, linear_force, linear_loss, trajector
 from rlbias_core.value.linear import LinearProblem
 
 STREAMLINE_STEPS = 200  # across the box
-MANIFOLDS = {-1: ("separatrix", INK, "--"), 1: ("unstable manifold", UPDATE["semi"], "-")}  # by the eigenvalue's sign
 
 
 def plane_problem(batch: Transitions, gamma: float) -> LinearProblem:
@@ -141,21 +140,35 @@ def draw_flow(ax: Axes, batch: Transitions, gamma: float, grid: Grid, title: str
         grid: Gives the bounds.
         title: Shown above the axes.
     """
-    force = linear_force(batch, gamma)
-    draw_streamlines(ax, grid, force(grid.points))
-    width = np.ptp(grid.bounds, axis=1).max()
-    for saddle in _saddles(batch, gamma):
-        rates, directions = np.linalg.eig(force(saddle + 1e-6 * width * np.eye(2)).T)
-        for sign, direction in zip(np.sign(rates), directions.T, strict=True):
-            name, colour, style = MANIFOLDS[sign]
-            starts = saddle + 1e-3 * width * np.outer([1, -1], direction)
-            arms = [_streamline(force, grid, start, sign * width / STREAMLINE_STEPS) for start in starts]
-            for arm in arms:
-                ax.plot(*arm.T, style, color=colour, linewidth=2, zorder=3)
-            longer = max(arms, key=len)
-            label_at(ax, longer[len(longer) // 2], name, (0, -9), colour)
+    draw_streamlines(ax, grid, linear_force(batch, gamma)(grid.points))
+    draw_manifold(ax, batch, gamma, grid, stable=True)
+    draw_manifold(ax, batch, gamma, grid, stable=False)
     finish(ax, title, xlim=grid.bounds[0], ylim=grid.bounds[1], xlabel=THETA[0], ylabel=THETA[1], box_aspect=1)
     draw_solutions(ax, batch, gamma)
+
+
+def draw_manifold(ax: Axes, batch: Transitions, gamma: float, grid: Grid, *, stable: bool) -> None:
+    """Draw the curve that leads into each saddle of the semi-gradient, or the one that leads out.
+
+    Args:
+        ax: The axes to draw on.
+        batch: A batch with one feature and two actions.
+        gamma: The discount.
+        grid: Gives the bounds.
+        stable: Whether to draw the stable manifold, which is the separatrix, or the unstable one.
+    """
+    name, colour, style = ("separatrix", INK, "--") if stable else ("unstable manifold", UPDATE["semi"], "-")
+    sign = -1 if stable else 1  # of the eigenvalue, and of time
+    force = linear_force(batch, gamma)
+    width = np.ptp(grid.bounds, axis=1).max()
+    for saddle in _saddles(batch, gamma):
+        eigenvalues, directions = np.linalg.eig(force(saddle + 1e-6 * width * np.eye(2)).T)
+        starts = saddle + 1e-3 * width * np.outer([1, -1], directions[:, np.argmax(sign * eigenvalues)])
+        arms = [_streamline(force, grid, start, sign * width / STREAMLINE_STEPS) for start in starts]
+        for arm in arms:
+            ax.plot(*arm.T, style, color=colour, linewidth=2, zorder=3)
+        longer = max(arms, key=len)
+        label_at(ax, longer[len(longer) // 2], name, (0, -9), colour)
 
 
 def _saddles(batch: Transitions, gamma: float) -> list[Array]:

@@ -42,8 +42,7 @@ def ppo_dial(study: Study) -> Figure:
             bars = [ends.mean - ends.low, ends.high - ends.mean]
             ax.errorbar(blurs + shift, ends.mean, bars, fmt=marker, markersize=5, color=colour, label=LABELS[name])
         ax.set(xlabel="blur b (0: no aliasing; 1: blind)", ylabel=f"{measure} return")
-    finish(axes[0], "γᵗ raises the discounted return")
-    axes[1].set_title("γᵗ lowers the undiscounted return", fontsize=10)
+    legend(axes[0])
     return figure
 
 
@@ -82,7 +81,7 @@ def ppo_corridor(chances: dict[str, Array], fixed_points: dict[str, float]) -> F
     for update, p in fixed_points.items():
         ax.axhline(p, color=RESERVED[update], linestyle=":")
         ax.text(6, p - 0.06, f"{update} fixed point", color=RESERVED[update], fontsize=9)
-    finish(ax, "Only γᵗ removes PPO's bias", xlabel="rollouts", ylabel="p, the probability of a₁", ylim=(0, 1))
+    finish(ax, xlabel="rollouts", ylabel="p, the probability of a₁", ylim=(0, 1))
     return figure
 
 
