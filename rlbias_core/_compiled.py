@@ -1,4 +1,4 @@
-"""How we use numba: a cache that is safe to keep, and calls that Ctrl-C can stop.
+"""How we use numba: imported only when needed, with a cache that is safe to keep, and calls that Ctrl-C can stop.
 
 Python sees Ctrl-C only between calls of a kernel, so long work goes in ``slices``. A kernel that Python calls returns
 one array at most: if Ctrl-C comes while numba hands over a tuple of them, it turns into a SystemError.
@@ -9,33 +9,52 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit, types
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.extending import overload
 
 
 def compiled(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     """Return the decorator ``njit(**options)``, with a cache on disk that lasts until the package's source changes."""
+    return partial(Kernel, options=options)
 
-    def decorate(function: Callable[..., Any]) -> Any:
-        kernel: Any = njit(**options)(function)
-        if kernel is function:  # NUMBA_DISABLE_JIT is set
-            return function
+
+class Kernel:
+    """Stands for numba's dispatcher of a function, which it makes at the first use."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.__wrapped__ = function
+        self._options = options
+
+    @cached_property
+    def _dispatcher(self) -> Any:
+        from numba import njit
+        from numba.core.caching import IndexDataCacheFile
+
+        kernel: Any = njit(**self._options)(self.__wrapped__)
+        if kernel is self.__wrapped__:  # NUMBA_DISABLE_JIT is set
+            return kernel
         kernel._compile_for_args = partial(_off_the_main_thread, kernel._compile_for_args)
         with suppress(RuntimeError):  # numba found no folder to write in, so each process compiles for itself
-            kernel._cache = _PackageCache(function)
+            kernel.enable_caching()
+            # Numba's own cache watches one file, but a kernel also freezes the constants and functions that it imports.
+            saved = kernel._cache
+            saved._cache_file = IndexDataCacheFile(saved.cache_path, saved._impl.filename_base, _source_hash())
         return kernel
 
-    return decorate
+    def __call__(self, *arguments: Any) -> Any:
+        return self._dispatcher(*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._dispatcher, name)
 
 
 def by_type(if_real: Callable[..., Any], if_complex: Callable[..., Any]) -> Callable[..., Any]:
     """Join two functions into one for kernels to call. Its first argument, a number or an array, chooses which runs."""
+    from numba import types
+    from numba.extending import overload
 
     def joined(first: Any, *others: Any) -> Any:
         return (if_complex if np.iscomplexobj(first) else if_real)(first, *others)
@@ -52,14 +71,6 @@ def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> An
     if threading.current_thread() is not threading.main_thread():
         return compile_for(*arguments)
     return ThreadPoolExecutor(1).submit(compile_for, *arguments).result()
-
-
-class _PackageCache(FunctionCache):
-    """Numba's own cache watches one file, but a kernel also freezes the constants and functions that it imports."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, source_stamp=_source_hash())
 
 
 @cache

@@ -3,10 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit
-from scipy.stats import binomtest, norm
-from scipy.stats import t as student
 
 from rlbias_core._checks import Array, as_array, count, number
 
@@ -101,7 +99,7 @@ def bootstrap(
     shifted = values - values[0]  # exactly zero where all runs agree, however their mean rounds
     deviations = shifted - shifted.mean(0)
     standard_error = np.hypot.reduce(deviations, axis=0) / np.sqrt(n * (n - 1))  # hypot cannot overflow in a square
-    t = student.isf((1 - level) / 2, n - 1)
+    t = scipy.stats.t.isf((1 - level) / 2, n - 1)
     t = np.where(standard_error > 0, t, 0)  # t is infinite at level 1
 
     t_below = t_above = t
@@ -162,7 +160,9 @@ def proportion(events: ArrayLike, *, level: float = 0.95) -> Interval:
     happened = as_array("events", events)
     if happened.ndim != 1 or not happened.size or not np.isin(happened, (0, 1)).all():
         raise ValueError("events must be a list that holds True or False for each of at least 1 run.")
-    low, high = binomtest(int(happened.sum()), len(happened)).proportion_ci(number("level", level, 0, 1), "exact")
+    low, high = scipy.stats.binomtest(int(happened.sum()), len(happened)).proportion_ci(
+        number("level", level, 0, 1), "exact"
+    )
     return Interval(*np.array([happened.mean(), low, high]))
 
 
@@ -191,8 +191,8 @@ def area_under_roc(positives: ArrayLike, negatives: ArrayLike, *, level: float =
     error = np.sqrt(wins.var(ddof=1) / len(high) + losses.var(ddof=1) / len(low))
     if error == 0:
         return Interval(*np.array([area, 0, 1]))
-    reach = norm.isf(tail) * error / (area * (1 - area))
-    return Interval(area, *expit(logit(area) + np.array([-reach, reach])))
+    reach = scipy.stats.norm.isf(tail) * error / (area * (1 - area))
+    return Interval(area, *scipy.special.expit(scipy.special.logit(area) + np.array([-reach, reach])))
 
 
 def _share_below(values: Array, others: Array) -> Array:

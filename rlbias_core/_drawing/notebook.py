@@ -7,11 +7,14 @@ from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axis import Axis
-from matplotlib.figure import Figure
 from PIL import Image
+
+if TYPE_CHECKING:
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
 
 DPI = 130
 MARGIN = 0.04  # inches of white around a picture
@@ -57,7 +60,7 @@ class Picture:
         return for_console(self.alt)
 
 
-def show(figure: Figure, alt: str) -> Picture:
+def show(figure: "Figure", alt: str) -> Picture:
     """Render a figure.
 
     Args:
@@ -123,7 +126,7 @@ def _cell(value: object) -> str:
     return SIGN_OF_ZERO.sub("", str(value))
 
 
-def gutters(figure: Figure) -> tuple[list[float], list[float]]:
+def gutters(figure: "Figure") -> tuple[list[float], list[float]]:
     """Return the middles of the empty bands between columns of panels, and between rows, in inches.
 
     There are none if a panel could not be read apart from its neighbours. There are none between rows if each column
@@ -156,13 +159,13 @@ def _middles(spans: list[tuple[float, float]]) -> list[float]:
     return middles
 
 
-def _shares_labels(figure: Figure) -> bool:
+def _shares_labels(figure: "Figure") -> bool:
     """Whether a title, a legend, a colour bar or the labels of a y axis serve more than one column."""
     if figure.texts or figure.legends or figure.subfigs:
         return True
     return any(ax.get_label() == "<colorbar>" or _has_bare_ticks(ax.yaxis) for ax in figure.axes)
 
 
-def _has_bare_ticks(axis: Axis) -> bool:
+def _has_bare_ticks(axis: "Axis") -> bool:
     has_ticks = axis.axes.axison and axis.get_visible() and len(axis.get_ticklocs()) > 0
     return has_ticks and not any(label.get_text() for label in axis.get_ticklabels())

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.stats import t as student
+import scipy
 
 from rlbias_core._checks import Array
 from rlbias_core.statistics import Interval
@@ -51,7 +51,7 @@ class _Noise:
         shorter = deviations if n <= deviations.shape[1] else deviations.T
         gram = shorter @ shorter.T / (n * (n - 1))
         carriers = 1 / np.sum((variances / total) ** 2)
-        return cls(total, float(np.linalg.norm(gram)), student.isf(0.025, min(carriers, n - 1)))
+        return cls(total, float(np.linalg.norm(gram)), scipy.stats.t.isf(0.025, min(carriers, n - 1)))
 
     @property
     def margin(self) -> float:

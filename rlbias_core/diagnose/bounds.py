@@ -11,8 +11,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import brentq
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
@@ -96,7 +96,7 @@ def _probed(update: TDUpdate, sampled: Array) -> ValueBounds:
         far = FAR * largest
         while far > largest and not math.isfinite(excess(far)):  # a target that rescales its values may overflow
             far /= 4
-        return sign * brentq(excess, 0, far, rtol=1e-6) if excess(far) < 0 else scale * total
+        return sign * scipy.optimize.brentq(excess, 0, far, rtol=1e-6) if excess(far) < 0 else scale * total
 
     return ValueBounds(bound(-1, totals.low), bound(1, totals.high), largest)
 

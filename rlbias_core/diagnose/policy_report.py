@@ -1,17 +1,18 @@
 """The report on a policy: its figures, and what they mean."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, table
-from rlbias_core.diagnose.figures import policy_figure
 from rlbias_core.diagnose.report import Report
 from rlbias_core.policy import Ascent
 from rlbias_core.statistics import Interval
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 RESOLUTION = 1e-6  # two limits whose returns differ by a smaller share cannot be told apart
 Obstacle = Literal["", "stalled", "unexplored", "even"]
@@ -114,8 +115,10 @@ class PolicyReport(Report):
             rows.append(("mean undiscounted return", f"{self.mean_return:,.5g}"))
         return table(["Policy gradient", f"{source}, γ = {self.gamma:g}"], rows)
 
-    def figure(self) -> Figure:
+    def figure(self) -> "Figure":
         """Draw the two updates, beside where they lead or how they weight each time."""
+        from rlbias_core.diagnose.figures import policy_figure
+
         return policy_figure(
             angle=self.angle,
             ratio=float(self.ratio.mean),

@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, table
-from rlbias_core.diagnose.figures import forecast_figure, q_figure
 from rlbias_core.diagnose.forecasting import Forecast
 from rlbias_core.diagnose.remedies import IN_WORDS
 from rlbias_core.diagnose.report import Report, largest_first, ranks
 from rlbias_core.landscape import Landscape
 from rlbias_core.value import Stability
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LEAKY = 0.9  # a plane is not drawn if a larger share of the force points out of it
 LEADING = 3  # eigenvalues in the table
@@ -130,12 +132,14 @@ class QReport(Report):
             rows += [("kind of fixed point", found.verdict), ("top eigenvalues of the Jacobian", _eigenvalues(found))]
         return table(["TD update", f"{len(self.rows):,} of {self.total_rows:,} transitions"], rows)
 
-    def figure(self) -> Figure:
+    def figure(self) -> "Figure":
         """Draw the look-ahead run; or at a fixed point, a phase portrait and the contributions to the top eigenvalue.
 
         Away from a fixed point the force is nearly constant over a small box, whether or not the values will diverge.
         So the portrait is drawn there only if the force turns round within the box, and no cure was tried.
         """
+        from rlbias_core.diagnose.figures import forecast_figure, q_figure
+
         land, found = self._portrait, self._fixed_point
         if land is None or found is None or self.plane is None or self.growth is None:
             return forecast_figure(self.forecast, land)

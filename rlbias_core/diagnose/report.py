@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from html import escape
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.notebook import Table, for_console, show
 from rlbias_core._files import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 PAGE = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>rlbias report</title>
@@ -33,7 +36,7 @@ class Report(ABC):
         """Return the main figures."""
 
     @abstractmethod
-    def figure(self) -> Figure:
+    def figure(self) -> "Figure":
         """Draw the report."""
 
     @property

@@ -4,9 +4,9 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import ArrayLike
-from scipy.interpolate import RegularGridInterpolator
 from torch import Tensor
 
 from rlbias_core._checks import Array, as_array
@@ -66,7 +66,7 @@ def landscape_of(on_plane: Section, sigma: float | None, device: Device) -> Land
     if sigma is None:
         strongest = np.abs(on_plane.force).max()
         sigma = float(strongest * grid.spacing[0] / 2) if strongest else 1.0
-    force = RegularGridInterpolator([on_plane.offsets] * dimensions, on_plane.force)
+    force = scipy.interpolate.RegularGridInterpolator([on_plane.offsets] * dimensions, on_plane.force)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* held by a wall", LandscapeWarning)  # the figure then leaves it out
         return solve_landscape(force, grid, sigma, device=device)

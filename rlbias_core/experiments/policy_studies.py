@@ -5,8 +5,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
+import scipy
 from matplotlib.figure import Figure
-from scipy.ndimage import uniform_filter1d
 from torch import nn
 
 from rlbias_core import views
@@ -68,7 +68,7 @@ def _train_in_stages(settings: Settings, seed: int, device: Device) -> dict[str,
     """Keep the policy when its return, over five epochs, first reaches each stage; failing that, at its best."""
     config = _config(settings)
     run = train_policy(settings["task"], config, seed, checkpoints=range(config.epochs), device=device, progress=False)
-    smooth = uniform_filter1d(run.returns, 5)
+    smooth = scipy.ndimage.uniform_filter1d(run.returns, 5)
     epochs = [int(np.argmax(smooth >= min(stage, smooth.max()))) for stage in settings["stages"]]
     return {
         "returns": run.returns.astype(np.float32),

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.special import log_softmax
 
 from rlbias_core._checks import MEMORY, Array, as_array, check_fits
 from rlbias_core._torch.devices import Device
@@ -151,7 +151,7 @@ def _solve(process: JumpProcess, masks: Array, clocks: Array, to_faces: bool, de
     log_jumps = _jumps_to_faces(process, shares.sum(0)) if to_faces else process.log_rates()
     with np.errstate(divide="ignore"):
         log_chances, log_times = log_passage(process.grid, log_jumps, inside, np.log(clocks), device)
-    return np.moveaxis(log_softmax(log_chances, 0), 0, -1), np.moveaxis(log_times, 0, -1)
+    return np.moveaxis(scipy.special.log_softmax(log_chances, 0), 0, -1), np.moveaxis(log_times, 0, -1)
 
 
 def _jumps_to_faces(process: JumpProcess, share: Array) -> Array:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy import sparse
 
 from rlbias_core._checks import Array, as_array, positive
 from rlbias_core.landscape.grid import Grid
@@ -101,7 +101,7 @@ class JumpProcess:
             rates += [down, up]
         return np.stack(rates)
 
-    def generator(self) -> sparse.csc_array:
+    def generator(self) -> "scipy.sparse.csc_array":
         """Return the matrix R of dρ/dt = Rρ."""
         log_rates = self.log_rates()
         if log_rates.max() > 700:
@@ -112,8 +112,10 @@ class JumpProcess:
         cell = np.arange(rates[0].size).reshape(self.grid.cells)
         sources = np.broadcast_to(cell, rates.shape)
         targets = np.stack([np.roll(cell, shift, axis) for axis in range(cell.ndim) for shift in (1, -1)])
-        jumps = sparse.csc_array((rates.ravel(), (targets.ravel(), sources.ravel())), shape=(cell.size, cell.size))
-        return sparse.csc_array(jumps - sparse.diags_array(rates.sum(0).ravel()))
+        jumps = scipy.sparse.csc_array(
+            (rates.ravel(), (targets.ravel(), sources.ravel())), shape=(cell.size, cell.size)
+        )
+        return scipy.sparse.csc_array(jumps - scipy.sparse.diags_array(rates.sum(0).ravel()))
 
 
 def _at_centres(name: str, field: Force, grid: Grid) -> Array:
@@ -132,7 +134,7 @@ def _at_centres(name: str, field: Force, grid: Grid) -> Array:
     return values
 
 
-def generator(force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None) -> sparse.csc_array:
+def generator(force: Force, grid: Grid, sigma: float, *, diffusion: Force | None = None) -> "scipy.sparse.csc_array":
     """Return the generator: the sparse matrix R of dρ/dt = Rρ, for cells in row-major order.
 
     ``R[j, i]`` is the rate of jumps from cell i to cell j, and each column sums to zero. Use it

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
+import scipy
 
 from rlbias_core._checks import Array, aligned
 from rlbias_core._torch.devices import Device
@@ -219,7 +219,9 @@ def _masses(potential: Array, fine_density: Array) -> Array:
     if fine_density.shape == potential.shape:
         return by_centres
     whole = cell_means(fine_density, potential.shape) / potential.size
-    moved = np.abs(gaussian_filter(by_centres - whole, sigma=2)).sum() / 2  # what neighbours swap is smoothed away
+    moved = (
+        np.abs(scipy.ndimage.gaussian_filter(by_centres - whole, sigma=2)).sum() / 2
+    )  # what neighbours swap is smoothed away
     return by_centres if moved < 0.005 else whole
 
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 from rlbias_core._checks import Array, as_array, check_fits, number
 from rlbias_core._gym import opened
@@ -172,4 +171,6 @@ def _size(table: Any) -> int:
 def _reached(chain: Array, sources: Array) -> Array:
     if not sources.any() or sources.all():
         return sources
-    return np.isfinite(dijkstra(csr_array(chain > 0), indices=np.flatnonzero(sources), min_only=True))
+    return np.isfinite(
+        scipy.sparse.csgraph.dijkstra(scipy.sparse.csr_array(chain > 0), indices=np.flatnonzero(sources), min_only=True)
+    )

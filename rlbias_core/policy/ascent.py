@@ -10,9 +10,8 @@ from itertools import islice
 from typing import Literal
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.integrate import LSODA, RK23, OdeSolver
-from scipy.optimize import brentq
 
 from rlbias_core._checks import Array, as_array, count, positive
 from rlbias_core.mdp import FiniteMDP
@@ -225,14 +224,16 @@ class _Flow:
         self.origin = origin
         self.crossed_edge = False
 
-    def solver(self, first_move: float, tolerance: float) -> OdeSolver:
+    def solver(self, first_move: float, tolerance: float) -> "scipy.integrate.OdeSolver":
         theta = self.origin.theta
         shared = {"t0": 0, "y0": theta, "t_bound": 100, "first_step": first_move, "rtol": 1e-13}
         if tolerance in COARSE_TOLERANCES:  # an implicit step has no solution on a boundary
-            return RK23(self.velocity, atol=tolerance / np.sqrt(theta.size), **shared)  # its error is a mean
+            return scipy.integrate.RK23(
+                self.velocity, atol=tolerance / np.sqrt(theta.size), **shared
+            )  # its error is a mean
         if theta.size > MOST_FOR_JACOBIAN:
-            return LSODA(self.velocity, atol=tolerance, lband=0, uband=0, **shared)
-        return LSODA(self.velocity, atol=tolerance, jac=self.jacobian, **shared)
+            return scipy.integrate.LSODA(self.velocity, atol=tolerance, lband=0, uband=0, **shared)
+        return scipy.integrate.LSODA(self.velocity, atol=tolerance, jac=self.jacobian, **shared)
 
     def at(self, theta: Array) -> Point:
         """Return the field at θ. Past an edge, only take note: an error must not cross LSODA's compiled code."""
@@ -275,7 +276,7 @@ def _balance_ahead(point: Point, rounding: float) -> Point | None:
     sliding = point.update - jump * (point.update @ jump) / (jump @ jump)  # the part that both sides share
     if np.abs(sliding).max() > rounding:
         return None
-    return ahead(brentq(lambda distance: ahead(distance).update @ direction, 0, NEAR))
+    return ahead(scipy.optimize.brentq(lambda distance: ahead(distance).update @ direction, 0, NEAR))
 
 
 def _distance(theta: Array, other: Array) -> float:

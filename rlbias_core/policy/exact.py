@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import get_args
 
 import numpy as np
+import scipy
 import torch
 from numpy.typing import ArrayLike
-from scipy.sparse import csc_array, csr_array
-from scipy.sparse.linalg import SuperLU, splu
 from torch import Tensor, nn
 
 from rlbias_core._checks import Array, as_array, one_of
@@ -149,17 +148,17 @@ class Field:
         self.start = mdp.start * ~mdp.terminal
         states = len(mdp.start)
         transitions = mdp.transitions * ~mdp.terminal
-        self.transitions = csr_array(transitions.reshape(-1, states))
+        self.transitions = scipy.sparse.csr_array(transitions.reshape(-1, states))
         # A link is a pair of states at which I − γP may be nonzero, under any policy.
         self._sources, self._targets = np.nonzero(transitions.any(1) | np.eye(states, dtype=bool))
         self._link_probabilities = transitions[self._sources, :, self._targets]
-        self._matrix = csc_array((np.ones(len(self._sources)), (self._targets, self._sources)))
+        self._matrix = scipy.sparse.csc_array((np.ones(len(self._sources)), (self._targets, self._sources)))
 
-    def factorise(self, probabilities: Array, discount: float) -> SuperLU:
+    def factorise(self, probabilities: Array, discount: float) -> "scipy.sparse.linalg.SuperLU":
         """Return the factors of (I − discount × P)ᵀ, where P is the chain of states under a policy."""
         chain = np.einsum("la,la->l", probabilities[self._sources], self._link_probabilities)
         self._matrix.data = (self._sources == self._targets) - discount * chain
-        return splu(self._matrix)
+        return scipy.sparse.linalg.splu(self._matrix)
 
 
 class Point:

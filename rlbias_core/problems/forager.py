@@ -4,9 +4,9 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+import scipy
 import torch
 from numpy.typing import ArrayLike
-from scipy.stats import norm
 from torch import nn
 
 from rlbias_core._checks import Array, number
@@ -82,7 +82,7 @@ class Forager(gymnasium.Env):
             gamma: The discount.
         """
         means = np.array([self._signal, -self._signal])
-        meadow = norm.sf(threshold, means, self._noise) if self.blur else means > threshold
+        meadow = scipy.stats.norm.sf(threshold, means, self._noise) if self.blur else means > threshold
         return _return(meadow, gamma)
 
     def policy_return(self, policy: nn.Module, gamma: float = GAMMA) -> float:
@@ -92,7 +92,7 @@ class Forager(gymnasium.Env):
             policy: As in ``train_policy``.
             gamma: The discount.
         """
-        noise = self._noise * norm.ppf((np.arange(QUANTILES) + 0.5) / QUANTILES)
+        noise = self._noise * scipy.stats.norm.ppf((np.arange(QUANTILES) + 0.5) / QUANTILES)
         meadow = [meadow_chances(policy, mean + noise).mean() for mean in (self._signal, -self._signal)]
         return _return(np.array(meadow), gamma)
 

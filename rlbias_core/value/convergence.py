@@ -1,8 +1,8 @@
 """Whether an update is at a fixed point, and where that point would be but for rounding or noise."""
 
 import numpy as np
+import scipy
 import torch
-from scipy.sparse.linalg import LinearOperator, gmres
 from torch import Tensor
 
 from rlbias_core._checks import Array
@@ -106,6 +106,8 @@ def _newton_step(update: TDUpdate, scales: Scales) -> Tensor:
     def product(vector: Array) -> Array:
         return (sizes * jacobian.times(sizes * sizes.new_tensor(vector))).cpu().numpy()
 
-    operator = LinearOperator((len(sizes), len(sizes)), product, dtype=np.float64)
-    step, _ = gmres(operator, -(sizes * force_of(update)).cpu().numpy(), rtol=0.03, restart=PRODUCTS, maxiter=1)
+    operator = scipy.sparse.linalg.LinearOperator((len(sizes), len(sizes)), product, dtype=np.float64)
+    step, _ = scipy.sparse.linalg.gmres(
+        operator, -(sizes * force_of(update)).cpu().numpy(), rtol=0.03, restart=PRODUCTS, maxiter=1
+    )
     return sizes * sizes.new_tensor(step)

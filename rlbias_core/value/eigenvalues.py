@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.linalg import qr, schur
+import scipy
 
 from rlbias_core._checks import Array
 from rlbias_core._waiting import interruptibly
@@ -111,18 +111,18 @@ def _product(left: Array, right: Array) -> Array:
 def _graded_bases(rows: Array, accuracy: float) -> Iterator[Array]:
     """Yield sets of orthonormal columns that span some rows, the strongest first; none if their rank is in doubt."""
     balanced = _unit_columns(_unit_columns(rows).T)
-    triangle, pivots = interruptibly(qr, balanced, mode="r", pivoting=True)
+    triangle, pivots = interruptibly(scipy.linalg.qr, balanced, mode="r", pivoting=True)
     distances = np.abs(triangle.diagonal()) / accuracy
     if ((distances > DEPENDENT) & (distances < INDEPENDENT)).any():
         return
     independent = rows[pivots[: (distances >= INDEPENDENT).sum()]]
     largest_first = np.argsort(-np.linalg.norm(rows, axis=0))  # which keeps each parameter's own accuracy
-    basis, triangle, _ = interruptibly(qr, independent.T[largest_first], mode="economic", pivoting=True)
+    basis, triangle, _ = interruptibly(scipy.linalg.qr, independent.T[largest_first], mode="economic", pivoting=True)
     basis = basis[np.argsort(largest_first)]
     yield basis
     # A zero in J can make the QR algorithm mix scales. So next, turn each direction a little towards each weaker one.
     mixtures = np.abs(triangle.diagonal())[:, None] * np.random.default_rng(0).standard_normal(triangle.shape)
-    yield _product(basis, interruptibly(qr, mixtures)[0])
+    yield _product(basis, interruptibly(scipy.linalg.qr, mixtures)[0])
 
 
 def _unit_columns(matrix: Array) -> Array:
@@ -178,7 +178,7 @@ def _restart(basis: Array, projected: Array, values: Array) -> int:
     # Divide the eigenvalues at the widest interval near the middle, so that no pair is split.
     middle = values.real[width // 2 - 4 : width // 2 + 4]
     threshold = middle[np.diff(middle).argmin() :][:2].mean()
-    form, rotation, kept = schur(projected[:width], sort=lambda real, _: real > threshold)
+    form, rotation, kept = scipy.linalg.schur(projected[:width], sort=lambda real, _: real > threshold)
     basis[:kept] = rotation[:, :kept].T @ basis[:width]
     basis[kept] = basis[width]
     last_row = projected[width] @ rotation[:, :kept]

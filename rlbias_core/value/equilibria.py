@@ -8,8 +8,8 @@ import itertools
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.optimize import linprog
 
 from rlbias_core._checks import Array, as_array
 from rlbias_core.mdp import Transitions
@@ -180,7 +180,7 @@ def _solve(jacobian: Array, offset: Array, lead: Array) -> tuple[Array, Array] |
         scale = np.linalg.norm(theta) if theta.any() else 1.0
         constraints = np.column_stack([-lead @ free.T, np.ones(len(lead))])
         bounds = [(None, None)] * len(free) + [(None, 0.1)]
-        best = linprog([0] * len(free) + [-1], constraints, lead @ theta / scale, bounds=bounds)
+        best = scipy.optimize.linprog([0] * len(free) + [-1], constraints, lead @ theta / scale, bounds=bounds)
         theta = theta + scale * best.x[:-1] @ free
     return (theta, free) if (lead @ theta >= -TIED * np.linalg.norm(theta)).all() else None
 

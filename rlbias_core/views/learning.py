@@ -5,10 +5,10 @@ from itertools import cycle
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from scipy.ndimage import uniform_filter1d
 
 from rlbias_core._checks import Array
 from rlbias_core._drawing.style import GREEN, GREY, INK, PURPLE, colour_of, finish, literal, panels
@@ -36,7 +36,7 @@ def draw_runs(ax: Axes, arms: Mapping[str, Array], bounds: tuple[float, float] =
     for label, runs in arms.items():
         colour = colour_of(label.split(": ")[-1], "") or next(spare)  # a task's name may come first
         dashes = ("-", "--", ":")[used.count(colour) % 3]
-        band = bootstrap(uniform_filter1d(filled(runs), SMOOTH), bounds=bounds, resamples=500)
+        band = bootstrap(scipy.ndimage.uniform_filter1d(filled(runs), SMOOTH), bounds=bounds, resamples=500)
         ax.plot(band.mean, dashes, color=colour, label=literal(label), linewidth=1.3)
         ax.fill_between(range(len(band.mean)), band.low, band.high, color=colour, alpha=0.15, linewidth=0)
         used.append(colour)
@@ -52,7 +52,7 @@ def corrections(study: Study) -> Figure:
     remedies = [arm.removeprefix("biased, ") for arm in study.arms if arm.startswith("biased")]
     figure, axes = panels(3, 3, height=2.3, sharex=True, sharey=True)
     shared = min(map(len, study.seeds.values()))
-    reference = uniform_filter1d(filled(study["biased, SGD"]["returns"][:shared]).mean(0), SMOOTH)
+    reference = scipy.ndimage.uniform_filter1d(filled(study["biased, SGD"]["returns"][:shared]).mean(0), SMOOTH)
     for ax, remedy in zip(axes.flat, remedies, strict=True):
         ax.plot(reference, ":", color=INK, linewidth=1, label="biased SGD, for reference")
         pair = {bias: study[f"{bias}, {remedy}"]["returns"][:shared] for bias in ("biased", "unbiased")}
@@ -129,7 +129,7 @@ def _draw_task(ax: Axes, study: Study, task: str, measure: str) -> None:
     elif measure == "distances":
         plain, remedied, noise = (np.log10(probed[name].clip(1e-12, 1e12)) for name in ("plain", "corrected", "noise"))
         draw_runs(ax, {"dis₂, with SGD": plain, "dis₁, with RMSProp + KL": remedied}, ylabel="log₁₀ EARD")
-        control = uniform_filter1d(filled(noise).mean(0), SMOOTH)
+        control = scipy.ndimage.uniform_filter1d(filled(noise).mean(0), SMOOTH)
         ax.plot(control, ":", color=INK, linewidth=1, label="sample order (no band)")
     elif measure == "dis%":
         contrast = relative_spread(probed["corrected"], probed["plain"])
