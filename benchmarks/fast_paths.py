@@ -71,7 +71,7 @@ def cases() -> list[Case]:
             work=partial(
                 solve_landscape, linear_force(pair, 0.9), four_states.box(pair, cells=316), 2**-8, device="cpu"
             ),
-            off=("landscape._compiled_elimination", "serves", declined),
+            off=("landscape.chains", "COMPILE_AFTER", np.inf),
         ),
         Case(
             path="Backpropagation by hand",

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded for its threads to be limited)
 import torch
 from threadpoolctl import threadpool_limits
 

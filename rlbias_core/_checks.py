@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class NotFinite(ValueError):
 def as_array(name: str, value: object, dtype: type | None = np.float64, *, finite: bool = True) -> Array:
     """Copy lists, arrays or tensors (on any device) into a real NumPy array, which by default must be finite."""
     try:
-        array = np.array(_on_host(value))
+        array = _stacked(value)
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name} is ragged: give rows that all have the same shape.") from error
     if array.dtype == object and array.size:
@@ -36,6 +37,14 @@ def as_array(name: str, value: object, dtype: type | None = np.float64, *, finit
         place = f" at index {where}" if where else ""
         raise NotFinite(f"{name} must be finite, but is {array[where]}{place}.")
     return array if dtype is None else array.astype(dtype, copy=False)
+
+
+def _stacked(value: object) -> Array:
+    """Look for tensors only if NumPy fails by itself, since a long list takes ten times as long to search."""
+    with suppress(RuntimeError, TypeError, ValueError):
+        if not isinstance(value, torch.Tensor):
+            return np.array(value)
+    return np.array(_on_host(value))
 
 
 def _on_host(value: object) -> object:

@@ -59,11 +59,37 @@ def by_type(if_real: Callable[..., Any], if_complex: Callable[..., Any]) -> Call
     def joined(first: Any, *others: Any) -> Any:
         return (if_complex if np.iscomplexobj(first) else if_real)(first, *others)
 
-    @overload(joined, strict=False, jit_options={"error_model": "numpy"})
+    @overload(joined, strict=False, jit_options={"error_model": "numpy", "_nrt": False})
     def choose(first: Any, *_: Any) -> Callable[..., Any]:
         return if_complex if isinstance(getattr(first, "dtype", first), types.Complex) else if_real
 
     return joined
+
+
+def blas(name: str) -> Any:
+    """Return a routine of SciPy's BLAS, for kernels to call with numbers and arrays. It works on views, in place."""
+    from llvmlite import binding, ir
+    from numba import extending, types
+    from numba.core import cgutils
+
+    symbol = f"rlbias_{name}"
+    binding.add_symbol(symbol, extending.get_cython_function_address("scipy.linalg.cython_blas", name))
+
+    def by_address(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        addresses = [
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array)
+            else cgutils.alloca_once_value(builder, value)
+            for kind, value in zip(signature.args[0], cgutils.unpack_tuple(builder, values[0]), strict=True)
+        ]
+        routine = ir.FunctionType(ir.VoidType(), [address.type for address in addresses])
+        builder.call(cgutils.get_or_insert_function(builder.module, routine, symbol), addresses)
+
+    @extending.intrinsic
+    def call(_: Any, *arguments: Any) -> Any:
+        return types.void(types.StarArgTuple.from_types(arguments)), by_address
+
+    return call
 
 
 def _off_the_main_thread(compile_for: Callable[..., Any], *arguments: Any) -> Any:

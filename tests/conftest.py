@@ -3,6 +3,10 @@ import os
 import pytest
 import torch
 
+from rlbias_core.landscape import chains
+
+chains.COMPILE_AFTER = 0  # or a landscape's last digits would depend on the tests before it
+
 if torch.cuda.is_available():  # or large work would miss the CPU's fast paths, which the tests look for
     os.environ["RLBIAS_DEVICE"] = "cpu"
 

@@ -27,6 +27,12 @@ def test_an_import_loads_nothing_from_a_later_ring(module, unwanted):
     assert f"rlbias_core.{module}" in loaded and not {f"rlbias_core.{each}" for each in unwanted} & set(loaded)
 
 
+def test_the_reports_import_no_slow_library_before_they_need_it():
+    code = "import sys, rlbias_core.diagnose; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
+    assert not {"numba", "matplotlib", "gymnasium", "scipy.linalg", "scipy.special", "scipy.sparse"} & set(loaded)
+
+
 def test_every_public_argument_is_described():
     surface = runpy.run_path(str(Path(__file__).parent / "released" / "surface.py"))["surface"]()
     callables = {path: listed for path, listed in surface.items() if not path.endswith(".")}

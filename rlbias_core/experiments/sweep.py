@@ -16,6 +16,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded for its threads to be limited)
 import torch
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from rlbias_core._checks import Array
 from rlbias_core._torch.devices import CUDA_FROM, Device, pick_device
-from rlbias_core.landscape import _compiled_elimination as compiled
 from rlbias_core.landscape.dissection import Level, Plane, dissect
 from rlbias_core.landscape.elimination import DIRECTIONS, Chains, Logarithmic, Plain, eliminate
 from rlbias_core.landscape.grid import Grid
@@ -19,6 +18,10 @@ from rlbias_core.landscape.process import JumpProcess
 # this times a hitting time, over the least probability. In a stationary state, hitting times are below
 # N / (least rate × least mass). So plain arithmetic is safe while the logarithms of rates and results span less than:
 SAFE_SPAN = 600.0
+# Compiled code takes half a second to load, and seconds to compile after an installation. So a process does without
+# it until it has solved this many cells on the CPU. A cell in logarithms counts as 16.
+COMPILE_AFTER: float = 2**18
+_cells_solved = 0
 
 
 def log_stationary(processes: Sequence[JumpProcess], device: Device) -> Array:
@@ -68,17 +71,28 @@ def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: Device, hope
     """Solve in plain arithmetic unless that is hopeless, and in logarithms any chain that may have lost digits."""
     problems, rows, cells = log_rates.shape
     where = pick_device(device, gains=problems * cells >= CUDA_FROM["cells"])
-    solve = compiled.log_solutions if compiled.serves(where) else partial(log_solutions, device=where)
+    solve = partial(_by_either_route, exits=exits, plane=Plane.of(grid), device=where)
     result = np.full((problems, max(rows - DIRECTIONS, 1), cells), np.nan)
     if not hopeless.all():
-        result[~hopeless] = solve(log_rates[~hopeless], exits, Plane.of(grid), in_logarithms=False)
+        result[~hopeless] = solve(log_rates[~hopeless], in_logarithms=False)
     # A zero may be exact. If it comes from underflow, a result next to it is small enough to widen the span.
     known = np.where(result == -np.inf, 0, result)
     least_rate = log_rates.min((1, 2), where=log_rates > -np.inf, initial=0)
     unsafe = ~(known.max((1, 2)) < SAFE_SPAN + known.min((1, 2)) + least_rate)
     if unsafe.any():
-        result[unsafe] = solve(log_rates[unsafe], exits, Plane.of(grid), in_logarithms=True)
+        result[unsafe] = solve(log_rates[unsafe], in_logarithms=True)
     return result
+
+
+def _by_either_route(log_rates: Array, exits: int, plane: Plane, in_logarithms: bool, device: torch.device) -> Array:
+    global _cells_solved
+    if device.type == "cpu":
+        _cells_solved += log_rates[:, 0].size * (16 if in_logarithms else 1)
+        if _cells_solved > COMPILE_AFTER:
+            from rlbias_core.landscape import _compiled_elimination as compiled
+
+            return compiled.log_solutions(log_rates, exits, plane, in_logarithms=in_logarithms)
+    return log_solutions(log_rates, exits, plane, in_logarithms, device)
 
 
 @torch.inference_mode()

@@ -166,7 +166,7 @@ def _jumps_to_faces(process: JumpProcess, share: Array) -> Array:
         beyond = np.roll(share, -sign, axis)
         enters = (beyond > 0) & (share == 0) & (rates > -np.inf)
         length = h * (1.5 - beyond[enters])
-        noise = process.sigma * process.shape[enters, axis]
+        noise = process.sigma * np.broadcast_to(process.shape, process.force.shape)[enters, axis]
         rates[enters] = np.log(noise / (h * length)) + sign * length * process.force[enters, axis] / (2 * noise)
     return log_rates
 

@@ -25,7 +25,7 @@ class JumpProcess:
         grid: The box and its cells, of width h.
         force: F at the cell centres, shape ``(*cells, d)``.
         sigma: The diffusion constant σ.
-        shape: The noise's shape at the cell centres, like ``force``. D is σ times this.
+        shape: The noise's shape at the cell centres, which broadcasts to that of ``force``. D is σ times this.
         ceiling: The most that the exponent may be. Past it, both jumps across a face are slowed by the same factor.
     """
 
@@ -42,7 +42,8 @@ class JumpProcess:
         if not isinstance(grid, Grid):
             raise ValueError(f"grid must be a Grid(bounds, cells), but is a {type(grid).__name__}.")
         values = _at_centres("force", force, grid)
-        shape = np.broadcast_to(1.0, values.shape) if diffusion is None else _at_centres("diffusion", diffusion, grid)
+        d = len(grid.cells)
+        shape = np.ones((1,) * d + (d,)) if diffusion is None else _at_centres("diffusion", diffusion, grid)
         if shape.min() <= 0:
             *cell, axis = np.unravel_index(shape.argmin(), shape.shape)
             raise ValueError(
@@ -67,9 +68,11 @@ class JumpProcess:
 
     @property
     def relief(self) -> float:
-        """A guess at the range of U: the largest range of ∫F/D along a line of cells."""
-        along = [np.cumsum(self.force[..., i] / self.shape[..., i], i) * h for i, h in enumerate(self.grid.spacing)]
-        return max(float(np.ptp(heights, i).max()) for i, heights in enumerate(along)) / self.sigma
+        """A guess at the range of U: the largest range of ∫F/D along a line of cells, among up to 128 cells an axis."""
+        steps = [n // 128 + 1 for n in self.grid.cells]
+        some = tuple(slice(None, None, step) for step in steps)
+        rises = self.force[some] / self.shape[some] * (self.grid.spacing * steps)
+        return max(float(np.ptp(np.cumsum(rises[..., i], i), i).max()) for i in range(len(steps))) / self.sigma
 
     def face_tilt(self, axis: int) -> Array:
         """Return F/D across the upper face of each cell: the mean of the two centres."""

@@ -69,7 +69,8 @@ class Diffusion:
             return given
         grid = Grid(given.grid.bounds, cells, given.grid.periodic)
         if self.plain:
-            return JumpProcess(grid, at_centres(given.force, cells), given.sigma, at_centres(given.shape, cells))
+            shape = given.shape if self.diffusion is None else at_centres(given.shape, cells)
+            return JumpProcess(grid, at_centres(given.force, cells), given.sigma, shape)
         try:
             return JumpProcess.of(self.force, grid, given.sigma, self.diffusion)
         except ValueError as error:

@@ -244,12 +244,12 @@ def _flux(process: JumpProcess, potential: Array) -> Array:
 
 def _at_walls(process: JumpProcess, mass: Array) -> tuple[float, float]:
     """Return the mass near any wall, and the part of it that the force presses into the wall."""
-    clear = np.ones(mass.shape)  # each cell's share that is near no wall
-    unheld = np.ones(mass.shape)  # and that no wall holds
+    clear = np.ones(1)  # each cell's share that is near no wall
+    unheld = np.ones(1)  # and that no wall holds
     for strip, outward in process.walls():
         # 1 if the force points outward on all the strip's mass; 0 if the force sweeps as much out as in.
         outflow = mass * strip * outward
         pressed = outflow.sum() / np.abs(outflow).sum() if outflow.sum() > 0 else 0.0
-        clear *= 1 - strip
-        unheld *= 1 - pressed * strip
+        clear = clear * (1 - strip)
+        unheld = unheld * (1 - pressed * strip)
     return float((mass * (1 - clear)).sum()), float((mass * (1 - unheld)).sum())

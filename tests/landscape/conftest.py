@@ -1,10 +1,10 @@
 import pytest
 
-from rlbias_core.landscape import _compiled_elimination
+from rlbias_core.landscape import chains
 
 
 @pytest.fixture(params=["compiled", "torch"])
 def route(request, monkeypatch):
     """Run a test on the CPU's own elimination, and on the one that a GPU runs."""
     if request.param == "torch":
-        monkeypatch.setattr(_compiled_elimination, "serves", lambda device: False)
+        monkeypatch.setattr(chains, "COMPILE_AFTER", float("inf"))

@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rlbias_core import landscape
-from rlbias_core.landscape import Grid, _compiled_elimination
+from rlbias_core.landscape import Grid, chains
 from rlbias_core.landscape.dissection import dissect
 
 pytestmark = pytest.mark.filterwarnings("ignore::rlbias_core.landscape.LandscapeWarning")
@@ -59,7 +59,7 @@ def counted(work):
 
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(_compiled_elimination, "serves", lambda device: False)
+    monkeypatch.setattr(chains, "COMPILE_AFTER", float("inf"))
     dissect.cache_clear()
 
 
