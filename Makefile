@@ -8,6 +8,8 @@ CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( 
 PYTEST := $(BIN)/pytest -rs --numprocesses auto
 # A process takes a whole chapter. In the book's order the longest starts early, and the cores finish together.
 IN_ORDER := --dist loadfile --no-loadscope-reorder
+# This keeps their outputs, and the build takes those instead of running the chapters one after another.
+RUN_CHAPTERS := PYTHONPATH=scripts $(PYTEST) -p keep_outputs $(IN_ORDER) --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
 # These open the built book.
 PAGE_TESTS := tests/browser/test_pages.py tests/browser/test_downloads.py
 book test test-pages lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -17,14 +19,14 @@ book test test-pages lab: export OMP_NUM_THREADS ?= 1
 .PHONY: install book test test-pages test-gpu lab sync clear-outputs lint bench picture clean
 
 book: $(READY)
-	$(if $(REUSE),,rm -rf _build/.jupyter_cache)
+	$(if $(REUSE),,rm -rf _build/.jupyter_cache && $(RUN_CHAPTERS) -q)
 	$(BIN)/jupyter-book build . -W --keep-going --all
 
 install: $(READY)
 
 test: $(READY)
 	$(PYTEST) --dist worksteal tests $(addprefix --ignore ,$(PAGE_TESTS))
-	PYTHONPATH=scripts $(PYTEST) -p keep_outputs $(IN_ORDER) --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
+	$(RUN_CHAPTERS)
 
 test-pages: book
 	$(PYTEST) $(PAGE_TESTS)

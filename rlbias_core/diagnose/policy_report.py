@@ -16,6 +16,11 @@ if TYPE_CHECKING:
 
 RESOLUTION = 1e-6  # two limits whose returns differ by a smaller share cannot be told apart
 Obstacle = Literal["", "stalled", "unexplored", "even"]
+OBSTACLES = {
+    "kink": "met a non-differentiable point, so its result is from two coarser runs that agree.",
+    "plateau": "is on a plateau, not at a fixed point. It leaves, if at all, too slowly for any training run to see.",
+    "endless": "made episodes last millions of steps, so its result is from two runs that cut them short, and agree.",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -237,10 +242,8 @@ class PolicyReport(Report):
         for name, end in self.ends.items():
             if end.at_edge:
                 sentences.append(f"The {name} one met a boundary: past it, no policy is valid or no episode ends.")
-            elif end.obstacle == "kink":
-                sentences.append(
-                    f"The {name} one met a non-differentiable point, so its result is from two coarser runs that agree."
-                )
+            elif end.obstacle:
+                sentences.append(f"The {name} one {OBSTACLES[end.obstacle]}")
         return " ".join(sentences)
 
     def _why_undecided(self) -> str:
@@ -263,7 +266,7 @@ class PolicyReport(Report):
         text += f"and the unbiased one {unbiased:.5g}. "
         if self.lost > 0:
             return f"{text}The bias costs {self.lost:.3g} in discounted return."
-        return f"{text}The biased one does better: a gradient finds only a local maximum."
+        return f"{text}The biased one does better: a gradient can stop at a local maximum, or on a plateau."
 
 
 def _rounded(value: float) -> str:
@@ -284,6 +287,9 @@ def _doubt(end: Ascent) -> str:
             "where its steps shrank to nothing, as they do where a policy is non-differentiable, and coarser runs "
             "did not agree. Use a smooth policy, with tanh in place of ReLU, or pass more steps."
         )
-    if end.obstacle == "plateau":
-        return "on a plateau that it is leaving more slowly than rounding can follow. Start from another policy."
+    if end.obstacle == "endless":
+        return (
+            "after its episodes had become all but endless, and two runs that cut them short did not converge to one "
+            "return. Give every step some probability of ending the episode, or pass more steps."
+        )
     return "and had not converged. Pass more steps; if that never helps, it may be going round a cycle."

@@ -18,10 +18,11 @@ from rlbias_core.mdp import FiniteMDP
 from rlbias_core.policy.estimator import ExactWeighting
 from rlbias_core.policy.exact import Field, Point, TablePolicy, exact_gradient
 
-Obstacle = Literal["kink", "plateau"]
+Obstacle = Literal["kink", "plateau", "endless"]
 
 TOLERANCE = 1e-6  # the error that one step may make in a parameter
-COARSE_TOLERANCES = (1e-2, 2.5e-3)  # the same, for the two runs along a boundary
+COARSE_TOLERANCE = {"kink": 1e-2, "endless": 1e-1}  # the same, for a run past an obstacle; the next has a quarter
+LONG = 1000  # episodes count as endless once they are this many times as long as at first, and last its square
 NEAR = 10 * TOLERANCE  # a move this short may be held up by a boundary
 CANCELLED = 1e-11  # an update has vanished if it is this share of the terms that sum to it,
 FADED = 1e-14  # or this share of its largest size,
@@ -42,8 +43,9 @@ class Ascent:
         settled: Whether the update converged.
         at_edge: Whether the integration stopped because any further step gave an invalid policy, or endless episodes.
         start_value: The expected discounted return at the start.
-        obstacle: What the integrator could not pass, if anything. ``"kink"`` is a non-differentiable boundary that the
-            flow slides along. ``"plateau"`` is a region that the flow leaves more slowly than rounding can follow.
+        obstacle: What the flow met, if anything. ``"kink"`` is a non-differentiable boundary that it slides along.
+            ``"plateau"`` is a region that it leaves, if at all, more slowly than rounding can follow. ``"endless"`` is
+            a policy whose episodes last millions of steps, so that they had to be cut short.
     """
 
     theta: Array
@@ -56,8 +58,8 @@ class Ascent:
 
     @property
     def decided(self) -> bool:
-        """Whether the path is known to end here: it ``settled``, or it has one parameter and is ``at_edge``."""
-        return self.settled or (self.at_edge and np.size(self.theta) == 1)
+        """Whether the path ends here: it ``settled``, is on a plateau, or has one parameter and is ``at_edge``."""
+        return self.settled or self.obstacle == "plateau" or (self.at_edge and np.size(self.theta) == 1)
 
 
 def ascend(
@@ -77,6 +79,8 @@ def ascend(
 
     No integrator can keep its tolerance while it slides between two linear regions of a ReLU network. Such a flow is
     followed twice more, at two coarse tolerances, and has converged only if both runs converge to the same return.
+    So is a biased update whose episodes become a thousand times as long as at first, and last a million steps. Its two
+    runs also cut the episodes short at random, after that length and ten times that on average.
 
     Args:
         mdp: The MDP.
@@ -84,7 +88,8 @@ def ascend(
         theta: The parameters to start from.
         weighting: ``"discounted"`` for the unbiased update, or ``"uniform"`` for the biased one.
         steps: The most steps that the integrator may take in one run.
-        max_move: The most that a step may move any parameter. A longer step of the integrator is taken in parts.
+        max_move: The most that a step may move any parameter; a coarse run's may move four times as far. A longer step
+            of the integrator is taken in parts.
 
     Example:
         >>> from rlbias_core.problems import alias
@@ -96,17 +101,22 @@ def ascend(
     steps = count("steps", steps)
     max_move = positive("max_move", max_move)
     exact_gradient(mdp, policy, theta, weighting)  # to check the other arguments
-    start = Point(Field(mdp, policy, theta.shape, weighting), theta.ravel())
 
-    careful = _run(start, steps, max_move, TOLERANCE)
-    if careful.obstacle != "kink":
+    def start(mean_limit: float = np.inf) -> Point:
+        return Point(Field(mdp, policy, theta.shape, weighting, mean_limit=mean_limit), theta.ravel())
+
+    first = start()
+    longest = LONG * max(LONG, first.occupancy.sum()) if weighting == "uniform" and mdp.gamma < 1 else np.inf
+    careful = _run(first, steps, max_move, TOLERANCE, longest)
+    if careful.obstacle not in COARSE_TOLERANCE:
         return careful
-    coarse = _run(start, steps, max_move, COARSE_TOLERANCES[0])
-    if not coarse.settled:
-        return replace(coarse, obstacle="kink", at_edge=False)
-    finer = _run(start, steps, max_move, COARSE_TOLERANCES[1])
-    agree = abs(finer.value - coarse.value) <= 1e-6 * abs(finer.value - start.value)
-    return replace(finer, obstacle="kink", at_edge=False, settled=finer.settled and agree)
+    limit = longest if careful.obstacle == "endless" else np.inf
+    tolerance = COARSE_TOLERANCE[careful.obstacle]
+    coarse = _run(start(limit), steps, 4 * max_move, tolerance)
+    finer = _run(start(10 * limit), steps, 4 * max_move, tolerance / 4) if coarse.decided else coarse
+    if finer.decided and abs(finer.value - coarse.value) <= 1e-6 * abs(finer.value - first.value):
+        return replace(finer, obstacle=careful.obstacle, settled=not finer.at_edge)
+    return replace(finer, obstacle=careful.obstacle, settled=False, at_edge=False)
 
 
 class _Edge(Exception):
@@ -117,8 +127,8 @@ class _Boundary(Exception):
     """The steps have shrunk to the size of the tolerance, and stay there."""
 
 
-def _run(start: Point, steps: int, max_move: float, tolerance: float) -> Ascent:
-    """Follow the flow once, until it converges or can go no further."""
+def _run(start: Point, steps: int, max_move: float, tolerance: float, longest: float = np.inf) -> Ascent:
+    """Follow the flow once, until it converges, can go no further, or has episodes past the ``longest``."""
     if start.size <= CANCELLED * start.size_of_terms():
         return _ascent(start, start, settled=True)
     largest_reward = np.abs(start.field.mdp.rewards).max()
@@ -142,6 +152,8 @@ def _run(start: Point, steps: int, max_move: float, tolerance: float) -> Ascent:
 
             if point.size == 0 or (vanished and not growing):
                 return _ascent(start, point, settled=True)
+            if point.occupancy.sum() > longest:
+                return _ascent(start, point, obstacle="endless")
             if plateau_steps > PATIENCE:
                 return _ascent(start, point, obstacle="plateau")
             if move < NEAR and not vanished and (balance := _balance_ahead(point, rounding)):
@@ -208,7 +220,7 @@ def _integrate(origin: Point, first_move: float, max_move: float, tolerance: flo
             arrival = solver.t
             while _distance(curve(arrival), point.theta) > max_move and arrival - time > 1e-13 * solver.t:
                 arrival = time + 0.8 * (arrival - time)
-            point = flow.at(curve(arrival))
+            point = flow.at(solver.y if arrival == solver.t else curve(arrival))
             flow.raise_at_edge()
             yield point, arrival - time
             time = arrival
@@ -222,12 +234,13 @@ class _Flow:
 
     def __init__(self, origin: Point) -> None:
         self.origin = origin
+        self.latest = origin
         self.crossed_edge = False
 
     def solver(self, first_move: float, tolerance: float) -> "scipy.integrate.OdeSolver":
         theta = self.origin.theta
         shared = {"t0": 0, "y0": theta, "t_bound": 100, "first_step": first_move, "rtol": 1e-13}
-        if tolerance in COARSE_TOLERANCES:  # an implicit step has no solution on a boundary
+        if tolerance > TOLERANCE:  # an implicit step has no solution on a boundary
             return scipy.integrate.RK23(
                 self.velocity, atol=tolerance / np.sqrt(theta.size), **shared
             )  # its error is a mean
@@ -238,7 +251,9 @@ class _Flow:
     def at(self, theta: Array) -> Point:
         """Return the field at θ. Past an edge, only take note: an error must not cross LSODA's compiled code."""
         try:
-            return Point(self.origin.field, theta)
+            if not np.array_equal(theta, self.latest.theta):
+                self.latest = Point(self.origin.field, theta)
+            return self.latest
         except ValueError:
             self.crossed_edge = True
             return self.origin

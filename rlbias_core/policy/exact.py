@@ -129,7 +129,10 @@ def _device_of(theta: ArrayLike) -> Device:
 
 
 class Field:
-    """The exact update as a function of θ, with its sparse equations prepared for thousands of calls."""
+    """The exact update as a function of θ, with its sparse equations prepared for thousands of calls.
+
+    The biased update's episodes are cut short at random, after ``mean_limit`` steps on average.
+    """
 
     def __init__(
         self,
@@ -138,27 +141,33 @@ class Field:
         shape: tuple[int, ...],
         weighting: ExactWeighting,
         device: Device = "cpu",
+        mean_limit: float = np.inf,
     ) -> None:
         self.device = device
         self.mdp = mdp
         self.policy = policy
         self.shape = shape
         self.gamma = min(mdp.gamma, 1 - LEAK)
-        self.state_discount = self.gamma if weighting == "discounted" else 1 - LEAK
+        self.state_discount = self.gamma if weighting == "discounted" else min(1 - LEAK, 1 - 1 / mean_limit)
+        self.scrambler = np.random.default_rng(0).normal(size=mdp.rewards.shape)
         self.start = mdp.start * ~mdp.terminal
         states = len(mdp.start)
         transitions = mdp.transitions * ~mdp.terminal
         self.transitions = scipy.sparse.csr_array(transitions.reshape(-1, states))
         # A link is a pair of states at which I − γP may be nonzero, under any policy.
-        self._sources, self._targets = np.nonzero(transitions.any(1) | np.eye(states, dtype=bool))
-        self._link_probabilities = transitions[self._sources, :, self._targets]
-        self._matrix = scipy.sparse.csc_array((np.ones(len(self._sources)), (self._targets, self._sources)))
+        sources, targets = np.nonzero(transitions.any(1) | np.eye(states, dtype=bool))
+        self._identity = sources == targets
+        self._matrix = scipy.sparse.csc_array((np.ones(len(sources)), (targets, sources)))
+        links, actions = np.nonzero(transitions[sources, :, targets])
+        pairs = np.ravel_multi_index((sources[links], actions), mdp.rewards.shape)
+        self._to_links = scipy.sparse.csr_array(
+            (transitions[sources[links], actions, targets[links]], (links, pairs)), (len(sources), mdp.rewards.size)
+        )
 
     def factorise(self, probabilities: Array, discount: float) -> "scipy.sparse.linalg.SuperLU":
         """Return the factors of (I − discount × P)ᵀ, where P is the chain of states under a policy."""
-        chain = np.einsum("la,la->l", probabilities[self._sources], self._link_probabilities)
-        self._matrix.data = (self._sources == self._targets) - discount * chain
-        return scipy.sparse.linalg.splu(self._matrix)
+        self._matrix.data = self._identity - discount * (self._to_links @ probabilities.ravel())
+        return scipy.sparse.linalg.splu(self._matrix, "MMD_AT_PLUS_A", relax=1, panel_size=1)
 
 
 class Point:
@@ -199,8 +208,7 @@ class Point:
 
     def size_of_terms(self) -> float:
         """Return about the size that the update would have, if its terms did not cancel."""
-        scrambled = np.random.default_rng(0).normal(size=self._action_values.shape) * self._action_values
-        return float(np.abs(self._weighted_slopes(scrambled)).max())
+        return float(np.abs(self._weighted_slopes(self.field.scrambler * self._action_values)).max())
 
     @with_gradients
     def jacobian(self) -> Array:

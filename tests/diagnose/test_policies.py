@@ -85,7 +85,21 @@ def test_a_large_first_update_does_not_end_the_ascent_early():
 def test_a_plateau_is_set_against_the_best_return():
     report = diagnose_policy(FiniteMDP.from_gymnasium("CliffWalking-v1"), lambda x: x.softmax(-1), np.zeros((48, 4)))
     assert report.best == pytest.approx(-(1 - 0.9**13) / 0.1) and "plateau" in str(report)
-    assert np.isnan(report.lost) and report.ends["unbiased"].obstacle == "plateau"
+    assert [end.obstacle for end in report.ends.values()] == ["endless", "plateau"]
+    assert [end.value for end in report.ends.values()] == pytest.approx([-1 / 0.1] * 2, abs=1e-4)  # −1 for ever
+    assert report.lost == 0 and "not at a fixed point" in str(report)
+
+
+def test_on_taxi_only_the_biased_update_leaves_its_endless_loops():
+    report = diagnose_policy(FiniteMDP.from_gymnasium("Taxi-v4"), softmax, np.zeros((500, 6)))
+    assert [end.obstacle for end in report.ends.values()] == ["endless", "plateau"]
+    assert report.ends["biased"].value == pytest.approx(report.best, abs=1e-8)
+    assert report.lost == pytest.approx(-1 / 0.1 - report.best)
+
+
+def test_endless_episodes_whose_runs_do_not_converge_are_undecided():
+    report = diagnose_policy(FiniteMDP.from_gymnasium("Taxi-v4"), softmax, np.zeros((500, 6)), steps=100)
+    assert np.isnan(report.lost) and "had become all but endless" in str(report)
 
 
 def test_a_tiny_angle_keeps_an_interval():
