@@ -2,14 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.installed
 JS_READY := node_modules/.package-lock.json
-CHAPTERS := $(wildcard book/*.py)
+# The two longest come first, so that the cores finish together.
+LONGEST := $(wildcard book/*_your_agent.py book/*_grid_world.py)
+CHAPTERS := $(LONGEST) $(filter-out $(LONGEST),$(wildcard book/*.py))
 CHECK_VERSION := import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit( \
 	'requirements.txt needs Python 3.11 to 3.14, not %d.%d. Name one: make install PYTHON=python3.13' % sys.version_info[:2])
 PYTEST := $(BIN)/pytest -rs --numprocesses auto
-# A process takes a whole chapter. In the book's order the longest starts early, and the cores finish together.
-IN_ORDER := --dist loadfile --no-loadscope-reorder
-# This keeps their outputs, and the build takes those instead of running the chapters one after another.
-RUN_CHAPTERS := PYTHONPATH=scripts $(PYTEST) -p keep_outputs $(IN_ORDER) --nbval-lax --nbval-current-env $(CHAPTERS:.py=.ipynb)
+# A process takes a whole chapter, and keeps its outputs for the build.
+RUN_CHAPTERS := PYTHONPATH=scripts $(PYTEST) -p keep_outputs --dist loadfile --no-loadscope-reorder \
+	--nbval-lax --nbval-current-env
+NOTEBOOKS := $(CHAPTERS:.py=.ipynb)
 # These open the built book.
 PAGE_TESTS := tests/browser/test_pages.py tests/browser/test_downloads.py
 book test test-pages lab: export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -19,14 +21,14 @@ book test test-pages lab: export OMP_NUM_THREADS ?= 1
 .PHONY: install book test test-pages test-gpu lab sync clear-outputs lint bench picture clean
 
 book: $(READY)
-	$(if $(REUSE),,rm -rf _build/.jupyter_cache && $(RUN_CHAPTERS) -q)
+	$(if $(REUSE),,rm -rf _build/.jupyter_cache && $(RUN_CHAPTERS) -q $(NOTEBOOKS))
 	$(BIN)/jupyter-book build . -W --keep-going --all
 
 install: $(READY)
 
 test: $(READY)
 	$(PYTEST) --dist worksteal tests $(addprefix --ignore ,$(PAGE_TESTS))
-	$(RUN_CHAPTERS)
+	$(RUN_CHAPTERS) $(NOTEBOOKS)
 
 test-pages: book
 	$(PYTEST) $(PAGE_TESTS)
@@ -42,7 +44,7 @@ sync: $(READY)
 	$(BIN)/python scripts/sync.py
 
 clear-outputs: sync
-	$(BIN)/jupyter nbconvert --clear-output $(CHAPTERS:.py=.ipynb)
+	$(BIN)/jupyter nbconvert --clear-output $(NOTEBOOKS)
 
 lint: $(READY) $(JS_READY)
 	$(BIN)/ruff check .

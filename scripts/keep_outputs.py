@@ -1,4 +1,4 @@
-"""A pytest plugin that keeps the outputs of each chapter that passes under nbval, for ``make book REUSE=1``."""
+"""A pytest plugin that keeps the outputs of each chapter that passes under nbval, for the build of the pages."""
 
 from collections.abc import Generator
 from pathlib import Path

@@ -20,17 +20,18 @@ NOTICE = """\
 This notebook is a page of [{title}]({page}). It needs Python 3.11 or later, and one command:
 
 ```sh
-pip {install}
+pip install "rlbias-core[book] @ {wheel}"
 ```
 
-The next cell runs it if the package is missing. If an import then fails, run it yourself and restart the kernel."""
+The next cell installs the package if it is missing. If an import then fails, run this and restart the kernel."""
 INSTALL = """\
 import os
 from importlib.metadata import distributions
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # more are slower on a busy machine
 if not list(distributions(name="rlbias-core")):
-    %pip {install}"""
+    %pip install "rlbias-core[mujoco,sb3] @ {wheel}"
+"""
 
 
 @dataclass
@@ -56,11 +57,11 @@ class Standalone:
                 cell.source = self.markdown(cell.source, source.parent)
             if cell.cell_type == "code":
                 cell.update(outputs=[], execution_count=None)
-        install = f'install "rlbias-core[book] @ {self.address}{WHEEL}"'
-        notice = NOTICE.format(title=self.env.config.html_title, page=self.link(page), install=install)
+        wheel = self.address + WHEEL
+        notice = NOTICE.format(title=self.env.config.html_title, page=self.link(page), wheel=wheel)
         notebook.cells[:0] = [
             new_markdown_cell(notice, id="notice"),
-            new_code_cell(INSTALL.format(install=install), id="install"),
+            new_code_cell(INSTALL.format(wheel=wheel).rstrip(), id="install"),
         ]
         return nbformat.writes(notebook)
 

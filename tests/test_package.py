@@ -7,10 +7,12 @@ import pkgutil
 import runpy
 import subprocess
 import sys
+import tomllib
 from functools import reduce
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import rlbias_core
 
@@ -31,6 +33,27 @@ def test_the_reports_import_no_slow_library_before_they_need_it():
     code = "import sys, rlbias_core.diagnose; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8").split()
     assert not {"numba", "matplotlib", "gymnasium", "scipy.linalg", "scipy.special", "scipy.sparse"} & set(loaded)
+
+
+def test_installing_on_colab_upgrades_nothing():
+    colab = {  # from the list of its GPU image, in the repository googlecolab/backend-info
+        "filelock": "4.2.4",
+        "gymnasium": "1.4.0",
+        "ipython": "7.34.0",
+        "ipywidgets": "7.7.1",
+        "joblib": "1.6.0",
+        "matplotlib": "3.10.0",
+        "numba": "0.61.2",
+        "numpy": "2.1.3",
+        "pillow": "11.3.0",
+        "scipy": "1.16.3",
+        "threadpoolctl": "3.7.0",
+        "torch": "2.11.0",
+        "tqdm": "4.67.3",
+    }
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    needs = map(Requirement, project["dependencies"])
+    assert not [str(each) for each in needs if colab[each.name] not in each.specifier]
 
 
 def test_every_public_argument_is_described():

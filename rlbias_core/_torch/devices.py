@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.backends import cudnn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from rlbias_core._checks import count
 
@@ -104,7 +105,8 @@ def cuda_flags(device: torch.device, module: nn.Module | None = None) -> Iterato
     """Make work on CUDA repeatable, and a module differentiable. Afterwards torch's flags are as they were.
 
     Left alone, CUDA adds up scattered terms in any order, as in the gradient of ``gather``, and cuDNN may choose its
-    convolutions by timing them. If a layer has no deterministic form, torch warns of it.
+    convolutions by timing them. If a layer has no deterministic form, torch warns of it. In that mode it only warns of
+    attention's fused kernels too, so attention runs as plain matrix products.
 
     cuDNN's recurrent layers have no backward pass in evaluation mode, and no second derivative. So a module with such
     a layer does without cuDNN.
@@ -114,6 +116,8 @@ def cuda_flags(device: torch.device, module: nn.Module | None = None) -> Iterato
             if not torch.are_deterministic_algorithms_enabled():
                 undo.callback(torch.set_deterministic_debug_mode, torch.get_deterministic_debug_mode())
                 torch.set_deterministic_debug_mode("warn")
+            if torch.is_deterministic_algorithms_warn_only_enabled():
+                undo.enter_context(sdpa_kernel(SDPBackend.MATH))
             if cudnn.benchmark:
                 undo.callback(setattr, cudnn, "benchmark", True)
                 cudnn.benchmark = False

@@ -186,8 +186,9 @@ def outputs(widget: Any, html: str, text: str) -> list[dict[str, Any]]:
     )
     script = f'(() => {{\n{source("keys.js")}\n{source("panel.js")}\nguardPanel("{selector}");\n}})();'
     still = f'<div class="rlbias-panel {name}">{html}<p><em>{STILL}</em></p></div>'
+    view = {"version_major": 2, "version_minor": 0, "model_id": widget.model_id}  # alike in ipywidgets 7 and 8
     return [
-        widget._repr_mimebundle_() | {"text/html": "", "text/plain": ""},
+        {"application/vnd.jupyter.widget-view+json": view, "text/html": "", "text/plain": ""},
         {"text/html": f"{still}<style>{style}</style><script>{script}</script>", "text/plain": text},
     ]
 

@@ -81,7 +81,7 @@ def check_chapter(text):
     nbformat.validate(notebook)
     notice, install, prose, code = notebook.cells
     command = f'pip install "rlbias-core[book] @ {PAGES}package/'
-    assert command in notice.source and f"%{command}" in install.source
+    assert command in notice.source and f"%{command}".replace("[book]", "[mujoco,sb3]") in install.source
     picture = base64.b64encode((ROOT / "book" / "_static" / "layout.svg").read_bytes()).decode()
     expected = CHAPTER.replace("(_static/layout.svg", f"(data:image/svg+xml;base64,{picture}")
     expected = expected.replace("(notes.md", f"({PAGES}book/notes.html").replace("#bairds-star", "#baird-s-star")
@@ -123,7 +123,7 @@ def script(monkeypatch):
 
 
 def test_the_first_cell_installs_only_a_missing_package(script, tmp_path, monkeypatch):
-    cell = TransformerManager().transform_cell(script("standalone").INSTALL.format(install="install WHEEL"))
+    cell = TransformerManager().transform_cell(script("standalone").INSTALL.format(wheel="WHEEL"))
     shell = Mock()
     exec(cell, {"get_ipython": lambda: shell})
     shell.run_line_magic.assert_not_called()
@@ -132,7 +132,7 @@ def test_the_first_cell_installs_only_a_missing_package(script, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(sys, "path", [str(tmp_path)])
         exec(cell, {"get_ipython": lambda: shell})
-    shell.run_line_magic.assert_called_once_with("pip", "install WHEEL")
+    shell.run_line_magic.assert_called_once_with("pip", 'install "rlbias-core[mujoco,sb3] @ WHEEL"')
 
 
 @pytest.mark.parametrize(

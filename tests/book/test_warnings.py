@@ -72,6 +72,7 @@ def build(folder, chapter):
     notebook = jupytext.reads(chapter, "py:percent")
     notebook.metadata = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
     jupytext.write(notebook, folder / "book" / "index.ipynb")
+    jupytext.write(notebook, folder / "book" / "index.py", fmt="py:percent")
     return subprocess.run(["make", "book", "READY="], cwd=folder, capture_output=True, encoding="utf-8")
 
 

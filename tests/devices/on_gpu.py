@@ -18,6 +18,7 @@ from rlbias_core.problems import switching
 from rlbias_core.value import train_q
 
 TABLES = Path(__file__).parents[2] / "book" / "results" / "benchmarks" / "gpu.md"
+LAST_START = 6 * 60  # seconds, after which no timing begins, so that a slow card ends within eight minutes
 
 
 def wide_network(device, width):
@@ -56,7 +57,9 @@ def check(device, name):
     expected, cpu_took = where_it_runs(path, "cpu")
     result, device_took = where_it_runs(path, device)
     assert (cpu_took, device_took) == ("cpu", device), f"{name} ran on another device"
-    np.testing.assert_allclose(result, expected, rtol=1e-6, atol=1e-8, err_msg=name)
+    np.testing.assert_allclose(
+        result, expected, rtol=1e-4 if name in paths.IN_FLOAT32 else 1e-6, atol=1e-8, err_msg=name
+    )
     np.testing.assert_array_equal(path(device), result, err_msg=f"{name}, a second time")
 
 
@@ -81,6 +84,7 @@ def timing(work):
 
 def run(device, file, card, timed):
     """Check and time everything, and rewrite the card's table after each result. Return the names of what failed."""
+    deadline = time.monotonic() + LAST_START
     agreed = []
     failed = []
     rows = [f"| Work | CUDA | CPU, threads: {torch.get_num_threads()} | The default takes |", "|---|---|---|---|"]
@@ -104,7 +108,7 @@ def run(device, file, card, timed):
             agreed.append(name)
     for label, work in timed.items():
         with recorded(label):
-            rows.append(f"| {label} | {timing(work)} |")
+            rows.append(f"| {label} | {timing(work) if time.monotonic() < deadline else 'Not timed | |'} |")
     return failed
 
 

@@ -1,7 +1,7 @@
 """Every computation that takes a device, at a small size. Each returns numbers that should not depend on it.
 
-This needs only torch, NumPy, SciPy and numba; the reports are left out without Matplotlib. On a CPU a landscape takes
-its compiled fast path, so CUDA's elimination in torch is compared with other code, and not with itself.
+This needs only torch, NumPy, SciPy, numba and threadpoolctl; the reports are left out without Matplotlib. On a CPU a
+landscape takes its compiled fast path, so CUDA's elimination in torch is compared with other code, and not with itself.
 """
 
 import os
@@ -13,7 +13,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from rlbias_core.landscape import Grid, LandscapeWarning, first_passage, solve_landscapes
+from rlbias_core.landscape import Grid, LandscapeWarning, chains, first_passage, solve_landscapes
 from rlbias_core.mdp import Transitions
 from rlbias_core.policy import (
     ActorCritic,
@@ -42,6 +42,7 @@ from rlbias_core.value import (
 )
 from rlbias_core.value.jacobian import Scales, precisely
 
+chains.COMPILE_AFTER = 0
 BATCH, PAIR = switching.grid_world().batch, four_states.batch()
 CONFIG = PolicyConfig(epochs=2, episodes=4, lr=1e-4, optimizer="rmsprop", kl=0.3)
 
@@ -65,6 +66,22 @@ class Recurrent(torch.nn.Module):
 
     def forward(self, states):
         return self.head(self.memory(states[:, -3:, None])[0][:, -1])
+
+
+class Attentive(torch.nn.Module):
+    """Reads a state as five tokens, in float32, for which CUDA has fused kernels of attention."""
+
+    def __init__(self):
+        super().__init__()
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            self.embed = torch.nn.Linear(3, 16, device="cpu")
+            self.attention = torch.nn.MultiheadAttention(16, 2, batch_first=True, device="cpu")
+            self.head = torch.nn.Linear(16, 4, device="cpu")
+
+    def forward(self, states):
+        tokens = self.embed(states.unflatten(1, (5, 3)))
+        return self.head(self.attention(tokens, tokens, tokens, need_weights=False)[0].mean(1))
 
 
 def phases(steps):
@@ -94,6 +111,16 @@ def passages(device, sigma=2**-8):
             device=device,
         )
     return np.append(passage.log_time[np.isfinite(passage.log_time)], passage.chances)
+
+
+def refinement(device):
+    """Neither result is within the tolerance on these cells, so both are solved again on finer ones."""
+    grid = Grid(four_states.box(PAIR).bounds, 20)
+    force = linear_force(PAIR, 0.9)
+    assert solve_landscapes(force, grid, 2**-9, tolerance=None, device="cpu")[0].error > 0.02
+    (land,) = solve_landscapes(force, grid, 2**-9, device=device)
+    passage = first_passage(force, grid, 2**-8, [grid.points[..., 1] > 3], starts=[-2, -4], device=device)
+    return np.append(land.potential, [land.error, passage.log_time[grid.cell_of([-2, -4])], passage.error])
 
 
 def ring(device):
@@ -142,6 +169,10 @@ def convolutional_training(device):
         convolution = torch.nn.Conv1d(3, 4, 5, device="cpu", dtype=torch.float64)
     q = torch.nn.Sequential(torch.nn.Unflatten(1, (3, 5)), convolution, torch.nn.Flatten())
     return train_q(q, BATCH, 0.9, phases(5), device=device, progress=False).loss
+
+
+def attentive_training(device):
+    return train_q(Attentive(), BATCH, 0.9, phases(5), device=device, progress=False).loss
 
 
 def recurrent_values(device):
@@ -248,6 +279,15 @@ def forecasts(device):
     return [*forecast(update, device=device, progress=False).sizes, headroom(update, np.random.default_rng(0), device)]
 
 
+def whole_forecast(device):
+    from rlbias_core.diagnose import forecast
+
+    q = network(smooth=True)
+    adam = torch.optim.Adam(q.parameters(), 1e-4)
+    update = TDUpdate.q_learning(q, BATCH, 0.9, network(1, True), optimizer=adam, refresh_every=20, batch_size=16)
+    return forecast(update, device=device, progress=False).sizes
+
+
 def remedies(device):
     from rlbias_core.diagnose import forecast
     from rlbias_core.diagnose.remedies import try_remedies
@@ -291,6 +331,7 @@ PATHS = {
     "landscapes with diffusion": partial(landscapes, diffusion=np.cosh),
     "passage times": passages,
     "passage times in logarithms": partial(passages, sigma=2**-22),
+    "refinement": refinement,
     "a ring": ring,
     "train_q, dense": q_training,
     "train_q, autograd": partial(q_training, smooth=True),
@@ -299,6 +340,7 @@ PATHS = {
     "train_update, with an optimiser": optimiser_training,
     "train_update, with a schedule, minibatches and a penalty": whole_training,
     "train_q, convolutional": convolutional_training,
+    "train_q, with attention": attentive_training,
     "train_q_ensemble": q_ensemble,
     "spectrum": lambda device: spectrum(network(), BATCH, 0.9, device=device)[:5].real,
     "spectrum, row by row": slow_spectrum,
@@ -318,6 +360,7 @@ PATHS = {
     "recurrent policies": recurrent_policies,
     "RLBIAS_DEVICE": by_the_setting,
 }
+IN_FLOAT32 = {"train_q, with attention"}
 if find_spec("matplotlib"):
     PATHS |= {"diagnose_q and diagnose_update": reports, "sections": sections, "forecasts": forecasts}
-    PATHS["remedies"] = remedies
+    PATHS |= {"a forecast, with Adam, a schedule and minibatches": whole_forecast, "remedies": remedies}

@@ -80,6 +80,9 @@ class Devices(TorchFunctionMode):
         learns = torch.is_grad_enabled() and any(each.requires_grad for each in given)
         if name in ("lstm", "gru", "rnn_tanh", "rnn_relu") and learns and torch.backends.cudnn.enabled:
             raise RuntimeError("cudnn RNN backward can only be called in training mode, and only once.")
+        if name in ("scaled_dot_product_attention", "multi_head_attention_forward") and learns:
+            strict = torch.get_deterministic_debug_mode() == 2
+            assert strict or not torch.backends.cuda.mem_efficient_sdp_enabled(), "Attention would not repeat."
         scatters = name in SCATTERS or (name in SCATTER_BACKWARDS and learns)
         if name in ("put_", "cumsum") or (scatters and not torch.are_deterministic_algorithms_enabled()):
             raise AssertionError(f"{name} would not be deterministic.")

@@ -61,7 +61,7 @@ def test_each_path_passes_the_gpu_check_and_restores_the_flags(devices, monkeypa
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     on_gpu.check("cuda", name)
     assert torch.backends.cudnn.enabled and torch.backends.cudnn.benchmark
-    assert torch.get_deterministic_debug_mode() == 0
+    assert torch.get_deterministic_debug_mode() == 0 and torch.backends.cuda.mem_efficient_sdp_enabled()
 
 
 @pytest.fixture
@@ -272,3 +272,12 @@ def test_a_failure_or_an_interrupt_loses_no_earlier_result(devices, monkeypatch,
     text = file.read_text(encoding="utf-8")
     assert "1 of 2 paths agreed" in text and "These failed: broken." in text
     assert [row.split("|")[-2] for row in text.splitlines()[-2:]] == [" CPU ", " CUDA "]
+
+
+def test_no_timing_begins_after_the_deadline(devices, monkeypatch, tmp_path):
+    file = tmp_path / "gpu.md"
+    file.touch()
+    monkeypatch.setattr(paths, "PATHS", {})
+    monkeypatch.setattr(on_gpu, "LAST_START", 0)
+    assert on_gpu.run("cuda", file, "Card", {"late": lambda device: 1 / 0}) == []
+    assert "| late | Not timed |" in file.read_text(encoding="utf-8")

@@ -41,10 +41,10 @@ def test_more_steps_take_no_more_transfers_to_the_host(name):
     assert counts[0] == counts[1] > 0
 
 
-@pytest.mark.parametrize(("plotting", "left_out"), [([], 0), (["matplotlib", "PIL"], 4)])
+@pytest.mark.parametrize(("plotting", "left_out"), [([], 0), (["matplotlib", "PIL"], 5)])
 def test_the_gpu_check_needs_only_numerical_packages(plotting, left_out):
     """Without Matplotlib it leaves out the reports."""
-    absent = ["gymnasium", "mujoco", "ipywidgets", "IPython", "joblib", "tqdm", "pytest", "threadpoolctl", *plotting]
+    absent = ["gymnasium", "mujoco", "ipywidgets", "IPython", "joblib", "tqdm", "pytest", *plotting]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); import on_gpu; "
         "print(len([path('cpu') for path in on_gpu.paths.PATHS.values()]))"

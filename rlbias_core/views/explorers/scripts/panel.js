@@ -6,7 +6,8 @@ function guardPanel(selector) {
   keepPlainKeys(selector);
   // A click on a slider's track moves the handle, and would leave the focus on the cell.
   const focusHandle = (event) => {
-    const handle = event.target.closest?.(`${selector} .slider-container`)?.querySelector("[role=slider]");
+    const track = event.target.closest?.(`${selector} .slider-container`);
+    const handle = track?.querySelector(".noUi-handle, .ui-slider-handle"); // in ipywidgets 8, and in 7
     setTimeout(() => handle?.focus({ preventScroll: true })); // after the cell has taken it
   };
   window.addEventListener("pointerdown", focusHandle, { capture: true });
