@@ -167,7 +167,7 @@ class Field:
     def factorise(self, probabilities: Array, discount: float) -> "scipy.sparse.linalg.SuperLU":
         """Return the factors of (I − discount × P)ᵀ, where P is the chain of states under a policy."""
         self._matrix.data = self._identity - discount * (self._to_links @ probabilities.ravel())
-        return scipy.sparse.linalg.splu(self._matrix, "MMD_AT_PLUS_A", relax=1, panel_size=1)
+        return scipy.sparse.linalg.splu(self._matrix)
 
 
 class Point:

@@ -19,7 +19,7 @@ from rlbias_core._torch.parameters import count_trainable, trainable
 from rlbias_core._torch.probe import agree
 from rlbias_core.value._descent import COMPILED_UP_TO, CompiledRows, descend
 from rlbias_core.value.data import QData
-from rlbias_core.value.steps import Rule, Stepper, flush_denormals
+from rlbias_core.value.steps import Greedy, Rule, Stepper, flush_denormals
 from rlbias_core.value.update import (
     TDUpdate,
     distinct_inputs,
@@ -30,6 +30,7 @@ from rlbias_core.value.update import (
 )
 
 SORT_FROM = 2**17  # parameters
+MOST_ACTIONS = 128  # with more, copying the table of action values costs more than the rest saves
 
 
 class CompiledStepper(Stepper):
@@ -52,7 +53,7 @@ class CompiledStepper(Stepper):
             weights=update.data.shares,
         )
 
-    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Greedy | None]:
         start = self._joined(self.parameters)
         velocity = self._joined(self.velocities) if rule.momentum else np.zeros_like(start)
         no_ceiling = np.array([np.inf])  # the log decides where a run has diverged
@@ -61,7 +62,7 @@ class CompiledStepper(Stepper):
         if rule.momentum:
             self._write(velocity, into=self.velocities)
         tables = torch.from_numpy(path[:-1][recorded]) @ torch.from_numpy(self.features.T)
-        return torch.from_numpy(losses[:-1]), tables.mT
+        return torch.from_numpy(losses[:-1]), tables.max(1)
 
     def _joined(self, tensors: Sequence[Tensor]) -> Array:
         """Return a weight (A, F) and any bias (A,) side by side."""
@@ -117,13 +118,13 @@ class DenseStepper(Stepper):
         self.inputs = distinct_inputs(update)
         self.numbers = state_numbers(update)
 
-    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Tensor | None]:
+    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Greedy | None]:
         signals, table = self.forward()
         table.requires_grad_()
         loss = on_values(self.update, *table.index_select(0, self.numbers).chunk(2)).objective(rule.method)
         (back,) = torch.autograd.grad(loss, table)
         self.backward(self.layers, signals, back, rule)
-        return loss.detach(), table.detach() if record else None
+        return loss.detach(), table.detach().max(1) if record else None
 
     def forward(self) -> tuple[list[Tensor], Tensor]:
         """Return each layer's input, and the table of action values."""
@@ -154,7 +155,7 @@ class LiveUnitStepper(DenseStepper):
         # The semi-gradient reaches only the first states: those in which an action was taken.
         self.predicted = int(self.numbers[: len(update)].max()) + 1
 
-    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Greedy | None]:
         home = self.layers
         coasts = bool(rule.momentum)
         orders = self._liveliest_first(coasts)
@@ -256,7 +257,7 @@ def _layers_by_hand(update: TDUpdate) -> Sequence[nn.Linear]:
     q = update.model
     usual = update.lagged is update.optimizer is update.penalty is None and not uses_minibatches(update)
     layers = dense_layers(q, nn.ReLU)
-    if not (usual and is_q_learning(update) and layers):
+    if not (usual and is_q_learning(update) and layers and layers[-1].out_features <= MOST_ACTIONS):
         return []
     parameters = trainable(q)
     if [id(each) for layer in layers for each in layer.parameters()] != list(map(id, parameters)):

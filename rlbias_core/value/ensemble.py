@@ -17,9 +17,11 @@ from rlbias_core._torch.stacking import Stack, check_stackable
 from rlbias_core._waiting import progress_bar
 from rlbias_core.mdp import Transitions
 from rlbias_core.value.data import QData
-from rlbias_core.value.steps import Chunk, Phase, check_phases, chunks, longest_chunk, total_steps
-from rlbias_core.value.training import History, Log, train_update
+from rlbias_core.value.steps import Chunk, Phase, check_phases, chunks, longest_chunk, stacked, total_steps
+from rlbias_core.value.training import History, Log, on_host, train_update
 from rlbias_core.value.update import TDUpdate, altered, distinct_inputs, on_values, state_numbers
+
+STACKED_UP_TO = 2**23  # transitions × parameters of a member; past this, a CPU is faster with one at a time
 
 
 class StackedStepper:
@@ -43,8 +45,8 @@ class StackedStepper:
         return self.stack.map(lambda q, inputs: q(inputs), self.inputs.clone())
 
     @with_gradients
-    def run(self, chunks: Sequence[Chunk]) -> tuple[Array, Array]:
-        """Take each member's chunk. Return the loss (K, steps) and action values (K, steps, M, A) before each step."""
+    def run(self, chunks: Sequence[Chunk]) -> tuple[Array, list[Array]]:
+        """Take each member's chunk. Return each step's losses (K,), and its greedy values and actions (K, M)."""
         theta = self.stack.theta
         rules = [chunk.rule for chunk in chunks]
         settings = theta.new_tensor([(rule.lr, rule.momentum, rule.gain) for rule in rules])
@@ -63,10 +65,10 @@ class StackedStepper:
             loss = (self.weights * self.joint.loss(errors).view_as(self.weights)).sum(1)
             (gradient,) = torch.autograd.grad(loss.sum(), theta)
             losses.append(loss.detach())
-            records.append(tables.detach().clone())
+            records.append(tables.detach().max(2))
             self.velocities.mul_(momentum).addcmul_(gain, gradient)
             theta.detach().addcmul_(lr, self.velocities, value=-1)
-        return torch.stack(losses, 1).cpu().double().numpy(), torch.stack(records, 1).cpu().double().numpy()
+        return on_host(torch.stack(losses)), [on_host(each) for each in stacked(records)]
 
 
 def train_q_ensemble(
@@ -81,7 +83,7 @@ def train_q_ensemble(
     """Train each network in place, in evaluation mode, as ``train_q`` would.
 
     Their steps are one batched computation, which is what fills a GPU. A member that diverges is trained again alone,
-    and so are all of them if they have hooks, or if ``torch.vmap`` cannot map them.
+    and so are all of them if they have hooks, if ``torch.vmap`` cannot map them, or if they are large and on a CPU.
 
     Args:
         qs: Networks of one architecture.
@@ -94,10 +96,11 @@ def train_q_ensemble(
     updates, plans = _members(list(qs), batches, gamma, phases)
     first = updates[0]
     with evaluating(nn.ModuleList(update.model for update in updates)):
-        gains = len(updates) * len(first) * count_trainable(first.model) >= CUDA_FROM["values"]
+        size = len(first) * count_trainable(first.model)
+        gains = len(updates) * size >= CUDA_FROM["values"]
         where = device_for_large_work(first.model, device, gains, lambda: first.take(slice(None)).values())
         with cuda_flags(where, first.model):
-            stepper = _stacked_stepper(updates, where)
+            stepper = None if where.type == "cpu" and size > STACKED_UP_TO else _stacked_stepper(updates, where)
             histories = {} if stepper is None else _train_together(stepper, updates, plans, progress)
         for member, (update, plan) in enumerate(zip(updates, plans, strict=True)):
             if member not in histories:
@@ -136,9 +139,9 @@ def _train_together(
     logs = {member: Log(update, plans[member], f"qs[{member}]") for member, update in enumerate(updates)}
     with progress_bar(total_steps(plans[0]), "step", progress) as bar:
         for own_chunks in zip(*(chunks(plan, longest_chunk(updates)) for plan in plans), strict=True):
-            losses, tables = stepper.run(own_chunks)
+            losses, greedy = stepper.run(own_chunks)
             for member, log in logs.items():
-                log.add(losses[member], tables[member, log.recorded])
+                log.add(losses[:, member], [each[log.recorded, member] for each in greedy])
             bar.update(own_chunks[0].steps)
             logs = {member: log for member, log in logs.items() if not log.diverged}
             if not logs:

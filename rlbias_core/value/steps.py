@@ -30,6 +30,7 @@ DIVERGED = 1e12
 CHUNK = 250  # steps between transfers to the host
 CHUNK_ROWS = 2**23  # the most transitions × steps between them: each step keeps its values until then
 FLUSH_EVERY = 50
+Greedy = tuple[Tensor, Tensor]  # each state's greatest action value, and that action
 
 
 @dataclass(frozen=True)
@@ -152,25 +153,25 @@ class Stepper:
         self._schedule = schedule_of(update)
 
     @with_gradients
-    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Tensor]:
-        """Take some steps. Return the loss (steps,) before each, and the values (..., M, A) before those recorded."""
+    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Greedy | None]:
+        """Take some steps. Return the loss before each, and the greedy values and actions before those recorded."""
         losses = []
-        tables = []
+        records = []
         for index in range(steps):
             if rule.momentum and index % FLUSH_EVERY == 0:
                 self.flush()
-            loss, table = self.step(rule, record=index in range(steps)[recorded])
+            loss, greedy = self.step(rule, record=index in range(steps)[recorded])
             losses.append(loss)
-            if table is not None:
-                tables.append(table)
-        return torch.stack(losses), torch.stack(tables) if tables else losses[0].new_empty(0, 1, 1)
+            if greedy is not None:
+                records.append(greedy)
+        return torch.stack(losses), stacked(records) if records else None
 
-    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Tensor | None]:
+    def step(self, rule: Rule, record: bool) -> tuple[Tensor, Greedy | None]:
         """Take one step, by the rule or the update's optimiser. Return the loss before it and, if asked, the values."""
-        table = None
+        greedy = None
         if record:
             with torch.no_grad(), evaluating(self.update.model):
-                table = self.update.values().clone()
+                greedy = self.update.values().max(1)
         loss = self._minibatch().objective(rule.method)
         optimizer = self.update.optimizer
         if optimizer is None:
@@ -186,7 +187,7 @@ class Stepper:
         self.taken += 1
         if self._schedule is not None and self.taken % self._schedule[0] == 0:
             self.move_target(self._schedule[1])
-        return loss.detach(), table
+        return loss.detach(), greedy
 
     def _minibatch(self) -> TDUpdate:
         """Each step has a generator of its own, so a run draws the same on any device, and however it is cut up."""
@@ -244,6 +245,12 @@ class Stepper:
             self.taken = saved_taken
 
         return restore
+
+
+def stacked(records: Sequence[Greedy]) -> Greedy:
+    """Join the records of some steps, along a new first axis."""
+    values, actions = zip(*records, strict=True)
+    return torch.stack(values), torch.stack(actions)
 
 
 def flush_denormals(velocities: Iterable[Tensor]) -> None:

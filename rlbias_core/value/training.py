@@ -105,16 +105,16 @@ class Log:
         """Which of the next steps must have their values recorded."""
         return slice(-self.length % self._every, None, self._every)
 
-    def add(self, losses: Array, tables: Array) -> int:
-        """Record the loss before some steps, and the values before those ``recorded``. Return how many were sound."""
+    def add(self, losses: Array, greedy: Sequence[Array]) -> int:
+        """Record some steps' losses, and the values and actions of those ``recorded``. Return how many were sound."""
         first_loss = self._losses[0][0] if self._losses else losses[0]
         sound = int((np.abs(losses) < loss_ceiling(first_loss)).cumprod().sum())
         if not self.length + sound:
             raise ValueError(f"{self._name} gives a loss that is not finite before the first step.")
         self._losses.append(losses[:sound])
         if kept := len(range(sound)[self.recorded]):
-            self._values.append(tables[:kept].max(2))
-            self._actions.append(tables[:kept].argmax(2))
+            self._values.append(greedy[0][:kept])
+            self._actions.append(greedy[1][:kept])
         self.length += sound
         self.diverged = sound < len(losses)
         return sound
@@ -161,6 +161,11 @@ class Log:
                         "it, too close to be seen leaving. Perturb the parameters by one part in 10⁶ to see it leave."
                     )
         return ""
+
+
+def on_host(records: torch.Tensor) -> Array:
+    """Return records as a log takes them, with floats in float64."""
+    return (records.cpu().double() if records.is_floating_point() else records.cpu()).numpy()
 
 
 def _snapshot(value: Any) -> Any:
@@ -246,8 +251,8 @@ def train_update(
                 for velocity in stepper.velocities:
                     velocity.zero_()
             restore = stepper.checkpoint()
-            losses, tables = stepper.run(chunk.rule, chunk.steps, log.recorded)
-            sound = log.add(losses.cpu().double().numpy(), tables.cpu().double().numpy())
+            losses, greedy = stepper.run(chunk.rule, chunk.steps, log.recorded)
+            sound = log.add(on_host(losses), [on_host(each) for each in greedy or ()])
             bar.update(sound)
             if sound:
                 way_back = (restore, chunk.rule, sound - 1)
