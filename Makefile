@@ -54,7 +54,7 @@ lint: $(READY) $(JS_READY)
 	npm run --silent lint
 
 bench: $(READY)
-	for script in $(filter-out benchmarks/harness.py,$(wildcard benchmarks/*.py)); do $(BIN)/python $$script || exit; done
+	for script in $(filter-out %/harness.py %/book.py,$(wildcard benchmarks/*.py)); do $(BIN)/python $$script || exit; done
 
 picture: $(READY)
 	$(BIN)/python -c "from rlbias_core import problems, views; \

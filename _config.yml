@@ -4,7 +4,7 @@ copyright: "2026"
 only_build_toc_files: true
 exclude_patterns: [.venv, .replaced, _build, node_modules, "book/results/**", "**/.ipynb_checkpoints"]
 execute:
-  # make book empties the cache first, since it does not notice a change to the package.
+  # make book empties the cache, which does not notice a change to the package, and fills it under nbval.
   execute_notebooks: cache
   timeout: 900
   # scripts/own_warnings.py fails the build on the part of it that is ours.

@@ -7,12 +7,12 @@ from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
-from harness import best_times, one_thread, publish
+from harness import Ratio, best_times, one_thread, publish
 from torch import nn
 
 from rlbias_core.landscape import solve_landscape
 from rlbias_core.mdp import Transitions
-from rlbias_core.policy import PolicyNetwork, collect, train_policy, train_policy_ensemble
+from rlbias_core.policy import train_policy
 from rlbias_core.problems import control, four_states, switching
 from rlbias_core.value import Phase, linear_force, spectrum, train_q, train_q_ensemble, trajectories
 
@@ -46,7 +46,7 @@ def training(*widths: int, steps: int) -> Callable[[], object]:
 
 def grid_world() -> None:
     world = switching.grid_world()
-    train_q(world.q, world.batch, world.gamma, [replace(world.phases[0], steps=1000)], progress=False)
+    train_q(world.q, world.batch, world.gamma, [replace(world.phases[0], steps=300)], progress=False)
 
 
 def declined(*_: object) -> None:
@@ -57,13 +57,8 @@ def cases() -> list[Case]:
     cart = Transitions.from_gymnasium("CartPole-v1", 500)
     qs = [network(15, 16, 16, 4, seed=seed) for seed in range(32)]
     pair = four_states.batch()
-    play = partial(collect, control.PENDULUM, PolicyNetwork(4, 1), 10)
-    config = control.config(epochs=2)
     quiet = {"device": "cpu", "progress": False}
-
-    def policies() -> None:
-        train_policy_ensemble("CartPole-v1", config, range(8), policy=partial(nn.Linear, 4, 2), **quiet)
-
+    pendulum = partial(train_policy, control.PENDULUM, control.config(epochs=30), **quiet)
     return [
         Case(
             path="Compiled elimination",
@@ -75,15 +70,9 @@ def cases() -> list[Case]:
         ),
         Case(
             path="Backpropagation by hand",
-            description="A 15–32–32–4 ReLU network, 300 steps",
-            work=training(32, 32, steps=300),
-            off=(STEPS, "_layers_by_hand", declined),
-        ),
-        Case(
-            path="Live units only",
-            description="The grid world's first 1,000 steps",
+            description="The grid world's first 300 steps",
             work=grid_world,
-            off=(STEPS, "SORT_FROM", np.inf),
+            off=(STEPS, "_layers_by_hand", declined),
         ),
         Case(
             path="Compiled linear steps",
@@ -111,27 +100,16 @@ def cases() -> list[Case]:
         ),
         Case(
             path="Compiled actions",
-            description="An epoch's 10 episodes of the pendulum",
-            work=play,
+            description="30 epochs of the pendulum",
+            work=pendulum,
             off=("policy.rollouts", "is_compiled", declined),
         ),
-        Case(
-            path="Batched MuJoCo",
-            description="The same",
-            work=play,
-            off=("policy.rollouts", "TASKS", {}),
-        ),
+        Case(path="Batched MuJoCo", description="The same", work=pendulum, off=("policy.rollouts", "TASKS", {})),
         Case(
             path="Compiled policy steps",
-            description="2 epochs of the pendulum",
-            work=partial(train_policy, control.PENDULUM, config, **quiet),
+            description="The same",
+            work=pendulum,
             off=("policy.learner", "is_compiled", declined),
-        ),
-        Case(
-            path="Stacked policies",
-            description="8 linear ones, 2 epochs of CartPole",
-            work=policies,
-            off=("policy.ensemble", "stacked_learner_for", declined),
         ),
     ]
 
@@ -141,7 +119,7 @@ def main() -> None:
     rows = []
     for case in cases():
         fast, slow = best_times([case.work, case.work_without], 3)
-        rows.append([case.path, case.description, f"{fast:.2g} s", f"{fast / slow:.2g}×"])
+        rows.append([case.path, case.description, f"{fast:.2g} s", Ratio(fast / slow, 0.5)])
     publish("fast_paths", ["Fast path", "Work", "Time", "Against doing without it"], rows)
 
 

@@ -16,11 +16,14 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from rlbias_core._drawing.notebook import for_console
+from rlbias_core.landscape import chains
 
 TABLES = Path(__file__).parent.parent / "book" / "results" / "benchmarks"
 
 
 def one_thread() -> None:
+    """Also give every landscape the compiled code, as a process that has solved many does."""
+    chains.COMPILE_AFTER = 0
     torch.set_num_threads(1)
     threadpool_limits(1)
 

@@ -1,20 +1,22 @@
-"""The landscape solver against SciPy's sparse LU, from force to result, on Figure 4's field."""
+"""The landscape solver against SuperLU and PARDISO, from force to result, on Figure 4's field."""
 
 import warnings
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
+import torch
 from harness import Ratio, best_times, footprint, one_thread, publish
 from scipy.sparse.linalg import splu
 
-from rlbias_core.landscape import Grid, LandscapeWarning, first_passage, generator, solve_landscape
+from rlbias_core.landscape import Grid, LandscapeWarning, chains, first_passage, generator, solve_landscape
+from rlbias_core.landscape.process import JumpProcess
 from rlbias_core.problems import four_states
 from rlbias_core.value import linear_force
 
 BATCH = four_states.batch(1, 1)
 FORCE = linear_force(BATCH, four_states.GAMMA)
 GRIDS = {cells: four_states.box(BATCH, cells=cells) for cells in (100, 316, 1000)}
-COLD = 2.0**-14  # U then spans about 4,000
 
 
 def ours(cells: int, sigma: float = four_states.SIGMA) -> None:
@@ -22,62 +24,81 @@ def ours(cells: int, sigma: float = four_states.SIGMA) -> None:
         solve_landscape(FORCE, GRIDS[cells], sigma, tolerance=None, device="cpu")
 
 
-def passage(cells: int, sigma: float = four_states.SIGMA) -> None:
-    height = GRIDS[cells].points[..., 1]
-    with warnings.catch_warnings(action="ignore", category=LandscapeWarning):
-        first_passage(FORCE, GRIDS[cells], sigma, [height < -5.5, height > 3.5], tolerance=None, device="cpu")
+def on_two_threads(cells: int) -> None:
+    torch.set_num_threads(2)
+    ours(cells)
+    torch.set_num_threads(1)
 
 
-def sparse_lu(cells: int) -> None:
-    for each in (cells, cells // 2):  # the two solves that an estimate of the error takes
-        matrix = generator(FORCE, four_states.box(BATCH, cells=each), four_states.SIGMA)
-        splu(matrix[1:, 1:], permc_spec="MMD_AT_PLUS_A").solve(-matrix[1:, [0]].toarray())
+def density_alone(cells: int) -> np.ndarray:
+    logs = chains.log_stationary([JumpProcess.of(FORCE, GRIDS[cells], four_states.SIGMA)], "cpu").ravel()
+    return np.exp(logs - logs.max())
 
 
-def refining() -> None:
-    """Time the default tolerance, on problems that need more and more of it."""
-    grid = GRIDS[100]
+def theirs(solver: str, cells: int) -> np.ndarray:
+    """Fix the density in the middle of the box, where it is not tiny, and solve for the other cells'."""
+    matrix = generator(FORCE, GRIDS[cells], four_states.SIGMA)
+    middle = cells * (cells // 2) + cells // 2
+    others = np.delete(np.arange(cells**2), middle)
+    rows = matrix[others]
+    system, right = rows[:, others], -rows[:, [middle]].toarray()
+    if solver == "splu":
+        return np.insert(splu(system, permc_spec="MMD_AT_PLUS_A").solve(right), middle, 1)
+    from pypardiso import ps
+
+    solution = ps.solve(system.tocsr(), right)
+    ps.free_memory(everything=True)
+    return np.insert(solution, middle, 1)
+
+
+def against_peers() -> None:
+    solvers = ["splu", "PARDISO"] if find_spec("pypardiso") else ["splu"]
+    rows = []
+    for cells, repeats in ((100, 30), (316, 10), (1000, 4)):
+        for solver in solvers:
+            expected = theirs(solver, cells)
+            np.testing.assert_allclose(density_alone(cells), expected / expected.max(), atol=1e-6)
+        works = [partial(work, cells) for work in (ours, density_alone, on_two_threads)]
+        whole, alone, two, *peers = best_times([*works, *(partial(theirs, each, cells) for each in solvers)], repeats)
+        targets = (0.5, 0.5) if cells == 100 else (0.3, 0.2)
+        rows.append([f"{cells}²", *(f"{each:.2g} s" for each in (*peers, whole))])
+        rows[-1] += [Ratio(whole / min(peers), targets[0]), Ratio(alone / min(peers), targets[1])]
+        rows[-1] += [Ratio(two / whole, 0.65 if cells == 1000 else 1.05), f"{footprint(works[0])[1]:.2f} GB"]
+    ratios = ["Against the faster", "The density alone", "Two threads against one"]
+    publish("landscape", ["Cells", *solvers, "`solve_landscape`", *ratios, "Memory"], rows)
+
+
+def variants() -> None:
+    """Time harder problems, as they are and refined."""
     square = Grid([(-2, 2)] * 2, 100)
-    beyond = [grid.points[..., 1] > 3.5]
 
     def cycle(x: np.ndarray) -> np.ndarray:
         return x * (1 - np.square(x).sum(-1, keepdims=True)) + 3 * x @ np.array([[0, 1], [-1, 0]])
 
+    def passage(grid: Grid, **options: object) -> None:
+        first_passage(FORCE, grid, four_states.SIGMA, [grid.points[..., 1] > 3.5], **options)
+
     calls = {
-        "Figure 4's landscape": partial(solve_landscape, FORCE, grid, four_states.SIGMA),
-        "The same, at σ = 2⁻¹²": partial(solve_landscape, FORCE, grid, 2**-12),
-        "A limit cycle, at σ = 0.02": partial(solve_landscape, cycle, square, 0.02),
-        "Figure 4's times, from every cell": partial(first_passage, FORCE, grid, four_states.SIGMA, beyond),
-        "The same, from one start": partial(first_passage, FORCE, grid, four_states.SIGMA, beyond, starts=[-2, -4]),
+        "Figure 4's landscape, at σ = 2⁻¹², which underflows": (
+            partial(solve_landscape, FORCE, sigma=2**-12),
+            GRIDS[100],
+        ),
+        "A limit cycle, at σ = 0.02": (partial(solve_landscape, cycle, sigma=0.02), square),
+        "Figure 4's first-passage times": (passage, GRIDS[100]),
     }
     rows = []
-    for name, call in calls.items():
-        plain, refined = best_times([partial(call, tolerance=None, device="cpu"), partial(call, device="cpu")], 2)
-        rows.append([name, f"{plain:.2g} s", f"{refined:.2g} s"])
-    publish("refining", ["On 100² cells", "`tolerance=None`", "By default"], rows)
-
-
-def memory(work: partial) -> str:
-    return f"{footprint(work)[1]:.2f} GB"
+    for name, (call, grid) in calls.items():
+        plain = [partial(call, each, tolerance=None, device="cpu") for each in (grid, Grid(grid.bounds, 1000))]
+        times = best_times([*plain, partial(call, grid, device="cpu")], 2)
+        rows.append([name, *(f"{each:.2g} s" for each in times)])
+    publish("refining", ["Problem", "100² cells", "1000² cells", "100², refined to the default tolerance"], rows)
 
 
 def main() -> None:
     one_thread()
-    warm = []
-    cold = []
-    for cells, repeats, target in ((100, 30, 0.6), (316, 5, 0.45), (1000, 2, 0.35)):
-        works = [partial(each, cells, sigma) for sigma in (four_states.SIGMA, COLD) for each in (ours, passage)]
-        *times, theirs = best_times([*works, partial(sparse_lu, cells)], repeats)
-        mine, my_passage, wide, wide_passage = times
-        ratio = Ratio(mine / theirs, target)
-        warm.append([f"{cells}²", f"{mine:.2g} s", f"{theirs:.2g} s", ratio, memory(works[0])])
-        warm[-1] += [f"{my_passage:.2g} s", memory(works[1])]
-        cold.append([f"{cells}²", f"{wide:.2g} s", Ratio(wide / mine, 3), memory(works[2])])
-        cold[-1] += [f"{wide_passage:.2g} s", memory(works[3])]
-    shared = ["Memory", "`first_passage`", "Its memory"]
-    publish("landscape", ["Cells", "`solve_landscape`", "`splu`", "Ratio", *shared], warm)
-    publish("underflow", ["Cells", "`solve_landscape`", "Against σ = 2⁻⁸", *shared], cold)
-    refining()
+    warnings.simplefilter("ignore", LandscapeWarning)
+    against_peers()
+    variants()
 
 
 if __name__ == "__main__":

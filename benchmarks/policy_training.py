@@ -7,7 +7,7 @@ import gymnasium
 import mujoco
 import numpy as np
 import torch
-from harness import Ratio, best_times, footprint, one_thread, publish
+from harness import Ratio, best_times, one_thread, publish
 
 from rlbias_core.policy import Episodes, PolicyConfig, PolicyNetwork, train_policy
 from rlbias_core.problems import control
@@ -80,12 +80,6 @@ def main() -> None:
         "`mj_step` against the same",
     ]
     publish("policy_training", header, [row(task) for task in control.TASKS])
-    rows = []
-    for episodes in (5, 50):
-        config = control.config("Swimmer-v5", epochs=10, episodes=episodes)
-        seconds, memory = footprint(partial(train_policy, "Swimmer-v5", config, progress=False), warm=True)
-        rows.append([str(episodes), f"{seconds:.2g} s", f"{memory:.2f} GB"])
-    publish("policy_scale", ["Episodes an epoch", "Ten epochs of Swimmer", "Peak memory"], rows)
 
 
 if __name__ == "__main__":

@@ -53,13 +53,14 @@ class Kernel:
 
 def by_type(if_real: Callable[..., Any], if_complex: Callable[..., Any]) -> Callable[..., Any]:
     """Join two functions into one for kernels to call. Its first argument, a number or an array, chooses which runs."""
-    from numba import types
-    from numba.extending import overload
+    from numba import extending, types
+
+    options: Any = {"error_model": "numpy", "_nrt": False}
 
     def joined(first: Any, *others: Any) -> Any:
         return (if_complex if np.iscomplexobj(first) else if_real)(first, *others)
 
-    @overload(joined, strict=False, jit_options={"error_model": "numpy", "_nrt": False})
+    @extending.overload(joined, strict=False, jit_options=options)
     def choose(first: Any, *_: Any) -> Callable[..., Any]:
         return if_complex if isinstance(getattr(first, "dtype", first), types.Complex) else if_real
 

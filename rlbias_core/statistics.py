@@ -160,9 +160,8 @@ def proportion(events: ArrayLike, *, level: float = 0.95) -> Interval:
     happened = as_array("events", events)
     if happened.ndim != 1 or not happened.size or not np.isin(happened, (0, 1)).all():
         raise ValueError("events must be a list that holds True or False for each of at least 1 run.")
-    low, high = scipy.stats.binomtest(int(happened.sum()), len(happened)).proportion_ci(
-        number("level", level, 0, 1), "exact"
-    )
+    test = scipy.stats.binomtest(int(happened.sum()), len(happened))
+    low, high = test.proportion_ci(number("level", level, 0, 1), "exact")
     return Interval(*np.array([happened.mean(), low, high]))
 
 

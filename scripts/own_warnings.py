@@ -7,6 +7,7 @@ import IPython
 import nbformat
 import numpy
 from docutils.nodes import document
+from jupyter_cache import get_cache
 from sphinx.application import Sphinx
 from sphinx.util import logging
 
@@ -36,11 +37,16 @@ def is_ours(file: str, category: str) -> bool:
 
 
 def check_chapter(app: Sphinx, doctree: document) -> None:
-    """Turn our warnings in a chapter that has just run into Sphinx's, unless a cell says what to do with its stderr."""
-    executed = Path(app.env.mystnb_config.output_folder) / f"{app.env.docname}.ipynb"
-    if not executed.exists():  # a page of Markdown
+    """Turn our warnings in a chapter's cached outputs into Sphinx's, unless a cell says what to do with its stderr."""
+    source = Path(app.env.doc2path(app.env.docname))
+    if source.suffix != ".ipynb":
         return
-    for number, cell in enumerate(nbformat.read(executed, as_version=4).cells, 1):
+    cache = get_cache(app.env.mystnb_config.execution_cache_path)
+    try:
+        _key, executed = cache.merge_match_into_notebook(nbformat.read(source, as_version=4))
+    except KeyError:  # it failed, and the build has said so
+        return
+    for number, cell in enumerate(executed.cells, 1):
         if "remove-stderr" in cell.metadata.get("tags", []) or "output_stderr" in cell.metadata.get("mystnb", {}):
             continue
         stderr = "\n".join(output.text for output in cell.get("outputs", []) if output.get("name") == "stderr")

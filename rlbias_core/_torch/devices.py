@@ -21,7 +21,6 @@ SETTING = "RLBIAS_DEVICE"
 CUDA_FROM = {
     "cells": 2**16,  # of all the landscapes in a call
     "values": 2**27,  # transitions × parameters in a step, over all the Q-networks
-    "policies": 2**20,  # parameters of all the policies
 }
 _OVERRIDE: ContextVar[str | None] = ContextVar("override", default=None)
 

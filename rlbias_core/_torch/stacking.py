@@ -1,6 +1,6 @@
 """Modules of one architecture, called as one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -61,17 +61,17 @@ class Stack:
         self._fixed = list(stacks)
         self._fixed_values = [stack.to(device) for stack in stacks.values()]
 
-    def map(self, function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-        """Return ``function(module, *inputs)`` for every member. Inputs and outputs have a first axis of K."""
+    def map(self, inputs: Tensor) -> Tensor:
+        """Return every member's outputs for a copy of its own inputs. Both have a first axis of K."""
 
-        def of_one_member(theta: Tensor, fixed: list[Tensor], *own_inputs: Tensor) -> Tensor:
+        def of_one_member(theta: Tensor, fixed: list[Tensor], own_inputs: Tensor) -> Tensor:
             values = [*unflatten(theta, self._trainable), *fixed]
             substitutes = dict(zip([*self._trainable, *self._fixed], values, strict=True))
-            return call_with(self._modules[0], substitutes, lambda: function(self._modules[0], *own_inputs))
+            return call_with(self._modules[0], substitutes, lambda: self._modules[0](own_inputs))
 
-        return torch.vmap(of_one_member)(self.theta, self._fixed_values, *inputs)
+        return torch.vmap(of_one_member)(self.theta, self._fixed_values, inputs.clone())
 
-    def agrees(self, function: Callable[..., Tensor], *inputs: Tensor) -> bool:
+    def agrees(self, inputs: Tensor) -> bool:
         """Whether ``map`` runs at all, and gives each member the outputs and the gradient of its own module."""
 
         def mixed(outputs: Tensor) -> Tensor:
@@ -79,12 +79,12 @@ class Stack:
 
         def compare() -> bool:
             try:
-                together = self.map(function, *inputs)
+                together = self.map(inputs)
                 gradients = flat_gradient(mixed(together), [self.theta]).view_as(self.theta)
             except (RuntimeError, ValueError):  # not everything can be mapped
                 return False
             for member, module in enumerate(self._modules):
-                alone = function(module, *(each[member].to(device_of(module)) for each in inputs))
+                alone = module(inputs[member].to(device_of(module), copy=True))
                 gradient = flat_gradient(mixed(alone), trainable(module))
                 pairs = ((together[member].detach(), alone.detach()), (gradients[member], gradient))
                 if not all(close(ours.to(theirs), theirs) for ours, theirs in pairs):

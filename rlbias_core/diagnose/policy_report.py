@@ -18,7 +18,7 @@ RESOLUTION = 1e-6  # two limits whose returns differ by a smaller share cannot b
 Obstacle = Literal["", "stalled", "unexplored", "even"]
 OBSTACLES = {
     "kink": "met a non-differentiable point, so its result is from two coarser runs that agree.",
-    "plateau": "is on a plateau, not at a fixed point. It leaves, if at all, too slowly for any training run to see.",
+    "plateau": "is on a plateau, not at a fixed point. It leaves, if at all, more slowly than rounding can follow.",
     "endless": "made episodes last millions of steps, so its result is from two runs that cut them short, and agree.",
 }
 

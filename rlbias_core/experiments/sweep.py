@@ -28,6 +28,7 @@ from rlbias_core._torch.devices import Device, all_seeded, as_setting, asked_for
 from rlbias_core._waiting import progress_bar
 from rlbias_core.experiments.protocol import Protocol, RunFunction, Settings
 from rlbias_core.experiments.store import Run, Store, single_runs
+from rlbias_core.landscape import chains
 from rlbias_core.results import Study
 
 PACKAGES = ("numpy", "scipy", "torch", "numba", "mujoco", "gymnasium", "stable_baselines3")
@@ -223,6 +224,8 @@ def isolated(seed: int, device: Device) -> Iterator[None]:
         undo.callback(torch.set_default_dtype, torch.get_default_dtype())
         undo.callback(torch.set_grad_enabled, torch.is_grad_enabled())
         undo.callback(torch.set_num_threads, torch.get_num_threads())
+        undo.callback(setattr, chains, "COMPILE_AFTER", chains.COMPILE_AFTER)
+        chains.COMPILE_AFTER = 0  # or a landscape's last digits would depend on the runs before it
         torch.set_num_threads(1)
         with threadpool_limits(1), all_seeded(seed, pick_device(device, gains=True)):
             yield

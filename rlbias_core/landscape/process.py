@@ -115,9 +115,7 @@ class JumpProcess:
         cell = np.arange(rates[0].size).reshape(self.grid.cells)
         sources = np.broadcast_to(cell, rates.shape)
         targets = np.stack([np.roll(cell, shift, axis) for axis in range(cell.ndim) for shift in (1, -1)])
-        jumps = scipy.sparse.csc_array(
-            (rates.ravel(), (targets.ravel(), sources.ravel())), shape=(cell.size, cell.size)
-        )
+        jumps = scipy.sparse.csc_array((rates.ravel(), (targets.ravel(), sources.ravel())), (cell.size, cell.size))
         return scipy.sparse.csc_array(jumps - scipy.sparse.diags_array(rates.sum(0).ravel()))
 
 

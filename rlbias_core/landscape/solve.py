@@ -219,10 +219,8 @@ def _masses(potential: Array, fine_density: Array) -> Array:
     if fine_density.shape == potential.shape:
         return by_centres
     whole = cell_means(fine_density, potential.shape) / potential.size
-    moved = (
-        np.abs(scipy.ndimage.gaussian_filter(by_centres - whole, sigma=2)).sum() / 2
-    )  # what neighbours swap is smoothed away
-    return by_centres if moved < 0.005 else whole
+    moved = scipy.ndimage.gaussian_filter(by_centres - whole, sigma=2)  # what neighbours swap is smoothed away
+    return by_centres if np.abs(moved).sum() / 2 < 0.005 else whole
 
 
 def _flux(process: JumpProcess, potential: Array) -> Array:

@@ -171,6 +171,5 @@ def _size(table: Any) -> int:
 def _reached(chain: Array, sources: Array) -> Array:
     if not sources.any() or sources.all():
         return sources
-    return np.isfinite(
-        scipy.sparse.csgraph.dijkstra(scipy.sparse.csr_array(chain > 0), indices=np.flatnonzero(sources), min_only=True)
-    )
+    links = scipy.sparse.csr_array(chain > 0)
+    return np.isfinite(scipy.sparse.csgraph.dijkstra(links, indices=np.flatnonzero(sources), min_only=True))

@@ -240,10 +240,8 @@ class _Flow:
     def solver(self, first_move: float, tolerance: float) -> "scipy.integrate.OdeSolver":
         theta = self.origin.theta
         shared = {"t0": 0, "y0": theta, "t_bound": 100, "first_step": first_move, "rtol": 1e-13}
-        if tolerance > TOLERANCE:  # an implicit step has no solution on a boundary
-            return scipy.integrate.RK23(
-                self.velocity, atol=tolerance / np.sqrt(theta.size), **shared
-            )  # its error is a mean
+        if tolerance > TOLERANCE:  # an implicit step has no solution on a boundary. RK23's error is a mean
+            return scipy.integrate.RK23(self.velocity, atol=tolerance / np.sqrt(theta.size), **shared)
         if theta.size > MOST_FOR_JACOBIAN:
             return scipy.integrate.LSODA(self.velocity, atol=tolerance, lband=0, uband=0, **shared)
         return scipy.integrate.LSODA(self.velocity, atol=tolerance, jac=self.jacobian, **shared)

@@ -26,8 +26,8 @@ class Estimator:
     gamma: float
     weighting: Weighting = "uniform"
     standardize: bool = False
-    kl: float | Tensor = 0.0
-    reverse_kl: float | Tensor = 0.0
+    kl: float = 0.0
+    reverse_kl: float = 0.0
 
     def advantages(self, episodes: Episodes) -> Array:
         """Return each sample's A: its Monte-Carlo return G or, if standardised, (G − b) / std G.

@@ -1,14 +1,12 @@
 """An epoch's update, the plain way: autograd and ``torch.optim``, for any policy."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn, optim
+from torch import nn, optim
 
 from rlbias_core._checks import Array, NotFinite, one_of
 from rlbias_core._torch.devices import device_of
@@ -27,7 +25,6 @@ class Epoch:
 
     Attributes:
         episodes: What π_old played.
-        start: π_old's parameters.
         drawn: Each sample's action, before any squashing.
         log_old: ln π_old of each sample's action.
         advantages: Each sample's.
@@ -37,18 +34,12 @@ class Epoch:
     """
 
     episodes: Episodes
-    start: Array
     drawn: Drawn
     log_old: Array
     advantages: Array
     weights: Array
     order: Array
     lr: float
-
-    def columns(self) -> list[Array]:
-        """Return each step's observation, action, ln π_old, advantage and weight."""
-        samples = (self.episodes.observations, self.drawn.actions, self.log_old, self.advantages, self.weights)
-        return [column[self.order] for column in samples]
 
 
 class Learner:
@@ -61,17 +52,11 @@ class Learner:
         self.parameters = trainable(policy, "policy")
 
     def update(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> float | None:
-        """Train on π_old's episodes, and return what ``settle`` does."""
-        steps = self.plan(episodes, epoch, rng)
-        self.take(steps)
-        return self.settle(steps)
-
-    def plan(self, episodes: Episodes, epoch: int, rng: np.random.Generator) -> Epoch:
-        """Work out how each sample counts, and the order of the steps."""
+        """Train on π_old's episodes. Return the policy change, as the EARD; or if θ overflows, restore it, and None."""
+        start = self.theta()
         drawn = as_drawn(self.policy, episodes)
-        return Epoch(
+        steps = Epoch(
             episodes=episodes,
-            start=self.theta(),
             drawn=drawn,
             log_old=self.log_probabilities(episodes, drawn),
             advantages=self.estimator.advantages(episodes),
@@ -79,28 +64,26 @@ class Learner:
             order=self.estimator.draw(episodes, rng),
             lr=self.config.rate(epoch, len(episodes)),
         )
+        self.take(steps)
+        if not np.isfinite(self.theta()).all():
+            assign(self.parameters, torch.from_numpy(start))
+            return None
+        return ratio_deviation(self.log_probabilities(episodes, drawn), steps.log_old)
 
     @with_gradients
     def take(self, steps: Epoch) -> None:
         """Take an epoch's steps."""
         self.optimizer.param_groups[0]["lr"] = steps.lr
-        observations, *others = steps.columns()
-        columns = [as_observations(self.policy, observations)[:, None]]
-        columns += [as_floats(self.policy, column[:, None]) for column in others]
-        with suppress(NotFinite), unchecked():  # θ has overflowed, as settle will find
+        others = (steps.drawn.actions, steps.log_old, steps.advantages, steps.weights)
+        columns = [as_observations(self.policy, steps.episodes.observations[steps.order])[:, None]]
+        columns += [as_floats(self.policy, column[steps.order, None]) for column in others]
+        with suppress(NotFinite), unchecked():  # θ has overflowed, as update will find
             for observation, action, log_old, advantage, weight in zip(*columns, strict=True):
                 log_pi = log_probability(self.policy, observation, action, steps.drawn.fixed)
                 self.optimizer.zero_grad()
                 (-self.estimator.objective(log_pi, log_old, advantage, weight)).sum().backward()
                 self.optimizer.step()
         self.optimizer.zero_grad()
-
-    def settle(self, steps: Epoch) -> float | None:
-        """Return an epoch's policy change, as the EARD. If θ overflowed, restore it and return None."""
-        if not np.isfinite(self.theta()).all():
-            assign(self.parameters, torch.from_numpy(steps.start))
-            return None
-        return ratio_deviation(self.log_probabilities(steps.episodes, steps.drawn), steps.log_old)
 
     def log_probabilities(self, episodes: Episodes, drawn: Drawn | None = None) -> Array:
         """Return ln π(a | s) for each sample, at the unclipped action, or else as it was ``drawn``."""
@@ -116,19 +99,10 @@ class Learner:
 
     @cached_property
     def optimizer(self) -> optim.Optimizer:
-        """It is made when it is first needed, since that takes torch a second."""
-        return optimizer_for(self.parameters, self.config.optimizer, self.config.momentum)
-
-
-def optimizer_for(parameters: Sequence[Tensor], name: str, momentum: float, **options: Any) -> optim.Optimizer:
-    """Return the optimiser that a ``PolicyConfig`` names, with torch's defaults."""
-    kinds = {
-        "sgd": optim.SGD,
-        "momentum": partial(optim.SGD, momentum=momentum),
-        "rmsprop": optim.RMSprop,
-        "adam": optim.Adam,
-    }
-    return kinds[name](parameters, **options)  # type: ignore[operator]
+        """The one that the config names, with torch's defaults. It is made late, since that takes torch a second."""
+        if self.config.optimizer == "momentum":
+            return optim.SGD(self.parameters, momentum=self.config.momentum)
+        return {"sgd": optim.SGD, "rmsprop": optim.RMSprop, "adam": optim.Adam}[self.config.optimizer](self.parameters)
 
 
 def ratio_deviation(log_pi: Array, log_other: Array) -> float:

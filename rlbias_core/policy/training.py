@@ -2,8 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -77,17 +76,6 @@ class Log:
         self.steps[self.epoch] = len(episodes)
         self.step_sizes[self.epoch] = math.inf if policy_change is None else policy_change
         self.epoch += 1
-
-    @contextmanager
-    def keeping_earlier_epochs(self) -> Iterator[None]:
-        """End the run, and not the program, if the environment or the policy gives NaN after the first epoch."""
-        try:
-            yield
-        except NotFinite as error:
-            if not self.epoch:
-                raise
-            self.overflowed = True
-            warnings.warn(f"Training stopped after {self.epoch} epochs: {error}", stacklevel=4)
 
     def finish(self, policy: nn.Module, checkpoints: dict[int, nn.Module]) -> PolicyRun:
         """Judge the run, and return it."""
@@ -178,7 +166,8 @@ def train_policy(
     log = Log(config)
     with simulator(env, config.episodes, policy) as world:
         if policy is None:
-            policy = default_policy(world.spaces, seed)
+            spaces = world.spaces
+            policy = PolicyNetwork(math.prod(spaces.observation), spaces.actions, discrete=spaces.discrete, seed=seed)
         else:
             check_policy(policy, world.spaces)
         home = device_of(policy)
@@ -189,13 +178,19 @@ def train_policy(
             learner = learner_for(policy, config, engine)
             kept = {0: _checkpoint(policy, world.spaces).to(home)} if 0 in wanted else {}
             for epoch in range(config.epochs):
-                playing, updating = streams(seed, epoch)
-                with log.keeping_earlier_epochs():
+                # Arms that share a seed share both generators.
+                playing, updating = (np.random.default_rng([seed, epoch, use]) for use in (0, 1))
+                try:
                     episodes = player.play(config.episodes, playing)
                     if watch:
                         with on_device(policy, watched_on):
                             watch(epoch, policy, episodes)
                     log.add(episodes, learner.update(episodes, epoch, updating))
+                except NotFinite as error:  # from the environment or the policy: keep the earlier epochs
+                    if not epoch:
+                        raise
+                    log.overflowed = True
+                    warnings.warn(f"Training stopped after {epoch} epochs: {error}", stacklevel=2)
                 bar.update()
                 if log.overflowed:
                     break
@@ -207,13 +202,3 @@ def train_policy(
 def _checkpoint(policy: nn.Module, spaces: Spaces) -> nn.Module:
     with unchecked():
         return snapshot(policy, lambda twin: probe_log_probability(twin, spaces, np.arange(FEW)))
-
-
-def default_policy(spaces: Spaces, seed: int) -> PolicyNetwork:
-    """Return a ``PolicyNetwork`` for an environment."""
-    return PolicyNetwork(math.prod(spaces.observation), spaces.actions, discrete=spaces.discrete, seed=seed)
-
-
-def streams(seed: int, epoch: int) -> list[np.random.Generator]:
-    """Return an epoch's generators for playing and for updating. Arms that share a seed share both."""
-    return [np.random.default_rng([seed, epoch, use]) for use in (0, 1)]

@@ -1,12 +1,10 @@
 """Faster ways to take the plain stepper's steps, for Q-learning with a network that is Linear, ReLU, …, Linear.
 
 A lone layer takes the linear model's compiled steps, in float64. A deeper network is backpropagated by hand, which
-never stores a weight's gradient. A large one on a CPU also skips its dead units, which on a small batch are many: the
-units are sorted, live ones first, and each product takes only the leading block. The rest would have added exact zeros.
+never stores a weight's gradient.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +17,7 @@ from rlbias_core._torch.parameters import count_trainable, trainable
 from rlbias_core._torch.probe import agree
 from rlbias_core.value._descent import COMPILED_UP_TO, CompiledRows, descend
 from rlbias_core.value.data import QData
-from rlbias_core.value.steps import Greedy, Rule, Stepper, flush_denormals
+from rlbias_core.value.steps import Greedy, Rule, Stepper
 from rlbias_core.value.update import (
     TDUpdate,
     distinct_inputs,
@@ -29,7 +27,6 @@ from rlbias_core.value.update import (
     uses_minibatches,
 )
 
-SORT_FROM = 2**17  # parameters
 MOST_ACTIONS = 128  # with more, copying the table of action values costs more than the rest saves
 
 
@@ -119,123 +116,18 @@ class DenseStepper(Stepper):
         self.numbers = state_numbers(update)
 
     def step(self, rule: Rule, record: bool) -> tuple[Tensor, Greedy | None]:
-        signals, table = self.forward()
-        table.requires_grad_()
-        loss = on_values(self.update, *table.index_select(0, self.numbers).chunk(2)).objective(rule.method)
-        (back,) = torch.autograd.grad(loss, table)
-        self.backward(self.layers, signals, back, rule)
-        return loss.detach(), table.detach().max(1) if record else None
-
-    def forward(self) -> tuple[list[Tensor], Tensor]:
-        """Return each layer's input, and the table of action values."""
-        signals = [self.inputs]
+        signals = [self.inputs]  # each layer's input
         for layer in self.layers[:-1]:
             signals.append(layer.forward(signals[-1]).relu_())
-        return signals, self.layers[-1].forward(signals[-1])
-
-    def backward(self, layers: list[Layer], signals: list[Tensor], back: Tensor, rule: Rule) -> None:
-        """Carry the loss's gradient in the table back through the layers, and move each as it passes."""
-        for layer, signal in zip(layers[:0:-1], signals[:0:-1], strict=True):
+        table = self.layers[-1].forward(signals[-1]).requires_grad_()
+        loss = on_values(self.update, *table.index_select(0, self.numbers).chunk(2)).objective(rule.method)
+        (back,) = torch.autograd.grad(loss, table)
+        for layer, signal in zip(self.layers[:0:-1], signals[:0:-1], strict=True):
             below = (back @ layer.weight.T).mul_(signal.sign())
             layer.descend(signal, back, rule)
             back = below
-        layers[0].descend(signals[0], back, rule)
-
-
-class LiveUnitStepper(DenseStepper):
-    """Steps a sorted copy of the layers, and writes it back at the end of each run.
-
-    Attributes:
-        live: How many leading units of each hidden layer matter. It grows as units become active.
-    """
-
-    def __init__(self, update: TDUpdate, linears: Sequence[nn.Linear]) -> None:
-        super().__init__(update, linears)
-        self.live: list[int] = []
-        # The semi-gradient reaches only the first states: those in which an action was taken.
-        self.predicted = int(self.numbers[: len(update)].max()) + 1
-
-    def run(self, rule: Rule, steps: int, recorded: slice = slice(0)) -> tuple[Tensor, Greedy | None]:
-        home = self.layers
-        coasts = bool(rule.momentum)
-        orders = self._liveliest_first(coasts)
-        self.layers = _permuted(home, orders, coasts)
-        try:
-            records = super().run(rule, steps, recorded)
-            unsorted = _permuted(self.layers, [order.argsort() for order in orders], coasts)
-        finally:
-            self.layers = home
-        for layer, moved in zip(home, unsorted, strict=True):
-            for tensor, value in zip(layer, moved, strict=True):
-                if tensor is not None and value is not None:
-                    tensor.copy_(value)
-        return records
-
-    def flush(self) -> None:
-        for layer in self.layers:
-            flush_denormals(each for each in (layer.weight_velocity, layer.bias_velocity) if each is not None)
-
-    def forward(self) -> tuple[list[Tensor], Tensor]:
-        signals = [self.inputs]
-        outputs = self.layers[0].forward(self.inputs)
-        for depth, layer in enumerate(self.layers[1:]):
-            signal = outputs.relu_()
-            woken = np.flatnonzero(signal.numpy()[:, self.live[depth] :].any(0))
-            if len(woken):
-                self.live[depth] += int(woken[-1]) + 1
-            signals.append(signal[:, : self.live[depth]])
-            outputs = layer._replace(weight=layer.weight[: self.live[depth]]).forward(signals[-1])
-        return signals, outputs
-
-    def backward(self, layers: list[Layer], signals: list[Tensor], back: Tensor, rule: Rule) -> None:
-        widths = [self.inputs.shape[1], *self.live, back.shape[1]]
-        blocks = [_leading_block(layer, *sizes) for layer, sizes in zip(layers, pairwise(widths), strict=True)]
-        if rule.method == "semi":
-            back = back[: self.predicted]
-            signals = [signal[: self.predicted] for signal in signals]
-        super().backward(blocks, signals, back, rule)
-
-    def _liveliest_first(self, coasts: bool) -> list[Tensor]:
-        """Order each layer's units. The hidden ones that momentum still moves come first, and count as live."""
-        signal = self.inputs
-        orders = [torch.arange(signal.shape[1], device="cpu")]
-        self.live = []
-        for layer, following in pairwise(self.layers):
-            outputs = layer.forward(signal)
-            moving = torch.zeros_like(outputs[0], dtype=torch.bool)
-            if coasts:
-                moving = layer.weight_velocity.any(0) | following.weight_velocity.any(1)
-            if coasts and layer.bias_velocity is not None:
-                moving |= layer.bias_velocity != 0
-            orders.append(outputs.amax(0).masked_fill(moving, torch.inf).argsort(descending=True, stable=True))
-            self.live.append(int(moving.sum()))
-            signal = outputs.relu_()
-        return [*orders, torch.arange(self.layers[-1].weight.shape[1], device="cpu")]
-
-
-def _permuted(layers: list[Layer], orders: list[Tensor], coasts: bool) -> list[Layer]:
-    """Return the layers with their units in other orders. Without momentum, the velocities are never read."""
-    permuted = []
-    for layer, (inputs, outputs) in zip(layers, pairwise(orders), strict=True):
-        names = ("weight", "bias", "weight_velocity", "bias_velocity") if coasts else ("weight", "bias")
-        changes = {name: _reordered(getattr(layer, name), inputs, outputs) for name in names}
-        permuted.append(layer._replace(**changes))  # type: ignore[arg-type]
-    return permuted
-
-
-def _reordered(tensor: Tensor | None, inputs: Tensor, outputs: Tensor) -> Tensor | None:
-    if tensor is None:
-        return None
-    return tensor[outputs] if tensor.ndim == 1 else tensor.contiguous().index_select(0, inputs).index_select(1, outputs)
-
-
-def _leading_block(layer: Layer, inputs: int, outputs: int) -> Layer:
-    return Layer(
-        weight=layer.weight[:inputs, :outputs],
-        weight_velocity=layer.weight_velocity[:inputs, :outputs],
-        bias=None if layer.bias is None else layer.bias[:outputs],
-        bias_velocity=None if layer.bias_velocity is None else layer.bias_velocity[:outputs],
-    )
+        self.layers[0].descend(signals[0], back, rule)
+        return loss.detach(), table.detach().max(1) if record else None
 
 
 def fastest_stepper(update: TDUpdate, seed: int = 0) -> Stepper:
@@ -247,8 +139,6 @@ def fastest_stepper(update: TDUpdate, seed: int = 0) -> Stepper:
     on_cpu = update.weights.is_cpu
     if on_cpu and len(layers) == 1 and update.loss is torch.square and len(update) * size <= COMPILED_UP_TO:
         return CompiledStepper(update, layers[0])
-    if on_cpu and size >= SORT_FROM:
-        return LiveUnitStepper(update, layers)
     return DenseStepper(update, layers)
 
 

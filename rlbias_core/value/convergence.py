@@ -107,7 +107,6 @@ def _newton_step(update: TDUpdate, scales: Scales) -> Tensor:
         return (sizes * jacobian.times(sizes * sizes.new_tensor(vector))).cpu().numpy()
 
     operator = scipy.sparse.linalg.LinearOperator((len(sizes), len(sizes)), product, dtype=np.float64)
-    step, _ = scipy.sparse.linalg.gmres(
-        operator, -(sizes * force_of(update)).cpu().numpy(), rtol=0.03, restart=PRODUCTS, maxiter=1
-    )
+    wanted = -(sizes * force_of(update)).cpu().numpy()
+    step, _ = scipy.sparse.linalg.gmres(operator, wanted, rtol=0.03, restart=PRODUCTS, maxiter=1)
     return sizes * sizes.new_tensor(step)

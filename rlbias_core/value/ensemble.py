@@ -40,10 +40,6 @@ class StackedStepper:
         rows = {name: torch.cat([update.rows[name].to(device) for update in updates]) for name in columns}
         self.joint = altered(updates[0], rows=rows, weights=self.weights.flatten())
 
-    def tables(self) -> Tensor:
-        """Return every member's action values, shape (K, M, A)."""
-        return self.stack.map(lambda q, inputs: q(inputs), self.inputs.clone())
-
     @with_gradients
     def run(self, chunks: Sequence[Chunk]) -> tuple[Array, list[Array]]:
         """Take each member's chunk. Return each step's losses (K,), and its greedy values and actions (K, M)."""
@@ -57,7 +53,7 @@ class StackedStepper:
         losses = []
         records = []
         for _ in range(chunks[0].steps):
-            tables = self.tables()
+            tables = self.stack.map(self.inputs)  # (K, M, A)
             next_tables = torch.where(moves_target, tables, tables.detach())
             values = tables.flatten(0, 1).index_select(0, self.states)
             next_values = next_tables.flatten(0, 1).index_select(0, self.next_states)
@@ -158,7 +154,7 @@ def _stacked_stepper(updates: Sequence[TDUpdate], device: torch.device) -> Stack
     if any(has_hooks(update.model) for update in updates) or not _depends_on_state_alone(updates[0]):
         return None
     stepper = StackedStepper(updates, device)
-    return stepper if stepper.stack.agrees(lambda q, inputs: q(inputs.clone()), stepper.inputs) else None
+    return stepper if stepper.stack.agrees(stepper.inputs) else None
 
 
 def _depends_on_state_alone(update: TDUpdate) -> bool:

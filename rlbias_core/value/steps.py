@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -220,8 +220,9 @@ class Stepper:
                 parameter.grad = gradient
 
     def flush(self) -> None:
-        """Set the tiniest velocities to zero."""
-        flush_denormals(self.velocities)
+        """An idle unit's velocity decays into denormal numbers, which slow a CPU down. Stop it short of them."""
+        for velocity in self.velocities:
+            velocity.copy_(velocity.hardshrink(torch.finfo(velocity.dtype).tiny ** (2 / 3)))
 
     def is_finite(self) -> bool:
         """Whether every parameter is."""
@@ -251,9 +252,3 @@ def stacked(records: Sequence[Greedy]) -> Greedy:
     """Join the records of some steps, along a new first axis."""
     values, actions = zip(*records, strict=True)
     return torch.stack(values), torch.stack(actions)
-
-
-def flush_denormals(velocities: Iterable[Tensor]) -> None:
-    """An idle unit's velocity decays into denormal numbers, which slow a CPU down. Stop it short of them."""
-    for velocity in velocities:
-        velocity.copy_(velocity.hardshrink(torch.finfo(velocity.dtype).tiny ** (2 / 3)))

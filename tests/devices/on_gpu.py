@@ -31,10 +31,6 @@ def wide_q(seed):
     return switching.relu_network((15, 256, 256, 4), seed)
 
 
-def wide_policy():
-    return switching.relu_network((26, 256, 256, 2), 0)
-
-
 # Each kind of work comes at sizes on both sides of where the default device changes.
 TIMED = {
     "One landscape at 100²": partial(paths.landscapes, sigmas=2**-8, cells=100),
@@ -45,8 +41,6 @@ TIMED = {
     "500 grid-world steps, at twice the width": partial(wide_network, width=2048),
     "4 Q-networks of width 256, 200 steps": partial(paths.q_ensemble, steps=100, members=4, make=wide_q),
     "64 Q-networks of width 256, 200 steps": partial(paths.q_ensemble, steps=100, members=64, make=wide_q),
-    "4 policies of width 256, 2 epochs": partial(paths.policy_ensemble, steps=25, members=4, make=wide_policy),
-    "64 policies of width 256, 2 epochs": partial(paths.policy_ensemble, steps=25, members=64, make=wide_policy),
     "`stability` at 3,000 transitions": partial(paths.at_a_solution, rows=3000),
 }
 

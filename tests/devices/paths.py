@@ -305,9 +305,8 @@ def policy_training(device, engine="torch"):
     return train_policy(alias.corridor(0.9, 3).mdp, CONFIG, engine=engine, device=device, progress=False).step_sizes
 
 
-def policy_ensemble(device, steps=3, members=3, make=None):
-    mdp = alias.corridor(0.9, steps).mdp
-    runs = train_policy_ensemble(mdp, CONFIG, range(members), policy=make, device=device, progress=False)
+def policy_ensemble(device):
+    runs = train_policy_ensemble(alias.corridor(0.9, 3).mdp, CONFIG, range(2), device=device, progress=False)
     return [run.step_sizes for run in runs]
 
 

@@ -89,7 +89,6 @@ def test_by_default_a_wider_grid_world_goes_to_cuda(devices):
     [
         ("cells", 21 * 30, lambda members, device: paths.landscapes(device, sigmas=[1, 2][:members])),
         ("values", len(BATCH) * 400, lambda members, device: paths.q_ensemble(device, members=members)),
-        ("policies", 386, lambda members, device: paths.policy_ensemble(device, members=members)),
     ],
 )
 def test_a_batch_goes_to_cuda_by_its_size_in_all(devices, monkeypatch, measure, size, work):

@@ -29,9 +29,7 @@ class Transfers(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize(
-    "name", ["train_q, dense", "train_q, autograd", "train_update", "train_q_ensemble", "train_policy_ensemble"]
-)
+@pytest.mark.parametrize("name", ["train_q, dense", "train_q, autograd", "train_update", "train_q_ensemble"])
 def test_more_steps_take_no_more_transfers_to_the_host(name):
     counts = []
     for steps in (4, 12):

@@ -45,8 +45,9 @@ def test_an_overflow_stays_with_its_member():
     assert_same(kept, train_policy("InvertedPendulum-v5", BASE))
 
 
-def test_members_must_match():
-    with pytest.raises(ValueError, match="same epochs"):
-        train_policy_ensemble("CartPole-v1", [BASE, replace(BASE, epochs=1)], 0)
+def test_members_that_cannot_be_told_apart_are_refused():
+    shared = torch.nn.Linear(4, 2)
+    with pytest.raises(ValueError, match="share parameters"):
+        train_policy_ensemble("CartPole-v1", BASE, [0, 1], policy=lambda: shared)
     with pytest.raises(ValueError, match="one common length"):
         train_policy_ensemble("CartPole-v1", ARMS, [0, 1])

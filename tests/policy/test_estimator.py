@@ -96,12 +96,11 @@ def test_an_epoch_is_pan_et_als_steps(played):
     policy, episodes = played
     start, by_hand = copy.deepcopy(policy), copy.deepcopy(policy)
     learner = Learner(policy, PolicyConfig(lr=1e-3, gamma=0.5, weighting="discounted", kl=0.3, reverse_kl=0.2))
-    steps = learner.plan(episodes, 0, np.random.default_rng(0))
-    learner.take(steps)
+    learner.update(episodes, 0, np.random.default_rng(0))
     returns = np.array([1.875, 1.75, 1.5, 1] * 2)
     advantages = (returns - (1.875 + 1.75 / 2 + 1.5 / 4 + 1 / 8) / 1.875) / returns.std()
     optimizer = torch.optim.SGD(by_hand.parameters(), 1e-3 * 1000 / 8, maximize=True)
-    for k in steps.order:
+    for k in learner.estimator.draw(episodes, np.random.default_rng(0)):
         new = log_pi(by_hand, episodes, k)
         ratio = (new - log_pi(start, episodes, k).detach()).exp()
         optimizer.zero_grad()

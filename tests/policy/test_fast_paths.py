@@ -11,7 +11,6 @@ from rlbias_core.policy import PolicyConfig, PolicyNetwork, collect, train_polic
 from rlbias_core.policy import _kernel as kernel
 from rlbias_core.policy._kernel import compiled_actor, is_compiled
 from rlbias_core.policy._mujoco import BatchSimulator
-from rlbias_core.policy.ensemble import StackedLearner
 from rlbias_core.policy.learner import Learner
 from rlbias_core.policy.network import Spaces
 from rlbias_core.policy.rollouts import GymSimulator, plain_actor
@@ -73,11 +72,9 @@ def halved_gradient():
     return policy
 
 
-@pytest.mark.parametrize(("make", "stacked"), [(lambda: nn.Linear(4, 2).double(), True), (halved_gradient, False)])
-def test_an_ensemble_is_stacked_only_if_that_gives_each_members_own_steps(make, stacked, spy):
-    calls = spy(StackedLearner, "take")
+@pytest.mark.parametrize("make", [lambda: nn.Linear(4, 2).double(), halved_gradient])
+def test_an_ensemble_takes_each_members_own_steps(make):
     _, together = train_policy_ensemble("CartPole-v1", SHORT, [0, 1], policy=make, device="cpu")
-    assert bool(calls) == stacked
     torch.manual_seed(1)
     assert_allclose(together.step_sizes, train_policy("CartPole-v1", SHORT, 1, policy=make()).step_sizes, rtol=1e-8)
 

@@ -24,7 +24,7 @@ from rlbias_core.value import (
     training,
     trajectories,
 )
-from rlbias_core.value._fast_steps import CompiledStepper, DenseStepper, LiveUnitStepper, fastest_stepper
+from rlbias_core.value._fast_steps import CompiledStepper, DenseStepper, fastest_stepper
 from rlbias_core.value.ensemble import StackedStepper, _depends_on_state_alone
 from rlbias_core.value.steps import Stepper
 from rlbias_core.value.update import altered
@@ -47,7 +47,6 @@ def with_layer(layer):
     [
         (relu(), CompiledStepper, "run"),
         (relu(9, 7), DenseStepper, "step"),
-        (relu(400, 400), LiveUnitStepper, "backward"),
     ],
 )
 def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch):

@@ -8,7 +8,7 @@ from torch import nn
 
 from rlbias_core.mdp import Transitions
 from rlbias_core.problems import switching
-from rlbias_core.value import Phase, _fast_steps, bellman_loss, train_q, training
+from rlbias_core.value import Phase, bellman_loss, train_q, training
 
 PHASES = [
     Phase("residual", 60, 0.05, momentum=0.8, dampening=0.1),
@@ -61,10 +61,8 @@ def make(name):
     return NETWORKS[name]().double()
 
 
-@pytest.mark.parametrize("sort_from", [0, 10**9])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_every_path_matches_a_plain_autograd_loop(name, sort_from, monkeypatch):
-    monkeypatch.setattr(_fast_steps, "SORT_FROM", sort_from)
+def test_every_path_matches_a_plain_autograd_loop(name):
     q, twin, batch = make(name), make(name), random_batch()
     run = train_q(q, batch, 0.9, PHASES, watch=lambda q: 0, watch_every=17)
     assert_allclose(run.loss, plain_loop(twin, batch, 0.9, PHASES), rtol=1e-9)
