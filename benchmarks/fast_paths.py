@@ -58,7 +58,8 @@ def cases() -> list[Case]:
     qs = [network(15, 16, 16, 4, seed=seed) for seed in range(32)]
     pair = four_states.batch()
     quiet = {"device": "cpu", "progress": False}
-    pendulum = partial(train_policy, control.PENDULUM, control.config(epochs=30), **quiet)
+    # Its episodes have one length, so the work does not depend on the random draws.
+    reacher = partial(train_policy, "Reacher-v5", control.config("Reacher-v5", epochs=10), **quiet)
     return [
         Case(
             path="Compiled elimination",
@@ -100,15 +101,15 @@ def cases() -> list[Case]:
         ),
         Case(
             path="Compiled actions",
-            description="30 epochs of the pendulum",
-            work=pendulum,
+            description="10 epochs of Reacher",
+            work=reacher,
             off=("policy.rollouts", "is_compiled", declined),
         ),
-        Case(path="Batched MuJoCo", description="The same", work=pendulum, off=("policy.rollouts", "TASKS", {})),
+        Case(path="Batched MuJoCo", description="The same", work=reacher, off=("policy.rollouts", "TASKS", {})),
         Case(
             path="Compiled policy steps",
             description="The same",
-            work=pendulum,
+            work=reacher,
             off=("policy.learner", "is_compiled", declined),
         ),
     ]

@@ -63,7 +63,8 @@ def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: boo
         _share_out(plan, chain, stopped, threads, 0)
         if not stopped.is_set():
             ends = np.linspace(0, len(plan.boxes), threads + 1).astype(int)
-            _each(lambda span: _recover(plan, chain, result, *span), pairwise(ends), threads)
+            room = ((plan.boxes["bottom"] + plan.boxes["size"]).max(), len(result))
+            _each(lambda span: _recover(plan, chain, result, np.empty(room, type(one)), *span), pairwise(ends), threads)
 
     with np.errstate(all="ignore"), ExitStack() as stack:
         stack.callback(stopped.set)  # after Ctrl-C, this ends the other threads
@@ -182,7 +183,7 @@ def _product(plan: Plan, chain: Chain, index: int, start: int, end: int) -> Arra
     return chain.kept[first : first + height * width].reshape(height, width)
 
 
-@kernel
+@compiled(error_model="numpy", _nrt=False, fastmath={"contract", "reassoc"})  # its sums may take any order
 def _sojourn(rows: Array, extra: int, start: int, chain: Chain, table: Array) -> None:
     """Write a panel's G into the table, from its rows of the front, by Gauss–Jordan elimination of [W | outflow]."""
     size = Index(len(rows))
@@ -212,21 +213,18 @@ def _sojourn(rows: Array, extra: int, start: int, chain: Chain, table: Array) ->
                     table[i, j] = plus(table[i, j], times(factor, table[k, j]))
 
 
-@allocating
-def _recover(plan: Plan, chain: Chain, values: Array, first: int, last: int) -> None:
+@kernel
+def _recover(plan: Plan, chain: Chain, values: Array, stack: Array, first: int, last: int) -> None:
     """Fill in the density (1, N), or the probabilities and times (E, N), in a range of boxes and those around them."""
     extra = len(chain.rates) - DIRECTIONS
-    above = [(-1, values)]  # the boxes that contain this one, each with the values on its front
     for index, box in enumerate(plan.boxes[:last]):
         if box.end <= first:
             continue
-        while above[-1][0] != box.parent:
-            above.pop()
-        on_parent = above[-1][1]
-        known = np.full((box.size, len(values)), chain.zero)
+        known = stack[box.bottom : box.bottom + box.size]
+        known.fill(chain.zero)
         for i in range(box.ring):
             for e in range(len(values)):
-                known[i, e] = on_parent[plan.in_parent[box.first_place + i], e]
+                known[i, e] = stack[plan.boxes[box.parent].bottom + plan.in_parent[box.first_place + i], e]
         if not index and not chain.exits:
             known[0, 0] = chain.one
         for start in range(_remaining(plan, chain, index), box.size, PANEL):
@@ -237,11 +235,10 @@ def _recover(plan: Plan, chain: Chain, values: Array, first: int, last: int) -> 
                     known[start + k, e] = product[k, e]
                 add_product(known[start:end], product[:, extra:], known[:start])
             else:
-                _add_inflows(known[start:end].ravel(), known.ravel(), product)
+                _add_inflows(known[start:end].reshape(-1), known.reshape(-1), product)
         for i in range(box.ring, box.size):
             for e in range(len(values)):
                 values[e, plan.cells[box.first_cell + i - box.ring]] = known[i, e]
-        above.append((index, known))
 
 
 @kernel

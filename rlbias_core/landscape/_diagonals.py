@@ -23,6 +23,7 @@ BOX = np.dtype(
         ("size", np.int64),
         ("first_cell", np.int64),  # where its entries begin, in the plan's other arrays
         ("first_place", np.int64),
+        ("bottom", np.int64),  # where its front begins, on a stack of those of the boxes that contain it
     ]
 )
 Pair = tuple[int, int]
@@ -80,15 +81,16 @@ def neighbours(cell: int, shape: Pair) -> tuple[int, int, int, int]:
 def _split(plan: Plan, corner: Pair, stack: Array, place: Array) -> int:
     """Fill in a plan, and return its number of boxes.
 
-    Cells below the ``corner`` are the seams of periodic axes, and are the first separator. The ``stack`` holds (x, y)
-    for the cells of a box's front, from ``bottom`` to ``top``, and under them those of the boxes that contain it.
+    Cells below the ``corner`` are the seams of periodic axes, and are the first separator. The ``stack`` holds (x, y).
     """
     nx, ny = plan.shape
     x0, y0 = corner
-    waiting = [(-1, 0, 0, (0, nx + ny, -ny, nx))]
+    waiting = [(-1, (0, nx + ny, -ny, nx))]
     count = first_cell = first_place = 0
     while waiting:
-        parent, parents_bottom, bottom, (u0, u1, v0, v1) = waiting.pop()
+        parent, (u0, u1, v0, v1) = waiting.pop()
+        parents_bottom = plan.boxes[parent].bottom if count else 0
+        bottom = parents_bottom + plan.boxes[parent].size if count else 0
         # Shrink the box to its part of the grid.
         u0 = max(u0, 2 * x0 - v1, 2 * y0 + v0)
         u1 = min(u1, 2 * (nx - 1) - v0, 2 * (ny - 1) + v1)
@@ -106,33 +108,32 @@ def _split(plan: Plan, corner: Pair, stack: Array, place: Array) -> int:
         ring = top - bottom
 
         # Cut it in two, unless it is small, and list the separator.
-        halves = [(u0, u1, v0, v1)]
         if parent < 0 and x0 + y0:
             for x in range(nx):
                 for y in range(ny if x < x0 else y0):
                     stack[top, 0], stack[top, 1] = x, y
                     top += 1
+            waiting.append((count, (u0, u1, v0, v1)))
             u1 = -1
-        elif max(u1 - u0, v1 - v0) < LEAF_WIDTH:
-            halves.clear()
-        elif u1 - u0 >= v1 - v0:
+        elif u1 - u0 >= max(v1 - v0, LEAF_WIDTH):
             middle = (u0 + u1) // 2
-            halves = [(u0, middle - 1, v0, v1), (middle + 1, u1, v0, v1)]
+            waiting.append((count, (u0, middle - 1, v0, v1)))
+            waiting.append((count, (middle + 1, u1, v0, v1)))
             u0 = u1 = middle
-        else:
+        elif v1 - v0 >= LEAF_WIDTH:
             middle = (v0 + v1) // 2
-            halves = [(u0, u1, v0, middle - 1), (u0, u1, middle + 1, v1)]
+            waiting.append((count, (u0, u1, v0, middle - 1)))
+            waiting.append((count, (u0, u1, middle + 1, v1)))
             v0 = v1 = middle
         for u in range(u0, u1 + 1):
             for x in range(max(x0, u - ny + 1, (u + v0 + 1) // 2), min(nx - 1, u - y0, (u + v1) // 2) + 1):
                 stack[top, 0], stack[top, 1] = x, u - x
                 top += 1
-        for half in halves:
-            waiting.append((count, bottom, top, half))
 
         box = plan.boxes[count]
-        box.parent, box.end, box.ring, box.size = parent, count + 1, ring, top - bottom
-        box.first_cell, box.first_place = first_cell, first_place
+        box.parent, box.end = parent, count + 1
+        box.ring, box.size = ring, top - bottom
+        box.first_cell, box.first_place, box.bottom = first_cell, first_place, bottom
         _link(plan, box, stack[bottom:top], place)
         count += 1
         first_cell += box.size - ring

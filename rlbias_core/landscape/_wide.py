@@ -22,7 +22,7 @@ ALIKE = 450.0  # rows share a scale while their entries are within this power of
 AS_IS = ord("N")  # to BLAS: not transposed
 
 # A kernel that makes no array need not count references to any, which would take a tenth of the time.
-kernel = compiled(error_model="numpy", nogil=True, _nrt=False)
+kernel = compiled(error_model="numpy", nogil=True, _nrt=False, fastmath={"contract"})
 allocating = compiled(error_model="numpy", nogil=True, _nrt=True)
 dgemm = blas("dgemm")
 

@@ -62,9 +62,8 @@ def _log_jumps(log_rates: Array) -> tuple[Array, float]:
     """Return the logarithms of the rates (4, N) as shares of the largest, and that of the largest."""
     own = log_rates.reshape(len(log_rates), -1)
     largest = own.max()
-    jumps = np.full((DIRECTIONS, own.shape[1]), -np.inf)
-    jumps[: len(own)] = own - largest
-    return jumps, largest
+    jumps = own - largest
+    return jumps if len(own) == DIRECTIONS else np.vstack([jumps, np.full_like(own, -np.inf)]), largest
 
 
 def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: Device, hopeless: Array) -> Array:
@@ -74,7 +73,7 @@ def _solve_safely(log_rates: Array, exits: int, grid: Grid, device: Device, hope
     solve = partial(_by_either_route, exits=exits, plane=Plane.of(grid), device=where)
     result = np.full((problems, max(rows - DIRECTIONS, 1), cells), np.nan)
     if not hopeless.all():
-        result[~hopeless] = solve(log_rates[~hopeless], in_logarithms=False)
+        result[~hopeless] = solve(log_rates[~hopeless] if hopeless.any() else log_rates, in_logarithms=False)
     # A zero may be exact. If it comes from underflow, a result next to it is small enough to widen the span.
     known = np.where(result == -np.inf, 0, result)
     least_rate = log_rates.min((1, 2), where=log_rates > -np.inf, initial=0)
