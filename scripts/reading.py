@@ -10,6 +10,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
+CODE = re.compile("<pre.*?</pre>", re.DOTALL)
 PASSAGES = "p:not(tr p), tbody tr, pre"
 NOT_PASSAGES = "script, style, .rlbias-explorer, .toctree-wrapper, .column-name, .headerlink"
 
@@ -63,6 +64,8 @@ def write_passages(app: Sphinx, error: Exception | None) -> None:
 
 def passages(html: str) -> list[dict[str, Any]]:
     """Return a page's paragraphs, rows and lines of code, with the nearest id and the sections around each."""
+    html = html[html.index("<article") : html.rindex("</article>")]
+    html = CODE.sub(lambda code: re.sub("</?span[^>]*>", "", code[0]), html)  # most of a page's tags, and slow to parse
     article = BeautifulSoup(html, "html.parser").select_one("article")
     for element in article.select(NOT_PASSAGES):
         element.extract()

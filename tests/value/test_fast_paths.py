@@ -26,7 +26,7 @@ from rlbias_core.value import (
 )
 from rlbias_core.value._fast_steps import CompiledStepper, DenseStepper, fastest_stepper
 from rlbias_core.value.ensemble import StackedStepper, _depends_on_state_alone
-from rlbias_core.value.steps import Stepper
+from rlbias_core.value.steps import Rule, Stepper
 from rlbias_core.value.update import altered
 
 BATCH = switching.grid_world().batch
@@ -59,6 +59,21 @@ def test_each_stepper_gives_the_plain_steps(q, stepper, method, spy, monkeypatch
     assert len(plain_calls) == 50
     assert_allclose(fast.loss, plain.loss, rtol=1e-9)
     assert_allclose(fast.values, plain.values, atol=1e-10)
+
+
+def test_thousands_of_actions_take_plain_steps_that_keep_one_value_a_state():
+    batch = Transitions(BATCH.states, BATCH.actions, BATCH.rewards, BATCH.next_states, BATCH.terminated, 2000)
+    stepper = fastest_stepper(TDUpdate.q_learning(switching.relu_network((15, 8, 2000), 0), batch, 0.9))
+    _, (values, actions) = stepper.run(Rule("semi", 0.01), 3, slice(None))
+    assert type(stepper) is Stepper and values.shape == actions.shape == (3, 15)
+
+
+@pytest.mark.parametrize(("width", "stacked"), [(9, True), (500, False)])
+def test_a_cpu_stacks_only_small_networks(width, stacked, spy):
+    calls = spy(StackedStepper, "run")
+    together, _ = train_q_ensemble([relu(width, width), relu(width, width)], BATCH, 0.9, PHASES)
+    assert bool(calls) == stacked
+    assert_allclose(together.loss, train_q(relu(width, width), BATCH, 0.9, PHASES).loss, rtol=1e-9)
 
 
 @pytest.mark.parametrize("widths", [(), (9, 7)])
