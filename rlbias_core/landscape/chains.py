@@ -1,5 +1,6 @@
 """The two questions that we put to a jump process: where it spends its time, and how and when it ends."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -87,7 +88,7 @@ def _by_either_route(log_rates: Array, exits: int, plane: Plane, in_logarithms: 
     global _cells_solved
     if device.type == "cpu":
         _cells_solved += log_rates[:, 0].size * (16 if in_logarithms else 1)
-        if _cells_solved > COMPILE_AFTER:
+        if _cells_solved > COMPILE_AFTER and os.environ.get("NUMBA_DISABLE_JIT", "0") == "0":
             from rlbias_core.landscape import _compiled_elimination as compiled
 
             return compiled.log_solutions(log_rates, exits, plane, in_logarithms=in_logarithms)

@@ -124,6 +124,13 @@ def test_every_small_or_thin_grid_agrees(periodic):
         assert_allclose(fast.potential, plain.potential, rtol=0, atol=1e-11, err_msg=str(cells))
 
 
+def test_with_numba_turned_off_torch_solves(monkeypatch, spy):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    calls = spy(chains, "log_solutions")
+    solve_landscape(*random_problem(0))
+    assert len(calls) == 2
+
+
 FIRST_LANDSCAPES = """
 import sys
 from rlbias_core.landscape import Grid, solve_landscape
