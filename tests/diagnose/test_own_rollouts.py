@@ -1,8 +1,10 @@
 """The sampled report on a single-file agent: its normalisers, its vector environment and its own rollouts."""
 
+import sys
 import tracemalloc
 from functools import partial
 
+import cloudpickle
 import gymnasium
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from rlbias_core.diagnose import angles, diagnose_policy
 from rlbias_core.policy import ActorCritic, Episodes, collect
 
 GAMMA = 0.8
+cloudpickle.register_pickle_by_value(sys.modules[__name__])  # a process that is not forked cannot import this module
 
 
 class Savings(gymnasium.Env):
