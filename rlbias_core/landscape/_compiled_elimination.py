@@ -56,14 +56,15 @@ def log_solutions(log_rates: Array, exits: int, plane: Plane, in_logarithms: boo
     sizes = (plan.boxes["size"] - plan.boxes["ring"]) * (plan.boxes["size"] + extra)
     kept = np.empty(sizes.sum(), type(zero))  # NumPy asks for huge pages, which numba would not
     values = np.empty((len(log_rates), max(extra, 1), len(plan.cells)), kept.dtype)
+    shares = sizes.cumsum() - sizes
+    ends = np.linspace(0, len(plan.boxes), threads + 1).astype(int)  # of the boxes that each thread recovers
+    room = ((plan.boxes["bottom"] + plan.boxes["size"]).max(), values.shape[1])  # on its stack
     stopped = Event()
 
     def solve(rates: Array, result: Array) -> None:
-        chain = Chain(rates, exits, kept, sizes.cumsum() - sizes, zero, one)
+        chain = Chain(rates, exits, kept, shares, zero, one)
         _share_out(plan, chain, stopped, threads, 0)
         if not stopped.is_set():
-            ends = np.linspace(0, len(plan.boxes), threads + 1).astype(int)
-            room = ((plan.boxes["bottom"] + plan.boxes["size"]).max(), len(result))
             _each(lambda span: _recover(plan, chain, result, np.empty(room, type(one)), *span), pairwise(ends), threads)
 
     with np.errstate(all="ignore"), ExitStack() as stack:

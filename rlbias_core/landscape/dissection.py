@@ -44,9 +44,8 @@ class Level:
     entry: Tensor  # (B, E) their places in the flattened (S + R) × (S + R) front
 
 
-def neighbours_in(plane: Plane) -> Array:
+def _neighbours(number: Array) -> Array:
     """Return the cell that lies in each direction from each cell, shape (4, N + 1). Beyond a wall lies cell N."""
-    number = _numbered_cells(plane)
     shifted = (number[:-2, 1:-1], number[2:, 1:-1], number[1:-1, :-2], number[1:-1, 2:])
     return np.stack([np.append(cells, cells.size) for cells in shifted])
 
@@ -80,7 +79,7 @@ def _levels(plane: Plane) -> list[dict[str, Array]]:
     cells, periodic = plane.cells, plane.periodic
     n = cells[0] * cells[1]
     number = _numbered_cells(plane)
-    neighbour = neighbours_in(plane)
+    neighbour = _neighbours(number)
 
     def cells_in(low: Array, high: Array) -> Array:
         x, y = (low[:, [i]] + np.arange((high - low)[:, i].max()) for i in range(2))
